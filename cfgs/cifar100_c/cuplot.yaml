@@ -1,0 +1,6 @@
+# Continual CUPLOT with the mean teacher: the protocol of the paper's Table 6.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: cuplot
+CUPLOT:
+  TEACHER: true

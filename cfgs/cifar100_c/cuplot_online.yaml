@@ -1,0 +1,7 @@
+# The stream of the paper's Table 1: reset for each corruption, batch 128, no teacher.
+_BASE_: cuplot.yaml
+SETTING: reset_each_shift
+TEST:
+  BATCH_SIZE: 128
+CUPLOT:
+  TEACHER: false

@@ -1,0 +1,26 @@
+"""The error for a mistake of the user's, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_LISTED = 25
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the remedy; the command line exits with 2."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not in `known`, with the nearest one that is."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    message = f"Unknown {what} {name!r}."
+    for nearest in difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5):
+        message += f" Did you mean {by_lower_case[nearest]!r}?"
+    if len(by_lower_case) <= _MOST_LISTED:
+        message += f" Choose from: {', '.join(by_lower_case.values())}."
+    return InputError(message)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in one of ours."""
+    return f"{type(error).__name__}: {error}".splitlines()[0][:300]

@@ -1,0 +1,71 @@
+"""Writing, hashing and downloading files, so that nothing half-written is ever trusted."""
+
+import hashlib
+import json
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pooch
+
+from cuplot_plugin._errors import InputError, first_line
+
+_TIMEOUT_SECONDS = 15
+_logger = logging.getLogger(__name__)
+
+
+def scratch_beside(path: Path) -> Path:
+    """An unused name on the same file system as `path`, so that a rename onto it is atomic."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block succeeds, and goes if it does not."""
+    scratch = scratch_beside(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def download(url: str, path: Path, md5: str | None = None, shown_as: Path | None = None) -> None:
+    """Fetch `url` to `path`, unless a file with the right checksum is there already.
+
+    `shown_as` is where the user should put the file instead, if `path` is only a scratch name.
+    """
+    _logger.info("getting %s", url)
+    pooch.get_logger().setLevel(logging.WARNING)
+    try:
+        pooch.retrieve(
+            url,
+            known_hash=md5 and f"md5:{md5}",
+            fname=path.name,
+            path=path.parent,
+            downloader=pooch.HTTPDownloader(
+                progressbar=True, chunk_size=1 << 20, timeout=_TIMEOUT_SECONDS
+            ),
+        )
+    except OSError as error:  # requests' errors are OSErrors too
+        raise InputError(
+            f"Could not download {url} ({first_line(error)}). Run the command again, or fetch the "
+            f"file on another machine and put it at {shown_as or path}."
+        ) from error
+    except ValueError as error:
+        raise InputError(
+            f"The download of {url} is damaged (its MD5 is not {md5}) and was discarded. Run the "
+            f"command again, or fetch the file by hand and put it at {shown_as or path}."
+        ) from error

@@ -1,0 +1,1 @@
+"""The yacs schema, and reading configs and overrides against it. Private."""

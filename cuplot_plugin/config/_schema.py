@@ -1,0 +1,79 @@
+"""Every config key. The methods declare their own; the keys of a run are declared here."""
+
+from dataclasses import replace
+
+from cuplot_plugin._options import Option
+from cuplot_plugin.methods._registry import METHODS
+
+_SETTINGS = (
+    "continual",
+    "reset_each_shift",
+    "gradual",
+    "mixed_domains",
+    "correlated",
+    "reset_each_shift_correlated",
+    "gradual_correlated",
+    "mixed_domains_correlated",
+)
+_BENCHMARK_ORDER = (
+    "gaussian_noise",
+    "shot_noise",
+    "impulse_noise",
+    "defocus_blur",
+    "glass_blur",
+    "motion_blur",
+    "zoom_blur",
+    "snow",
+    "frost",
+    "fog",
+    "brightness",
+    "contrast",
+    "elastic_transform",
+    "pixelate",
+    "jpeg_compression",
+)
+
+RUN_KEYS = {
+    "SETTING": Option("continual", "How the stream is put together.", choices=_SETTINGS),
+    "DATA_DIR": Option("./data", "Where data sets are, or are downloaded to."),
+    "CKPT_DIR": Option("./ckpt", "Where RobustBench weights are, or are downloaded to."),
+    "SAVE_DIR": Option("./output", "Where each run gets its folder."),
+    "DESC": Option("", "A note of yours, kept in the record."),
+    "PRINT_EVERY": Option(-1, "Log the error so far every so many batches. -1: never.", least=-1),
+    "DETERMINISM": Option(True, "Use cuDNN's deterministic algorithms only."),
+    "CUDNN.BENCHMARK": Option(True, "Without DETERMINISM: let cuDNN time its algorithms."),
+    "MODEL.ADAPTATION": Option("source", "The method."),
+    "MODEL.ARCH": Option(
+        "Standard", "A torchvision, timm or RobustBench name, or `path/file.py:factory`."
+    ),
+    "MODEL.WEIGHTS": Option("IMAGENET1K_V1", "Which of a torchvision model's published weights."),
+    "MODEL.CKPT_PATH": Option("", "Weights, as safetensors or a torch file."),
+    "MODEL.NUM_CLASSES": Option(0, "The number of logits. 0: the data set's classes.", least=0),
+    "MODEL.INPUT_SIZE": Option(0, "Resize images to this side. 0: as the model needs.", least=0),
+    "MODEL.MEAN": Option((), "Subtracted from RGB in [0, 1]. Unset: the model's own.", item=float),
+    "MODEL.STD": Option((), "Then divided by. Unset: the model's own.", item=float, above=0),
+    "CORRUPTION.DATASET": Option("cifar10_c", "The data set."),
+    "CORRUPTION.TYPE": Option(_BENCHMARK_ORDER, "Corruptions, in stream order.", item=str),
+    "CORRUPTION.SEVERITY": Option(
+        (5, 4, 3, 2, 1), "Severities of each corruption, in order.", item=int, least=1, most=5
+    ),
+    "CORRUPTION.NUM_EX": Option(
+        -1, "Images for each corruption and severity; in all, if mixed. -1: all.", least=-1
+    ),
+    "TEST.BATCH_SIZE": Option(128, "Images in a batch. A short last batch is kept.", least=1),
+    "TEST.NUM_WORKERS": Option(4, "Loading processes. Results do not depend on it.", least=0),
+    "TEST.DELTA_DIRICHLET": Option(
+        0.0, "In correlated settings: δ of the class draw. 0: sort by class.", least=0
+    ),
+}
+METHOD_KEYS = {
+    key: spec
+    for method in METHODS.values()
+    for group in method._option_groups
+    for key, (_, spec) in group.declared().items()
+}
+KEYS = RUN_KEYS | METHOD_KEYS
+# A caller who passes `difficulty` means it to be used. A run always has severities to pass, and
+# keeps them from the method unless it is asked.
+KEYS["CURRICULUM.KNOWN_SHARE"] = replace(KEYS["CURRICULUM.KNOWN_SHARE"], default=0.0)
+DEFAULTS = {key: spec.parse(key, spec.default) for key, spec in KEYS.items()}

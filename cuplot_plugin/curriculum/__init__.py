@@ -1,0 +1,1 @@
+"""Criteria, the stage loop and the hook. Knows no particular method. Private."""

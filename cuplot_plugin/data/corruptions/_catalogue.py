@@ -1,0 +1,46 @@
+"""The corruptions by name."""
+
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cuplot_plugin.data.corruptions import _blur, _digital, _noise, _weather
+from cuplot_plugin.data.corruptions._filters import Images, to_bytes
+
+CORRUPTIONS: dict[str, Callable[[Images, int, np.random.Generator], Images]] = {
+    function.__name__: function
+    for function in (
+        _noise.gaussian_noise,
+        _noise.shot_noise,
+        _noise.impulse_noise,
+        _blur.defocus_blur,
+        _blur.glass_blur,
+        _blur.motion_blur,
+        _blur.zoom_blur,
+        _weather.snow,
+        _weather.frost,
+        _weather.fog,
+        _digital.brightness,
+        _digital.contrast,
+        _digital.elastic_transform,
+        _digital.pixelate,
+        _digital.jpeg_compression,
+        # Held out from the benchmark, for tuning.
+        _noise.speckle_noise,
+        _blur.gaussian_blur,
+        _weather.spatter,
+        _digital.saturate,
+    )
+}
+APPROXIMATED = ("frost", "spatter")
+SEVERITIES = (1, 2, 3, 4, 5)
+_CHUNK = 250  # images at a time; part of what a seed means
+
+
+def corrupt(images: NDArray[np.uint8], name: str, severity: int, seed: int) -> NDArray[np.uint8]:
+    """Corrupt (n, 32, 32, 3) images. Each name and severity draws from a generator of its own."""
+    rng = np.random.default_rng([seed, zlib.crc32(name.encode()), severity])
+    chunks = (images[start : start + _CHUNK] / 255 for start in range(0, len(images), _CHUNK))
+    return np.concatenate([to_bytes(CORRUPTIONS[name](x, severity, rng)) for x in chunks])

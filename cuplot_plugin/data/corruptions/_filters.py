@@ -1,0 +1,43 @@
+"""Filters that several corruptions share. Arrays are (n, height, width, channels)."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+SIDE = 32
+Images = NDArray[np.float64]
+
+
+def to_bytes(x: Images) -> NDArray[np.uint8]:
+    """Clip and truncate, as the published generator does."""
+    return (np.clip(x, 0, 1) * 255).astype(np.uint8)
+
+
+def smooth(x: Images, sigma: float, mode: str = "nearest", truncate: float = 4.0) -> Images:
+    return ndimage.gaussian_filter(x, sigma, mode=mode, truncate=truncate, axes=(1, 2))
+
+
+def zoom(x: Images, factor: float) -> Images:
+    """Enlarge the centre bilinearly, with corners aligned, and trim back to the side."""
+    crop = math.ceil(SIDE / factor)
+    enlarged = round(crop * factor)
+    kept = np.arange(SIDE) + (enlarged - SIDE) // 2
+    source = (SIDE - crop) // 2 + kept * (crop - 1) / (enlarged - 1)
+    weights = np.maximum(0, 1 - np.abs(source[:, None] - np.arange(SIDE)))  # (output, input)
+    return np.einsum("ah,nhwc,bw->nabc", weights, x, weights, optimize=True)
+
+
+def streak(x: Images, radius: int, sigma: float, degrees: NDArray[np.float64]) -> Images:
+    """Motion blur: a one-sided line of Gaussian taps, at each image's own angle."""
+    taps = np.arange(2 * radius + 1)
+    weights = np.exp(-(taps**2) / (2 * sigma**2))
+    angle = np.radians(degrees)[:, None]
+    image, grid = np.arange(len(x))[:, None, None], np.arange(SIDE)
+    blurred = np.zeros_like(x)
+    for tap, weight in zip(taps, weights / weights.sum(), strict=True):
+        rows = np.clip(grid + np.rint(tap * np.sin(angle)).astype(int), 0, SIDE - 1)
+        columns = np.clip(grid + np.rint(tap * np.cos(angle)).astype(int), 0, SIDE - 1)
+        blurred += weight * x[image, rows[:, :, None], columns[:, None, :]]
+    return blurred

@@ -1,0 +1,1 @@
+"""The run loop, its record, and the demo. Private."""

@@ -1,0 +1,105 @@
+"""Everything that a run needs, loaded and checked. Cheap checks come before downloads."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from yacs.config import CfgNode
+
+from cuplot_plugin._errors import InputError, first_line
+from cuplot_plugin._modules import checked_logits
+from cuplot_plugin.config._build import build_method, check_method
+from cuplot_plugin.data._cifar_c import CorruptionFolder
+from cuplot_plugin.data._releases import Release, fetch_folder, find_folder, release_of
+from cuplot_plugin.data._stream import Segment, Stream
+from cuplot_plugin.data.corruptions._filters import SIDE
+from cuplot_plugin.methods._adapter import Adapter
+from cuplot_plugin.models._checkpoint import weights_sha256
+from cuplot_plugin.models._load import ModelRequest, load_model
+
+
+@dataclass(frozen=True)
+class Prepared:
+    method: Adapter
+    device: torch.device
+    data: CorruptionFolder
+    segments: list[Segment]
+    data_record: dict[str, Any]
+    model_record: dict[str, Any]
+
+
+def prepare(cfg: CfgNode) -> Prepared:
+    check_method(cfg)
+    release = release_of(cfg.CORRUPTION.DATASET)
+    stream = Stream(
+        cfg.SETTING,
+        cfg.CORRUPTION.TYPE,
+        cfg.CORRUPTION.SEVERITY,
+        cfg.CORRUPTION.NUM_EX,
+        cfg.RNG_SEED,
+        cfg.TEST.DELTA_DIRICHLET,
+    )
+    _check_writable(Path(cfg.SAVE_DIR).expanduser())
+    classes = cfg.MODEL.NUM_CLASSES or release.classes
+    root = Path(cfg.DATA_DIR).expanduser()
+    folder = find_folder(release, root)
+    data = None if folder is None else CorruptionFolder(folder, stream.corruptions, classes)
+
+    torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
+    torch.backends.cudnn.deterministic = cfg.DETERMINISM
+    torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK and not cfg.DETERMINISM
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    model = load_model(_request(cfg, release, classes))
+    model_record = {
+        "sha256": weights_sha256(model.network),
+        "input_size": model.side or SIDE,
+        "mean": model.mean.flatten().tolist(),
+        "std": model.std.flatten().tolist(),
+    }
+    _check_classifies(model.to(device), device, classes)
+    method = build_method(cfg, model)
+
+    data = data or CorruptionFolder(fetch_folder(release, root), stream.corruptions, classes)
+    segments = stream.segments(data.labels)
+    return Prepared(method, device, data, segments, data.provenance(release), model_record)
+
+
+def _request(cfg: CfgNode, release: Release, classes: int) -> ModelRequest:
+    return ModelRequest(
+        arch=cfg.MODEL.ARCH.strip(),
+        classes=classes,
+        source_dataset=release.source,
+        checkpoint=Path(cfg.MODEL.CKPT_PATH).expanduser() if cfg.MODEL.CKPT_PATH else None,
+        checkpoint_dir=Path(cfg.CKPT_DIR).expanduser(),
+        torchvision_weights=cfg.MODEL.WEIGHTS,
+        side=cfg.MODEL.INPUT_SIZE,
+        mean=cfg.MODEL.MEAN,
+        std=cfg.MODEL.STD,
+    )
+
+
+def _check_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"Results cannot be written in {existing}. Choose another SAVE_DIR.")
+
+
+def _check_classifies(model: nn.Module, device: torch.device, classes: int) -> None:
+    images = torch.linspace(0, 1, 2 * 3 * SIDE * SIDE, device=device).view(2, 3, SIDE, SIDE)
+    try:
+        with torch.no_grad():
+            output = model(images)
+    except Exception as error:  # the model may be anyone's code
+        raise InputError(
+            f"The model fails on RGB images of {SIDE} px ({first_line(error)}). Check MODEL.ARCH, "
+            "or set MODEL.INPUT_SIZE to the side that it takes."
+        ) from error
+    logits = checked_logits(output, len(images))
+    if logits.shape[1] != classes:
+        raise InputError(
+            f"The model has {logits.shape[1]} classes, and {classes} are expected. Check "
+            "MODEL.ARCH and CORRUPTION.DATASET, or set MODEL.NUM_CLASSES."
+        )

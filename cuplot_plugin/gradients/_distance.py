@@ -1,0 +1,144 @@
+"""‖G − g_i‖₁ (Eq. 4 to 6): choosing a path for each parameter, and adding the paths up."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import Node, get_gradient_edge
+
+from cuplot_plugin._errors import InputError, unknown
+from cuplot_plugin._modules import at_least_float32, buffers_preserved, check_batch, describe
+from cuplot_plugin.gradients._layout import rows_per_sample
+from cuplot_plugin.gradients._one_by_one import by_accumulation, by_autograd, one_by_one
+from cuplot_plugin.gradients._rules import Rows
+from cuplot_plugin.gradients._tape import Call, Tape, graph_of
+
+LossFunction = Callable[[Tensor], Tensor]
+REFERENCES = ("mean", "sum")
+
+
+def gradient_distance(
+    model: nn.Module,
+    inputs: Tensor,
+    loss_fn: LossFunction,
+    reference: str = "mean",
+    exact: bool = False,
+) -> Tensor:
+    """The (n,) distances ‖G − g_i‖₁, over the parameters that require grad.
+
+    `loss_fn` maps the model's output to (n,) losses. g_i is the gradient of sample i's loss, and
+    G is their "mean" or "sum". Where samples interact, through batch statistics or through
+    `loss_fn`, g_i is sample i's share of the batch's gradient; `exact=True` takes one backward
+    pass per sample there instead. The model's weights, buffers, modes and `.grad` stay as they are.
+    """
+    if reference not in REFERENCES:
+        raise unknown("reference", reference, REFERENCES)
+    check_batch(inputs)
+    with torch.inference_mode(False), torch.enable_grad(), buffers_preserved(model):
+        inputs = inputs.detach().clone() if inputs.is_inference() else inputs.detach()
+        scorer = Scorer(model, inputs, list(model.parameters()))
+        with scorer.tape:
+            logits = model(inputs)
+        return scorer.distances(logits, loss_fn, None, reference, exact)
+
+
+class Scorer:
+    """Scores the forward pass made under `tape`, once, and leaves its graph for a training step."""
+
+    def __init__(self, model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> None:
+        self._model, self._inputs = model, inputs
+        self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        if not self._parameters:
+            raise InputError(
+                "None of the parameters to score over requires grad. Call requires_grad_() on "
+                "those that you adapt, or choose another CURRICULUM.PARAMETERS."
+            )
+        self.tape = Tape(self._parameters)
+
+    def distances(
+        self,
+        logits: Tensor,
+        loss_fn: LossFunction,
+        index: Tensor | None,
+        reference: str,
+        exact: bool,
+    ) -> Tensor:
+        """The distances of the samples in `index`, from their losses alone and their own G."""
+        count, mean = len(self._inputs), reference == "mean"
+        every_loss = checked_losses(loss_fn, logits, count)
+        if not every_loss.requires_grad:
+            raise InputError(
+                "The losses do not depend on the parameters. Do not detach the logits in loss_fn, "
+                "or run the model under no_grad."
+            )
+        losses = every_loss if index is None else every_loss[index]
+        total = at_least_float32(torch.zeros_like(losses))
+        try:
+            if len(losses) == 1:  # G = g_1
+                return total
+            graph = graph_of(losses)
+            if any(node.name() == "CheckpointFunctionBackward" for node in graph):
+                # The graph hides the checkpointed layers, so nothing can be read from it.
+                differentiate = partial(by_accumulation, list(self._model.parameters()))
+                return one_by_one(losses, self._parameters, mean, differentiate)
+            one_pass = not (exact and (self.tape.mixes_samples or _couples(every_loss, logits)))
+            ruled = self._ruled(graph) if one_pass else {}
+            rest = [
+                p for p in self._parameters if p not in ruled and get_gradient_edge(p).node in graph
+            ]
+            with torch.autocast(losses.device.type, enabled=False):
+                if ruled:
+                    add = partial(_add, total, ruled, Rows(count, index), mean)
+                    self.tape.replay(losses.sum(), add)
+                return total + one_by_one(losses, rest, mean, by_autograd) if rest else total
+        finally:
+            self.tape.release()
+
+    def _ruled(self, graph: Counter[Node]) -> dict[Tensor, Call]:
+        """The parameters that a rule is right for, each with its layer's call."""
+        uses = self.tape.sole_uses(graph)
+        rows = rows_per_sample(self._model, self._inputs, uses)
+        count = len(self._inputs)
+        return {p: call for p, call in uses.items() if 0 < len(call.layer.input) == rows[p] * count}
+
+
+def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:
+    losses = loss_fn(logits)
+    if not isinstance(losses, Tensor) or losses.shape != (count,):
+        raise InputError(
+            f"loss_fn returned {describe(losses)}. It must return one loss for each sample, of "
+            f"shape ({count},): use reduction='none'."
+        )
+    return losses
+
+
+def _add(
+    total: Tensor,
+    ruled: dict[Tensor, Call],
+    rows: Rows,
+    mean: bool,
+    call: Call,
+    grad_output: Tensor,
+) -> None:
+    layer = call.layer
+    for parameter in call.views:
+        if parameter not in ruled:
+            continue
+        tiles = layer.weight_tiles if parameter is layer.weight else layer.bias_tiles
+        for tile in tiles(grad_output, rows):
+            # A tile holds all the samples, so it gives its own part of G.
+            tile -= tile.mean(0) if mean else tile.sum(0)
+            total += tile.abs_().flatten(1).sum(1).to(total.device)
+
+
+def _couples(losses: Tensor, logits: object) -> bool:
+    """Whether a sample's loss may depend on another sample's logits."""
+    if not isinstance(logits, Tensor) or logits.shape[:1] != losses.shape:
+        return True
+    for sample, loss in enumerate(losses):
+        (gradient,) = torch.autograd.grad(loss, logits, retain_graph=True, materialize_grads=True)
+        if gradient[:sample].any() or gradient[sample + 1 :].any():
+            return True
+    return False

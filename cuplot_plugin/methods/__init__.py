@@ -1,0 +1,3 @@
+"""One file per method, and the parts that they share. Private; importing it registers them."""
+
+from cuplot_plugin.methods import _cuplot_teacher, _norm_test, _source, _tent  # noqa: F401

@@ -1,0 +1,185 @@
+"""What every method has: the way in for a batch, its whole state, and reset."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin._modules import checked_logits, describe
+from cuplot_plugin._options import Options, fill, option
+from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
+from cuplot_plugin.methods._window import SlidingWindow
+
+_O = TypeVar("_O", bound=Options)
+_STATE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Protocol(Options):
+    node = "TEST"
+
+    predict: str = option(
+        "",
+        "Predict before or after the batch's update. Unset: after for CUPLOT, before for the rest.",
+        choices=("before", "after"),
+    )
+    window_length: int = option(
+        1,
+        "For batches of one: predict within a window of the last samples, and update each time "
+        "that it has been renewed.",
+        least=1,
+    )
+    episodic: bool = option(False, "Reset before every batch.", key="MODEL.EPISODIC")
+    mixed_precision: bool = option(
+        False, "Autocast: float16 on CUDA, bfloat16 on the CPU.", key="MIXED_PRECISION"
+    )
+    rng_seed: int = option(
+        1, "Seeds the stream's order and the method.", least=0, below=2**32, key="RNG_SEED"
+    )
+
+
+class _RemembersItsStart(type):
+    """Takes the snapshot for `reset` once every subclass has finished its `__init__`."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        with torch.inference_mode(False):
+            adapter = super().__call__(*args, **kwargs)
+            adapter._start = adapter.state_dict()
+        return adapter
+
+
+class Adapter(nn.Module, metaclass=_RemembersItsStart):
+    """A model that adapts as it predicts. All its state is in parameters and buffers."""
+
+    _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol,)
+    _start: dict[str, Tensor]
+
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        if not isinstance(model, nn.Module):
+            raise InputError(f"The model is {describe(model)}. Pass a torch.nn.Module.")
+        super().__init__()
+        self.model = model
+        self._options = fill(list(self._option_groups), options)
+        self._protocol = self._group(Protocol)
+        self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
+        self._window = SlidingWindow(self._protocol.window_length, self._device)
+        self.configure_model()
+
+    def configure_model(self) -> None:
+        """Set the model's modes, and which of its parameters require grad."""
+        raise NotImplementedError
+
+    def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
+        """Learn from a batch of finite samples, and return its logits."""
+        return self._predict(images)
+
+    def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
+        """Adapt to a batch and return its (n, c) logits; NaN for a sample that is not finite."""
+        with torch.inference_mode(False), torch.enable_grad():
+            batch = FiniteBatch(images, difficulty)
+            if self._protocol.episodic:
+                self._reset_learning()
+            with self._autocast(images.device.type):
+                if not len(batch.images):  # the model still has to tell how many classes there are
+                    logits = self._predict(images.new_zeros(images.shape))[:0]
+                elif len(images) == 1 and self._window.length > 1:
+                    logits = self._forward_in_window(batch.images)
+                else:
+                    logits = self.forward_and_adapt(batch.images, batch.difficulty)
+            return batch.expand(logits.detach())
+
+    def reset(self) -> None:
+        """Become exactly as new."""
+        self._restore(self._start)
+
+    def train(self, mode: bool = True) -> Self:
+        """Does nothing: the method has chosen each layer's mode."""
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
+        """A copy of all state, as named tensors. Later batches do not change it."""
+        state: dict[str, Tensor] = super().state_dict(*args, **kwargs)
+        for key, value in state.items():
+            if key.startswith(kwargs.get("prefix", "")) and isinstance(value, Tensor):
+                state[key] = value.clone(memory_format=torch.contiguous_format)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Continue from `state_dict`. A state that does not fit is refused, and changes nothing."""
+        if int(state_dict.get("format_version", _STATE_VERSION)) != _STATE_VERSION:
+            raise InputError("The state has a later format. Upgrade cuplot_plugin to load it.")
+        if assign:
+            raise InputError(
+                "assign=True would cut the optimiser off from the model. Leave it out."
+            )
+        before = self.state_dict()
+        try:
+            return self._restore(state_dict, strict)
+        except RuntimeError as error:
+            self._restore(before)
+            raise InputError(
+                "The state does not fit. Load it into the same method, with the same model and "
+                f"options, as it was saved from. {str(error)[:600]}"
+            ) from error
+
+    @classmethod
+    def _create(cls, model: nn.Module, options: dict[str, Any]) -> "Adapter":
+        return cls(model, **options)
+
+    @property
+    def _device(self) -> torch.device:
+        return next(chain(self.model.parameters(), self.model.buffers(), [torch.empty(0)])).device
+
+    @property
+    def _timing(self) -> str:
+        """Whether a batch is predicted "before" or "after" its update."""
+        return "before"
+
+    def _group(self, group: type[_O]) -> _O:
+        return cast(_O, self._options[group])
+
+    def _autocast(self, device_type: str) -> torch.autocast:
+        """Ours or the caller's, but never with the cache: its casts would outlive a step."""
+        enabled = self._protocol.mixed_precision or torch.is_autocast_enabled(device_type)
+        return torch.autocast(device_type, enabled=enabled, cache_enabled=False)
+
+    def _predict(self, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            return checked_logits(self.model(images), len(images))
+
+    def _forward_in_window(self, sample: Tensor) -> Tensor:
+        row = self._window.push(sample)
+        run = self.forward_and_adapt if row == self._window.length - 1 else self._predict
+        return run(self._window.samples)[row : row + 1]
+
+    def _reset_learning(self) -> None:
+        """Reset, but for the window: that is input, and would otherwise never fill."""
+        state = OrderedDict(self._start)
+        state.update(self._window.state_dict(prefix="_window."))
+        self._restore(state)
+
+    def _restore(self, state: Mapping[str, Any], strict: bool = True) -> Any:
+        with torch.inference_mode(False):
+            return super().load_state_dict(state, strict)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)
+        destination[prefix + "format_version"] = torch.tensor(_STATE_VERSION)
+        destination[prefix + "generator"] = self.generator.get_state()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state = dict(state_dict)
+        state.pop(prefix + "format_version", None)
+        if prefix + "generator" in state:
+            self.generator.set_state(state.pop(prefix + "generator").cpu().clone())
+        else:
+            _, _, missing_keys, *_ = rest
+            missing_keys.append(prefix + "generator")
+        super()._load_from_state_dict(state, prefix, *rest)

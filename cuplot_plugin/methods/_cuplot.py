@@ -1,0 +1,133 @@
+"""CUPLOT: learn each batch in stages, from pseudo-labels that class prototypes help to make.
+
+docs/method.md maps the paper's equations to this code, and gives each departure with its reason.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin._losses import cross_entropy, hard_cross_entropy
+from cuplot_plugin._modules import at_least_float32, norm_parameters
+from cuplot_plugin._options import Options, option
+from cuplot_plugin.curriculum._loop import Stage
+from cuplot_plugin.curriculum._options import Curriculum
+from cuplot_plugin.methods._bank import MemoryBank
+from cuplot_plugin.methods._method import Method
+from cuplot_plugin.methods._pseudo_labels import mix, normalise, similarities
+
+
+@dataclass(frozen=True)
+class CuplotOptions(Options):
+    node = "CUPLOT"
+
+    adapt_head: bool = option(False, "Whether the classifier layer learns too.")
+    lr_scale: float = option(
+        0.1, "The rate outside normalisation layers, as a multiple of OPTIM.LR.", least=0
+    )
+    bank_size: int = option(100, "M: the entries that the bank keeps for each class.", least=1)
+    similarity: str = option(
+        "cosine",
+        "Between features and prototypes: the centred cosine, or the product of L1-normalised "
+        "features (Eq. 9).",
+        choices=("cosine", "l1"),
+    )
+    temperature: float = option(0.1, "τ of Eq. 8.", above=0)
+    head_weight: float = option(
+        0.75, "The head's part in a label; the rest is the prototypes'.", least=0, most=1
+    )
+    sharpen: float = option(2.0, "Multiplies a label's log-probabilities.", above=0)
+    score_label: str = option(
+        "hard",
+        "What the score's loss is against: the predicted class, or as in Eq. 4 the previous "
+        "stage's label (at first, the prediction itself).",
+        choices=("hard", "soft"),
+    )
+    reduction: str = option("mean", "Of a stage's losses; Eq. 3 sums.", choices=("mean", "sum"))
+
+
+class Cuplot(Method):
+    """CUPLOT that labels with the model itself."""
+
+    _option_groups = (*Method._option_groups, Curriculum, CuplotOptions)
+    _habit = "after"
+    _uses_head = True
+
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__(model, **options)
+        self._own = self._group(CuplotOptions)
+        self._bank = MemoryBank(self._own.bank_size, self._device)
+        self._labels: Tensor | None = None  # (n, c) logits of the batch's latest pseudo-labels
+
+    def configure_model(self) -> None:
+        super().configure_model()
+        self.model.requires_grad_()  # the head is frozen once a batch has shown which layer it is
+
+    def begin_batch(self, images: Tensor) -> None:
+        self._labels = None
+        self._head_layer.requires_grad_(self._own.adapt_head)
+        if not self.collect_params():
+            raise InputError(
+                "CUPLOT finds nothing to adapt: the model is only a classifier layer, which stays "
+                "fixed. Set CUPLOT.ADAPT_HEAD true (adapt_head=True)."
+            )
+
+    def score_loss(self, logits: Tensor) -> Tensor:
+        logits, predictions = at_least_float32(logits), self._predictions(logits)
+        if self._own.score_label == "hard":
+            return hard_cross_entropy(logits, predictions)
+        return cross_entropy(logits, predictions if self._labels is None else self._labels)
+
+    def loss_calculation(self, stage: Stage) -> Tensor:
+        with torch.no_grad(), torch.autocast(stage.images.device.type, enabled=False):
+            self._labels = self._label(stage)
+        losses = self._losses(stage, self._labels)[stage.admitted]
+        return losses.sum() if self._own.reduction == "sum" else losses.mean()
+
+    # A teacher stands in at these three points.
+
+    def _predictions(self, logits: Tensor) -> Tensor:
+        """The logits that label the batch, given the model's own."""
+        return at_least_float32(logits.detach())
+
+    def _features(self, stage: Stage) -> Tensor:
+        assert stage.features is not None
+        return stage.features
+
+    def _losses(self, stage: Stage, labels: Tensor) -> Tensor:
+        """ℓ of Eq. 3, for the whole batch."""
+        return cross_entropy(at_least_float32(stage.logits), labels)
+
+    def _label(self, stage: Stage) -> Tensor:
+        """Bank the newly admitted samples, then label the whole batch (Eq. 8 to 10)."""
+        own, logits = self._own, self._predictions(stage.logits)
+        z = normalise(self._features(stage), own.similarity)
+        if self._bank.is_new:
+            self._seed_bank(classes=logits.shape[1], width=z.shape[1])
+        self._bank.add(z[stage.new], logits[stage.new])
+        closeness = similarities(z, self._bank.prototypes(), own.similarity)
+        return mix(logits, closeness / own.temperature, own.head_weight, own.sharpen)
+
+    def _seed_bank(self, classes: int, width: int) -> None:
+        """Treat each row of the head as a feature, if the model's logits are the head's own."""
+        head: Any = self._head_layer
+        rows = at_least_float32(head.weight).flatten(1)
+        if rows.shape == (classes, width):
+            logits = rows @ rows.T + (0 if head.bias is None else head.bias)
+            self._bank.add(normalise(rows, self._own.similarity), logits)
+
+    @property
+    def _head_layer(self) -> nn.Module:
+        assert self._head is not None
+        return self.model.get_submodule(self._head)
+
+    def _parameter_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+        norm = set(norm_parameters(self.model))
+        slower = self._optim.lr * self._group(CuplotOptions).lr_scale
+        return [
+            {"params": [p for p in parameters if p in norm]},
+            {"params": [p for p in parameters if p not in norm], "lr": slower},
+        ]

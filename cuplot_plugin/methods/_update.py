@@ -1,0 +1,118 @@
+"""The one update step: zero, backward, loss scaling, the non-finite guard, step."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin._options import Options, option
+
+
+@dataclass(frozen=True)
+class Optim(Options):
+    node = "OPTIM"
+
+    method: str = option("Adam", "The optimiser.", choices=("Adam", "AdamW", "SGD"))
+    lr: float = option(
+        1e-3, "The learning rate. For CUPLOT, that of normalisation layers.", least=0
+    )
+    steps: int = option(1, "How often a batch is learned, each time in all its stages.", least=1)
+    beta: float = option(0.9, "Adam's β₁.", least=0, below=1)
+    momentum: float = option(0.9, "SGD's momentum.", least=0, below=1)
+    dampening: float = option(0.0, "SGD's dampening.", least=0, most=1)
+    nesterov: bool = option(True, "Whether SGD's momentum is Nesterov's.")
+    wd: float = option(0.0, "Weight decay.", least=0)
+    reset_after_num_updates: int = option(
+        0,
+        "Reset at the end of the batch that completes this many OPTIM.STEPS. 0: never.",
+        least=0,
+        key="MODEL.RESET_AFTER_NUM_UPDATES",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method == "SGD" and self.nesterov and self.momentum and self.dampening:
+            raise InputError(
+                "Nesterov momentum allows no dampening. Set OPTIM.DAMPENING 0 or OPTIM.NESTEROV "
+                "false."
+            )
+
+    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        if self.method == "SGD":
+            nesterov = self.nesterov and self.momentum > 0
+            return torch.optim.SGD(
+                groups, self.lr, self.momentum, self.dampening, self.wd, nesterov
+            )
+        adam = torch.optim.AdamW if self.method == "AdamW" else torch.optim.Adam
+        return adam(groups, self.lr, betas=(self.beta, 0.999), weight_decay=self.wd)
+
+
+class Updater(nn.Module):
+    """The optimiser as a module. Its state is saved as `<parameter name>.<slot>` tensors."""
+
+    def __init__(
+        self, model: nn.Module, groups: list[dict[str, Any]], options: Optim, scale_loss: bool
+    ) -> None:
+        super().__init__()
+        self.optimizer = options.build(groups)
+        self.skipped = 0  # a count for the record, not state
+        self._adapted = [p for group in self.optimizer.param_groups for p in group["params"]]
+        names = {parameter: name for name, parameter in model.named_parameters()}
+        self._names = [names.get(p, f"extra_{at}") for at, p in enumerate(self._adapted)]
+        sgd = options.method == "SGD"
+        self._slots = ["momentum_buffer"] if sgd else ["step", "exp_avg", "exp_avg_sq"]
+        self._device_type = self._adapted[0].device.type
+        self._scaler = torch.GradScaler(self._device_type, enabled=scale_loss)
+
+    def step(self, loss: Tensor) -> None:
+        with torch.autocast(self._device_type, enabled=False):
+            self.optimizer.zero_grad()
+            self._scaler.scale(loss).backward()
+            self._scaler.unscale_(self.optimizer)
+            # The L2 norm overflows when Adam's squares would, so it catches those too.
+            gradients = [p.grad for p in self._adapted if p.grad is not None]
+            if torch.nn.utils.get_total_norm(gradients).isfinite():
+                self.optimizer.step()
+            else:
+                self._report_skip(loss)
+            self._scaler.update()
+            self.optimizer.zero_grad()
+
+    def _report_skip(self, loss: Tensor) -> None:
+        self.skipped += 1
+        # A scaled gradient overflows now and then by design: that is how the scale is found.
+        if not (self._scaler.is_enabled() and loss.isfinite()):
+            warnings.warn(
+                "An update was skipped because its gradient was not finite. Check the scale of "
+                "the inputs, or lower the learning rate.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for at, slots in self.optimizer.state_dict()["state"].items():
+            for slot, value in slots.items():
+                if value is not None:
+                    destination[f"{prefix}{self._names[at]}.{slot}"] = value
+        if scaler := self._scaler.state_dict():
+            destination[prefix + "loss_scale"] = torch.tensor(
+                [scaler["scale"], scaler["_growth_tracker"]]
+            )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        _, _, _, unexpected_keys, _ = rest
+        left = {key: value for key, value in state_dict.items() if key.startswith(prefix)}
+        state = {}
+        for at, name in enumerate(self._names):
+            keys = {slot: f"{prefix}{name}.{slot}" for slot in self._slots}
+            if left.keys() >= set(keys.values()):
+                state[at] = {slot: left.pop(key).clone() for slot, key in keys.items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+        scale = left.pop(prefix + "loss_scale", None)
+        if scale is not None and self._scaler.is_enabled():
+            saved = {"scale": float(scale[0]), "_growth_tracker": int(scale[1])}
+            self._scaler.load_state_dict(self._scaler.state_dict() | saved)
+        unexpected_keys.extend(left)

@@ -1,0 +1,1 @@
+"""Architectures, and loading checkpoints into them. Private."""

@@ -1,0 +1,45 @@
+"""A model from the user's own `file.py:factory`. This is the one place where their code runs."""
+
+import hashlib
+import importlib.util
+import sys
+from pathlib import Path
+
+from torch import nn
+
+from cuplot_plugin._errors import InputError, first_line, unknown
+
+
+def names_a_file(arch: str) -> bool:
+    return arch.endswith(".py") or ".py:" in arch
+
+
+def build(arch: str) -> nn.Module:
+    file, found, factory = arch.rpartition(".py:")
+    if not (found and factory):
+        raise InputError(f"MODEL.ARCH {arch!r} names no factory. Write path/file.py:factory.")
+    path = Path(f"{file}.py").expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"There is no model file at {path}. Correct MODEL.ARCH.")
+    name = f"_cuplot_model_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))  # as for a script, so that it can import its neighbours
+    try:
+        spec.loader.exec_module(module)
+        model = getattr(module, factory)() if hasattr(module, factory) else None
+    except Exception as error:
+        raise InputError(
+            f"{arch} failed ({first_line(error)}). The file must import, and {factory}() must "
+            "work without arguments."
+        ) from error
+    finally:
+        sys.path.remove(str(path.parent))
+    if not hasattr(module, factory):
+        own = [key for key, value in vars(module).items() if callable(value)]
+        raise unknown(f"factory in {path.name}", factory, own)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{arch} returned a {type(model).__name__}. Return a torch.nn.Module.")
+    return model
