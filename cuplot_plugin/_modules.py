@@ -45,6 +45,16 @@ def trial_pass(model: nn.Module, inputs: Tensor) -> Iterator[None]:
         yield
 
 
+def accepts(model: nn.Module, inputs: Tensor) -> bool:
+    """Whether the model runs on `inputs`. One that calls `view` may refuse a memory layout."""
+    try:
+        with trial_pass(model, inputs), torch.no_grad():
+            model(inputs)
+    except RuntimeError:
+        return False
+    return True
+
+
 def find_head(model: nn.Module, inputs: Tensor) -> str:
     """The name of the classifier layer: the one that gives the logits, or else the last to run.
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 from cuplot_plugin._errors import InputError, unknown
 
@@ -85,7 +85,7 @@ class Option:
 def option(default: _T, doc: str, **limits: Any) -> _T:
     """A field of an `Options` class."""
     metadata = {"option": Option(default, doc, **limits)}
-    return cast(_T, dataclasses.field(default=default, metadata=metadata))
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)

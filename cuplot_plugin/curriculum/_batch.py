@@ -45,7 +45,7 @@ class FiniteBatch:
 
 
 def _checked(difficulty: Difficulty, images: Tensor) -> Tensor:
-    values = torch.as_tensor(difficulty, dtype=torch.float32, device=images.device)
+    values = torch.as_tensor(difficulty, dtype=torch.float32).to(images.device)
     if values.shape != images.shape[:1]:
         raise InputError(
             f"difficulty has shape {tuple(values.shape)}. Give one value for each of the "

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cuplot_plugin._losses import entropy
+from cuplot_plugin.curriculum._schedule import permutation
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,6 @@ CRITERIA: dict[str, Callable[[Evidence], Tensor]] = {
     "margin": _margin,
     "feature": _feature,
     "loss": lambda e: e.losses(),
-    "random": lambda e: torch.randperm(len(e.waiting), generator=e.generator).to(e.waiting.device),
+    "random": lambda e: permutation(e.waiting, e.generator),
     "sequential": lambda e: e.waiting,
 }

@@ -18,6 +18,7 @@ from cuplot_plugin.curriculum._criteria import CRITERIA, Evidence
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.curriculum._schedule import conceal, order, shares
 from cuplot_plugin.gradients._distance import LossFunction, Scorer, checked_losses
+from cuplot_plugin.gradients.backends._choice import Backend
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Learner:
     loss_fn: LossFunction  # what is scored
     head: str | None  # the classifier layer's name, where features are wanted or `needs_head`
     generator: torch.Generator | None
+    backend: Backend
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.head is None:
@@ -79,7 +81,9 @@ def _forward_and_score(
     """One forward pass serves both the score and the stage's own step."""
     scorer = None
     if curriculum.criterion == "gradient":
-        scorer = Scorer(learner.model, images, _scored_parameters(learner, curriculum))
+        scorer = Scorer(
+            learner.model, images, _scored_parameters(learner, curriculum), learner.backend
+        )
     with nullcontext() if scorer is None else scorer.tape:
         logits, features = learner.forward(images)
 

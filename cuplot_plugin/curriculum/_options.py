@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from cuplot_plugin._options import Options, option
 from cuplot_plugin.curriculum._criteria import CRITERIA
 from cuplot_plugin.gradients._distance import REFERENCES
+from cuplot_plugin.gradients.backends._choice import BACKENDS
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class Curriculum(Options):
     cumulative: bool = option(True, "A stage learns all samples admitted so far, or only its own.")
     parameters: str = option(
         "adapted", "What the gradient score is taken over.", choices=("adapted", "norm", "head")
+    )
+    backend: str = option(
+        "auto", "What computes the gradient score. auto: Triton on CUDA.", choices=BACKENDS
     )
     known_share: float = option(
         1.0,

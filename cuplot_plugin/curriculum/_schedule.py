@@ -29,8 +29,13 @@ def order(costs: Tensor, difficulty: Tensor | None, reverse: bool) -> Tensor:
 
 def conceal(difficulty: Tensor, known_share: float, generator: torch.Generator | None) -> Tensor:
     """Make all but a random `known_share` of the difficulties unknown."""
-    draw = torch.randperm(len(difficulty), generator=generator).to(difficulty.device)
+    draw = permutation(difficulty, generator)
     return difficulty.masked_fill(draw >= round(known_share * len(difficulty)), math.nan)
+
+
+def permutation(rows: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Of the rows' positions. It is drawn on the CPU, so a seed means the same on every device."""
+    return torch.randperm(len(rows), generator=generator).to(rows.device, non_blocking=True)
 
 
 def _quantiles(members: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum._loop import Learner, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients._distance import LossFunction, checked_losses
+from cuplot_plugin.gradients.backends._choice import Backend
 
 
 def stages(
@@ -51,6 +52,6 @@ def stages(
         mask = torch.zeros_like(logits[:, 0], dtype=torch.bool).index_fill(0, admitted, True)
         return batch.expand(logits), batch.expand(mask, False)
 
-    learner = Learner(model, scored, head, generator)
+    learner = Learner(model, scored, head, generator, Backend(curriculum.backend))
     loop = stage_loop(learner, batch.images, curriculum, batch.difficulty)
     return (with_mask(stage.logits, stage.admitted) for stage in loop)

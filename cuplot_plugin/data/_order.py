@@ -38,8 +38,8 @@ def correlated(labels: _Indices, seed: int, delta: float) -> _Indices:
             runs = [dealt[label][chunk] for chunk, turn in enumerate(turns) for label in turn]
             return np.concatenate(runs)
     raise InputError(
-        f"No Dirichlet draw with δ = {delta} gave each of {classes} chunks {_SMALLEST_CHUNK} of the "
-        f"{len(labels)} samples. Raise TEST.DELTA_DIRICHLET or CORRUPTION.NUM_EX."
+        f"No Dirichlet draw with δ = {delta} gave each of {classes} chunks {_SMALLEST_CHUNK} of "
+        f"the {len(labels)} samples. Raise TEST.DELTA_DIRICHLET or CORRUPTION.NUM_EX."
     )
 
 

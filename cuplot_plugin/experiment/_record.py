@@ -67,6 +67,7 @@ def make_record(
         "predict": method._timing,
         "used_source_data": False,  # no method here is handed any
         "skipped_updates": method._updater.skipped if isinstance(method, Method) else 0,
+        "score_backends": sorted(method._backend.used) if isinstance(method, Method) else [],
         "data": run.data_record,
         "model": run.model_record,
         "versions": {"cuplot_plugin": __version__, "python": platform.python_version()}

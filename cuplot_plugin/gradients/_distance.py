@@ -11,9 +11,16 @@ from torch.autograd.graph import Node, get_gradient_edge
 from cuplot_plugin._errors import InputError, unknown
 from cuplot_plugin._modules import at_least_float32, buffers_preserved, check_batch, describe
 from cuplot_plugin.gradients._layout import rows_per_sample
-from cuplot_plugin.gradients._one_by_one import by_accumulation, by_autograd, one_by_one
-from cuplot_plugin.gradients._rules import Rows
-from cuplot_plugin.gradients._tape import Call, Tape, graph_of
+from cuplot_plugin.gradients._one_by_one import (
+    Differentiate,
+    by_accumulation,
+    by_autograd,
+    one_by_one,
+)
+from cuplot_plugin.gradients._graph import graph_of
+from cuplot_plugin.gradients._tape import Call, Tape
+from cuplot_plugin.gradients.backends._choice import Backend
+from cuplot_plugin.gradients.rules._layer import Rows
 
 LossFunction = Callable[[Tensor], Tensor]
 REFERENCES = ("mean", "sum")
@@ -25,6 +32,8 @@ def gradient_distance(
     loss_fn: LossFunction,
     reference: str = "mean",
     exact: bool = False,
+    *,
+    backend: str = "auto",
 ) -> Tensor:
     """The (n,) distances ‖G − g_i‖₁, over the parameters that require grad.
 
@@ -32,13 +41,15 @@ def gradient_distance(
     G is their "mean" or "sum". Where samples interact, through batch statistics or through
     `loss_fn`, g_i is sample i's share of the batch's gradient; `exact=True` takes one backward
     pass per sample there instead. The model's weights, buffers, modes and `.grad` stay as they are.
+
+    `backend` is "torch", "triton", or "auto": Triton on CUDA, and PyTorch elsewhere.
     """
     if reference not in REFERENCES:
         raise unknown("reference", reference, REFERENCES)
     check_batch(inputs)
     with torch.inference_mode(False), torch.enable_grad(), buffers_preserved(model):
         inputs = inputs.detach().clone() if inputs.is_inference() else inputs.detach()
-        scorer = Scorer(model, inputs, list(model.parameters()))
+        scorer = Scorer(model, inputs, list(model.parameters()), Backend(backend))
         with scorer.tape:
             logits = model(inputs)
         return scorer.distances(logits, loss_fn, None, reference, exact)
@@ -47,8 +58,10 @@ def gradient_distance(
 class Scorer:
     """Scores the forward pass made under `tape`, once, and leaves its graph for a training step."""
 
-    def __init__(self, model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> None:
-        self._model, self._inputs = model, inputs
+    def __init__(
+        self, model: nn.Module, inputs: Tensor, parameters: Collection[Tensor], backend: Backend
+    ) -> None:
+        self._model, self._inputs, self._backend = model, inputs, backend
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         if not self._parameters:
             raise InputError(
@@ -82,7 +95,7 @@ class Scorer:
             if any(node.name() == "CheckpointFunctionBackward" for node in graph):
                 # The graph hides the checkpointed layers, so nothing can be read from it.
                 differentiate = partial(by_accumulation, list(self._model.parameters()))
-                return one_by_one(losses, self._parameters, mean, differentiate)
+                return self._slowly(losses, self._parameters, mean, differentiate)
             one_pass = not (exact and (self.tape.mixes_samples or _couples(every_loss, logits)))
             ruled = self._ruled(graph) if one_pass else {}
             rest = [
@@ -90,18 +103,38 @@ class Scorer:
             ]
             with torch.autocast(losses.device.type, enabled=False):
                 if ruled:
-                    add = partial(_add, total, ruled, Rows(count, index), mean)
+                    add = partial(self._add, total, ruled, Rows(count, index), mean)
                     self.tape.replay(losses.sum(), add)
-                return total + one_by_one(losses, rest, mean, by_autograd) if rest else total
+                return total + self._slowly(losses, rest, mean, by_autograd) if rest else total
         finally:
             self.tape.release()
+
+    def _add(
+        self,
+        total: Tensor,
+        ruled: dict[Tensor, Call],
+        rows: Rows,
+        mean: bool,
+        call: Call,
+        grad_output: Tensor,
+    ) -> None:
+        for use in call.uses:
+            if use.parameter in ruled:
+                form = use.describe(grad_output, rows)
+                total += self._backend.distances(form, mean).to(total.device)
+
+    def _slowly(
+        self, losses: Tensor, parameters: list[Tensor], mean: bool, differentiate: Differentiate
+    ) -> Tensor:
+        self._backend.used.add("per-sample")
+        return one_by_one(losses, parameters, mean, differentiate)
 
     def _ruled(self, graph: Counter[Node]) -> dict[Tensor, Call]:
         """The parameters that a rule is right for, each with its layer's call."""
         uses = self.tape.sole_uses(graph)
         rows = rows_per_sample(self._model, self._inputs, uses)
         count = len(self._inputs)
-        return {p: call for p, call in uses.items() if 0 < len(call.layer.input) == rows[p] * count}
+        return {p: call for p, call in uses.items() if 0 < call.rows == rows[p] * count}
 
 
 def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:
@@ -112,25 +145,6 @@ def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:
             f"shape ({count},): use reduction='none'."
         )
     return losses
-
-
-def _add(
-    total: Tensor,
-    ruled: dict[Tensor, Call],
-    rows: Rows,
-    mean: bool,
-    call: Call,
-    grad_output: Tensor,
-) -> None:
-    layer = call.layer
-    for parameter in call.views:
-        if parameter not in ruled:
-            continue
-        tiles = layer.weight_tiles if parameter is layer.weight else layer.bias_tiles
-        for tile in tiles(grad_output, rows):
-            # A tile holds all the samples, so it gives its own part of G.
-            tile -= tile.mean(0) if mean else tile.sum(0)
-            total += tile.abs_().flatten(1).sum(1).to(total.device)
 
 
 def _couples(losses: Tensor, logits: object) -> bool:

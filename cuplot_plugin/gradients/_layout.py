@@ -15,8 +15,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cuplot_plugin._modules import trial_pass
-from cuplot_plugin.gradients._rules import Layer
-from cuplot_plugin.gradients._tape import Call, Tape, graph_of
+from cuplot_plugin.gradients._graph import graph_of
+from cuplot_plugin.gradients._tape import Call, Tape
+from cuplot_plugin.gradients.rules._layer import Layer
 
 _PROBE_SAMPLES = 4
 # By model, then by a sample's shape and the parameter's name. 0: the rows are not the samples'.
@@ -42,11 +43,12 @@ class _ConstantStatistics(Tape):
     def _compute(
         self, func: Callable[..., Tensor], layer: Layer, args: list[Any], kwargs: dict[str, Any]
     ) -> Tensor:
-        if not layer.mixes_samples:
+        if layer.input is None or not layer.mixes_samples:
             return func(*args, **kwargs)
         axes = [0, *range(2, layer.input.dim())]
         variance, mean = torch.var_mean(layer.input.detach().float(), axes)
-        dtype = layer.input.dtype if layer.weight is None else layer.weight.dtype
+        weight = kwargs.get("weight")
+        dtype = layer.input.dtype if weight is None else weight.dtype
         kwargs = kwargs | {"training": False}
         return F.batch_norm(layer.input, mean.to(dtype), variance.to(dtype), **kwargs)
 
@@ -77,4 +79,4 @@ def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> 
             tape.replay(loss, partial(visit, sample))
     uses = tape.sole_uses(graph_of(losses))
     tape.release()
-    return {p: len(call.layer.input) // count for p, call in uses.items() if call not in tangled}
+    return {p: call.rows // count for p, call in uses.items() if call not in tangled}

@@ -5,42 +5,35 @@ weight is then seen for what it computes, and in-place activations need no speci
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.graph import Node, get_gradient_edge
+from torch.autograd.graph import Node
 from torch.overrides import TorchFunctionMode
 
-from cuplot_plugin.gradients import _normalisation
-from cuplot_plugin.gradients._convolution import convolution_rule
-from cuplot_plugin.gradients._linear import linear_rule
-from cuplot_plugin.gradients._rules import Layer
-
-RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
-    F.linear: linear_rule,
-    F.conv1d: convolution_rule,
-    F.conv2d: convolution_rule,
-    F.conv3d: convolution_rule,
-    F.batch_norm: _normalisation.batch_norm_rule,
-    F.instance_norm: _normalisation.instance_norm_rule,
-    F.group_norm: _normalisation.group_norm_rule,
-    F.layer_norm: _normalisation.layer_norm_rule,
-    F.rms_norm: _normalisation.rms_norm_rule,
-}
+from cuplot_plugin.gradients._graph import leaf_behind
+from cuplot_plugin.gradients.rules._layer import Describe, Layer
+from cuplot_plugin.gradients.rules._table import RULES
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One parameter's part in one call."""
+
+    parameter: Tensor
+    describe: Describe
+    path: list[Node]  # from a view made for this call alone, down to the parameter
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
-    """One use of a layer."""
-
     layer: Layer
+    uses: list[Use]
+    rows: int  # of the output
     input_version: int
-    # Each watched parameter went in through a view of its own; this is that view's graph node.
-    views: dict[Tensor, Node | None]
 
 
 @dataclass
@@ -93,25 +86,37 @@ class Tape(TorchFunctionMode):
         if layer is None:
             return func(*args, **kwargs)
         self.mixes_samples |= layer.mixes_samples
-        own = (layer.weight, layer.bias)
-        views = {p: p.view_as(p) for p in own if p is not None and p in self._watched}
-        # A parameter in two roles of one call would hide its second use behind the one view.
-        arguments = (*args, *kwargs.values())
-        views = {p: view for p, view in views.items() if sum(a is p for a in arguments) == 1}
+        views, uses = self._private_views(layer, (*args, *kwargs.values()))
 
         def swap(argument: Any) -> Any:
-            return views.get(argument, argument) if isinstance(argument, Tensor) else argument
+            return views.get(id(argument), argument)
 
-        output = self._compute(
-            func, layer, [*map(swap, args)], {k: swap(kwargs[k]) for k in kwargs}
-        )
-        if not views or not output.requires_grad:
+        args, kwargs = [*map(swap, args)], {name: swap(value) for name, value in kwargs.items()}
+        output = self._compute(func, layer, args, kwargs)
+        if not uses:
             return output
         calls = self._listener.calls
-        calls.append(Call(layer, layer.input._version, {p: v.grad_fn for p, v in views.items()}))
+        calls.append(Call(layer, uses, len(output), _version(layer)))
         # A later in-place operation on a view would rebuild its history without the tap.
         output = output.clone() if output._is_view() else output
         return _Tap.apply(output, self._token, self._listener, len(calls) - 1)
+
+    def _private_views(
+        self, layer: Layer, arguments: Sequence[Any]
+    ) -> tuple[dict[int, Tensor], list[Use]]:
+        """A view of each watched operand, by id. Any other use then shows up in the graph."""
+        views, uses = {}, []
+        for operand, describe in layer.operands:
+            if operand is None or not (operand.requires_grad and torch.is_grad_enabled()):
+                continue
+            view = operand.view_as(operand)
+            parameter, path = leaf_behind(view)
+            # An operand in two roles of one call would hide its second use behind the one view.
+            once = sum(argument is operand for argument in arguments) == 1
+            if once and parameter is not None and parameter in self._watched:
+                views[id(operand)] = view
+                uses.append(Use(parameter, describe, path))
+        return views, uses
 
     def _compute(
         self, func: Callable[..., Tensor], layer: Layer, args: list[Any], kwargs: dict[str, Any]
@@ -121,11 +126,11 @@ class Tape(TorchFunctionMode):
     def sole_uses(self, graph: Counter[Node]) -> dict[Tensor, Call]:
         """The parameters that reach the graph through one recorded call and in no other way."""
         return {
-            parameter: call
+            use.parameter: call
             for call in self._listener.calls
-            if call.layer.input._version == call.input_version
-            for parameter, view in call.views.items()
-            if view in graph and graph[get_gradient_edge(parameter).node] == 1
+            if _version(call.layer) == call.input_version
+            for use in call.uses
+            if all(graph[node] == 1 for node in use.path)
         }
 
     def replay(self, loss: Tensor, visit: Callable[[Call, Tensor], None]) -> None:
@@ -140,17 +145,6 @@ class Tape(TorchFunctionMode):
         self._listener.calls.clear()
 
 
-def graph_of(output: Tensor) -> Counter[Node]:
-    """Every node behind `output`, with the number of edges that lead to it."""
-    root = get_gradient_edge(output).node
-    edges, pending = Counter([root]), [root]
-    while pending:
-        for node in _inputs(pending.pop()):
-            edges[node] += 1
-            if edges[node] == 1:
-                pending.append(node)
-    return edges
-
-
-def _inputs(node: Node) -> Iterator[Node]:
-    return (following for following, _ in node.next_functions if following is not None)
+def _version(layer: Layer) -> int:
+    """Counts in-place changes. A constant made under inference_mode has no count, and gets none."""
+    return 0 if layer.input is None or layer.input.is_inference() else layer.input._version

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._modules import checked_logits, describe
+from cuplot_plugin._modules import accepts, checked_logits, describe
 from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._window import SlidingWindow
@@ -37,6 +37,11 @@ class Protocol(Options):
     episodic: bool = option(False, "Reset before every batch.", key="MODEL.EPISODIC")
     mixed_precision: bool = option(
         False, "Autocast: float16 on CUDA, bfloat16 on the CPU.", key="MIXED_PRECISION"
+    )
+    channels_last: bool = option(
+        False,
+        "Feed images channels-last, if the model takes that. It is faster, and rounds differently.",
+        key="CHANNELS_LAST",
     )
     rng_seed: int = option(
         1, "Seeds the stream's order and the method.", least=0, below=2**32, key="RNG_SEED"
@@ -68,6 +73,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         self._protocol = self._group(Protocol)
         self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
         self._window = SlidingWindow(self._protocol.window_length, self._device)
+        self._channels_last: bool | None = None  # whether the model takes it, once that is known
         self.configure_model()
 
     def configure_model(self) -> None:
@@ -88,9 +94,9 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                 if not len(batch.images):  # the model still has to tell how many classes there are
                     logits = self._predict(images.new_zeros(images.shape))[:0]
                 elif len(images) == 1 and self._window.length > 1:
-                    logits = self._forward_in_window(batch.images)
+                    logits = self._forward_in_window(self._laid_out(batch.images))
                 else:
-                    logits = self.forward_and_adapt(batch.images, batch.difficulty)
+                    logits = self.forward_and_adapt(self._laid_out(batch.images), batch.difficulty)
             return batch.expand(logits.detach())
 
     def reset(self) -> None:
@@ -149,6 +155,15 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         """Ours or the caller's, but never with the cache: its casts would outlive a step."""
         enabled = self._protocol.mixed_precision or torch.is_autocast_enabled(device_type)
         return torch.autocast(device_type, enabled=enabled, cache_enabled=False)
+
+    def _laid_out(self, images: Tensor) -> Tensor:
+        if not self._protocol.channels_last or images.dim() != 4:
+            return images
+        # Only the input: convolutions follow its layout, so the user's weights can keep theirs.
+        converted = images.contiguous(memory_format=torch.channels_last)
+        if self._channels_last is None:
+            self._channels_last = accepts(self.model, converted)
+        return converted if self._channels_last else images
 
     def _predict(self, images: Tensor) -> Tensor:
         with torch.no_grad():

@@ -4,7 +4,7 @@ docs/method.md maps the paper's equations to this code, and gives each departure
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -52,7 +52,11 @@ class CuplotOptions(Options):
 class Cuplot(Method):
     """CUPLOT that labels with the model itself."""
 
-    _option_groups = (*Method._option_groups, Curriculum, CuplotOptions)
+    _option_groups: ClassVar[tuple[type[Options], ...]] = (
+        *Method._option_groups,
+        Curriculum,
+        CuplotOptions,
+    )
     _habit = "after"
     _uses_head = True
 

@@ -12,6 +12,7 @@ from cuplot_plugin._modules import find_head, norm_parameters
 from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
+from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.methods._adapter import Adapter, Protocol
 from cuplot_plugin.methods._statistics import use_batch_statistics
 from cuplot_plugin.methods._update import Optim, Updater
@@ -34,6 +35,7 @@ class Method(Adapter):
         self._optim = self._group(Optim)
         staged = Curriculum in self._options
         self._curriculum = self._group(Curriculum) if staged else Curriculum(stages=1)
+        self._backend = Backend(self._curriculum.backend)
         self._head: str | None = None
         parameters = self.collect_params()
         _check_adaptable(parameters, type(self).__name__)
@@ -70,7 +72,7 @@ class Method(Adapter):
         if self._head is None and (self._uses_head or needs_head(self._curriculum)):
             self._head = find_head(self.model, images)
         self.begin_batch(images)
-        learner = Learner(self.model, self.score_loss, self._head, self.generator)
+        learner = Learner(self.model, self.score_loss, self._head, self.generator, self._backend)
         for repeat in range(self._optim.steps):
             for number, stage in enumerate(
                 stage_loop(learner, images, self._curriculum, difficulty)

@@ -40,14 +40,14 @@ class Optim(Options):
                 "false."
             )
 
-    def build(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    def build(self, groups: list[dict[str, Any]], fused: bool) -> torch.optim.Optimizer:
         if self.method == "SGD":
             nesterov = self.nesterov and self.momentum > 0
             return torch.optim.SGD(
                 groups, self.lr, self.momentum, self.dampening, self.wd, nesterov
             )
         adam = torch.optim.AdamW if self.method == "AdamW" else torch.optim.Adam
-        return adam(groups, self.lr, betas=(self.beta, 0.999), weight_decay=self.wd)
+        return adam(groups, self.lr, betas=(self.beta, 0.999), weight_decay=self.wd, fused=fused)
 
 
 class Updater(nn.Module):
@@ -57,9 +57,9 @@ class Updater(nn.Module):
         self, model: nn.Module, groups: list[dict[str, Any]], options: Optim, scale_loss: bool
     ) -> None:
         super().__init__()
-        self.optimizer = options.build(groups)
+        self._adapted = [parameter for group in groups for parameter in group["params"]]
+        self.optimizer = options.build(groups, fused=_can_fuse(self._adapted))
         self.skipped = 0  # a count for the record, not state
-        self._adapted = [p for group in self.optimizer.param_groups for p in group["params"]]
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._names = [names.get(p, f"extra_{at}") for at, p in enumerate(self._adapted)]
         sgd = options.method == "SGD"
@@ -109,10 +109,24 @@ class Updater(nn.Module):
         for at, name in enumerate(self._names):
             keys = {slot: f"{prefix}{name}.{slot}" for slot in self._slots}
             if left.keys() >= set(keys.values()):
-                state[at] = {slot: left.pop(key).clone() for slot, key in keys.items()}
+                state[at] = {
+                    slot: _laid_out(left.pop(key), self._adapted[at]) for slot, key in keys.items()
+                }
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
         scale = left.pop(prefix + "loss_scale", None)
         if scale is not None and self._scaler.is_enabled():
             saved = {"scale": float(scale[0]), "_growth_tracker": int(scale[1])}
             self._scaler.load_state_dict(self._scaler.state_dict() | saved)
         unexpected_keys.extend(left)
+
+
+def _can_fuse(parameters: list[Tensor]) -> bool:
+    """On the CPU a step is no noticeable cost, and the plain one gives the host's bits."""
+    return all(parameter.is_cuda for parameter in parameters)
+
+
+def _laid_out(saved: Tensor, parameter: Tensor) -> Tensor:
+    """A copy in the parameter's memory layout, which a fused step assumes."""
+    if saved.shape != parameter.shape:  # the step count
+        return saved.clone()
+    return torch.empty_like(parameter).copy_(saved)

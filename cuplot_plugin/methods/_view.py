@@ -15,6 +15,6 @@ def flip_and_shift(images: Tensor, flip: bool, shift: int, generator: torch.Gene
     if flip:
         columns = columns.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1))
     image = torch.arange(count, device=images.device)[:, None, None]
-    rows, columns = rows.to(images.device), columns.to(images.device)
+    rows, columns = (index.to(images.device, non_blocking=True) for index in (rows, columns))
     moved = images.movedim(1, -1)[image, rows[:, :, None], columns[:, None, :]]
     return torch.empty_like(images).copy_(moved.movedim(-1, 1))  # in the input's memory format

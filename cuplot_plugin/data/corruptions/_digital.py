@@ -42,7 +42,7 @@ def elastic_transform(x: Images, severity: int, rng: Generator) -> Images:
         (3.2, 1.28, 1.6),
         (3.2, 0.96, 0.96),
     )[severity - 1]
-    grid = np.indices((SIDE, SIDE)).transpose(1, 2, 0)  # (row, column) of each pixel
+    grid = np.indices((SIDE, SIDE), dtype=float).transpose(1, 2, 0)  # (row, column) of each pixel
     anchors = np.array([[26, 26], [6, 26], [6, 6]])
     moved = anchors + rng.uniform(-jitter, jitter, (len(x), 3, 2))
     # The affine map that takes an output pixel back to its source: (n, 3, 2).

@@ -4,13 +4,13 @@ Each rule gets x̂ by running its layer again without γ and β. Whether statist
 batch is read from the call, since `module.training` does not tell.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from cuplot_plugin._modules import at_least_float32
-from cuplot_plugin.gradients._rules import Layer, Rows, channels_last
+from cuplot_plugin.gradients.rules._layer import Arrange, Layer, channels_last, scale, shift
 
 
 def batch_norm_rule(
@@ -90,7 +90,7 @@ def _trailing(
 ) -> Layer | None:
     if input.dim() == axes:  # no batch axis
         return None
-    return _affine(normalise, input, weight, bias, axis=-1, axes=axes)
+    return _affine(normalise, input, weight, bias, lambda tensor: tensor.flatten(-axes))
 
 
 def _affine(
@@ -98,15 +98,11 @@ def _affine(
     input: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
-    axis: int = 1,
-    axes: int = 1,
+    arrange: Arrange = channels_last,
     mixes_samples: bool = False,
 ) -> Layer:
-    def weight_tiles(grad_output: Tensor, rows: Rows) -> Iterator[Tensor]:
-        products = normalise(at_least_float32(input)).mul_(grad_output)
-        yield rows.take(channels_last(products, axis, axes)).sum(1)
-
-    return Layer(input, weight, bias, weight_tiles, axis, axes, mixes_samples)
+    gamma = scale(arrange, lambda: normalise(at_least_float32(input)))
+    return Layer([(weight, gamma), (bias, shift(arrange))], input, mixes_samples)
 
 
 def _like(statistic: Tensor | None, x: Tensor) -> Tensor | None:
