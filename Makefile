@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint patch
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+patch: install
+	$(BIN)/python -m cuplot_plugin.host._patch > patches/cuplot.patch
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,17 +8,23 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cuplot_plugin._hook import with_curriculum
+    from cuplot_plugin.curriculum._loop import Stage
     from cuplot_plugin.curriculum._stages import stages
     from cuplot_plugin.gradients._distance import gradient_distance
+    from cuplot_plugin.methods._method import Method
     from cuplot_plugin.methods._registry import adapt
 
 __version__ = "0.1.0"
-__all__ = ["adapt", "gradient_distance", "stages"]
+__all__ = ["Method", "Stage", "adapt", "gradient_distance", "stages", "with_curriculum"]
 
 _HOMES = {
+    "Method": "methods._method",
+    "Stage": "curriculum._loop",
     "adapt": "methods._registry",
     "gradient_distance": "gradients._distance",
     "stages": "curriculum._stages",
+    "with_curriculum": "_hook",
 }
 
 

@@ -4,6 +4,7 @@ Values are read as text and then by their key's type, so `1e-3`, `0` for a rate 
 mean what they look like. yacs's own merge refuses most of those.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,18 +26,23 @@ _NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
     values = DEFAULTS | _read(_locate(Path(name).expanduser()), ())
     values.update(_parse(key, value) for key, value in _pairs(overrides))
-    cfg = CfgNode({node: {} for node in sorted(_NODES)})
-    for key, value in values.items():
-        node, _, leaf = key.rpartition(".")
-        (cfg[node] if node else cfg)[leaf] = value
+    cfg = CfgNode(nested(values))
     cfg.freeze()
     return cfg
 
 
-def flatten(cfg: CfgNode) -> dict[str, Any]:
-    """The config's values by dotted key."""
-    paths = {key: key.rpartition(".") for key in KEYS}
-    return {key: (cfg[node] if node else cfg)[leaf] for key, (node, _, leaf) in paths.items()}
+def nested(values: dict[str, Any]) -> dict[str, Any]:
+    """From dotted keys to a dict for each node."""
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        node, _, leaf = key.rpartition(".")
+        (tree.setdefault(node, {}) if node else tree)[leaf] = copy.copy(value)
+    return tree
+
+
+def value_of(cfg: CfgNode, key: str) -> Any:
+    node, _, leaf = key.rpartition(".")
+    return (cfg[node] if node else cfg)[leaf]
 
 
 def _locate(path: Path) -> Path:

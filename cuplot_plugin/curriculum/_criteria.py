@@ -9,17 +9,17 @@ from torch import Tensor
 
 from cuplot_plugin._losses import entropy
 from cuplot_plugin.curriculum._schedule import permutation
+from cuplot_plugin.gradients._distance import LossFunction, checked_losses
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What a criterion may look at. The costly parts are computed only when they are asked for."""
+    """What a forward pass gives a criterion."""
 
     waiting: Tensor  # (m,) indices of the samples not yet admitted, in arrival order
     logits: Tensor  # (n, c), without gradient
     features: Tensor | None  # (n, r); given to the criterion "feature"
-    losses: Callable[[], Tensor]  # (m,)
-    gradient_distances: Callable[[], Tensor]  # (m,)
+    loss_fn: LossFunction
     generator: torch.Generator | None
 
 
@@ -40,13 +40,13 @@ def _feature(evidence: Evidence) -> Tensor:
     return torch.cdist(waiting, prototypes, compute_mode="donot_use_mm_for_euclid_dist").amin(1)
 
 
-CRITERIA: dict[str, Callable[[Evidence], Tensor]] = {
-    "gradient": lambda e: e.gradient_distances(),  # 1 / μ_i of Eq. 6
+FORWARD_CRITERIA: dict[str, Callable[[Evidence], Tensor]] = {
     "confidence": lambda e: -e.logits[e.waiting].log_softmax(1).amax(1),
     "entropy": lambda e: entropy(e.logits[e.waiting]),
     "margin": _margin,
     "feature": _feature,
-    "loss": lambda e: e.losses(),
+    "loss": lambda e: checked_losses(e.loss_fn, e.logits, len(e.logits))[e.waiting],
     "random": lambda e: permutation(e.waiting, e.generator),
     "sequential": lambda e: e.waiting,
 }
+CRITERIA = ("gradient", *FORWARD_CRITERIA)  # the gradient's needs the forward pass watched

@@ -1,9 +1,8 @@
 """The stage loop (Algorithm 1). Every method and the public `stages` go through it."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +13,10 @@ from cuplot_plugin._modules import (
     forward_with_features,
     norm_parameters,
 )
-from cuplot_plugin.curriculum._criteria import CRITERIA, Evidence
+from cuplot_plugin.curriculum._criteria import FORWARD_CRITERIA, Evidence
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.curriculum._schedule import conceal, order, shares
-from cuplot_plugin.gradients._distance import LossFunction, Scorer, checked_losses
+from cuplot_plugin.gradients._distance import LossFunction, Scorer
 from cuplot_plugin.gradients.backends._choice import Backend
 
 
@@ -37,6 +36,7 @@ class Learner:
     """What the loop needs of whoever learns from it."""
 
     model: nn.Module
+    adapted: Sequence[nn.Parameter]  # those of them that require grad count
     loss_fn: LossFunction  # what is scored
     head: str | None  # the classifier layer's name, where features are wanted or `needs_head`
     generator: torch.Generator | None
@@ -79,37 +79,34 @@ def _forward_and_score(
     learner: Learner, images: Tensor, waiting: Tensor, curriculum: Curriculum
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """One forward pass serves both the score and the stage's own step."""
-    scorer = None
     if curriculum.criterion == "gradient":
-        scorer = Scorer(
-            learner.model, images, _scored_parameters(learner, curriculum), learner.backend
-        )
-    with nullcontext() if scorer is None else scorer.tape:
-        logits, features = learner.forward(images)
-
-    def gradient_distances() -> Tensor:
-        assert scorer is not None
-        index = None if len(waiting) == len(images) else waiting
-        return scorer.distances(
-            logits, learner.loss_fn, index, curriculum.reference, curriculum.exact
-        )
-
-    losses = partial(_waiting_losses, learner.loss_fn, logits, waiting)
-    plain_logits = at_least_float32(logits.detach())
-    evidence = Evidence(
-        waiting, plain_logits, features, losses, gradient_distances, learner.generator
-    )
-    return logits, features, CRITERIA[curriculum.criterion](evidence)
+        with _scored_parameters(learner, curriculum) as parameters:
+            scorer = Scorer(learner.model, images, parameters, learner.backend)
+            with scorer.tape:
+                logits, features = learner.forward(images)
+            index = None if len(waiting) == len(images) else waiting
+            reference, exact = curriculum.reference, curriculum.exact
+            costs = scorer.distances(logits, learner.loss_fn, index, reference, exact)  # 1 / μ_i
+        return logits, features, costs
+    logits, features = learner.forward(images)
+    plain = at_least_float32(logits.detach())
+    evidence = Evidence(waiting, plain, features, learner.loss_fn, learner.generator)
+    return logits, features, FORWARD_CRITERIA[curriculum.criterion](evidence)
 
 
-def _waiting_losses(loss_fn: LossFunction, logits: Tensor, waiting: Tensor) -> Tensor:
-    return checked_losses(loss_fn, logits.detach(), len(logits))[waiting]
-
-
-def _scored_parameters(learner: Learner, curriculum: Curriculum) -> list[nn.Parameter]:
+@contextmanager
+def _scored_parameters(learner: Learner, curriculum: Curriculum) -> Iterator[Sequence[Tensor]]:
+    """Layers that are asked for by kind are scored even if they are frozen, as a head mostly is."""
+    if curriculum.parameters == "adapted":
+        yield learner.adapted
+        return
     if curriculum.parameters == "norm":
-        return norm_parameters(learner.model)
-    if curriculum.parameters == "head":
+        parameters = norm_parameters(learner.model)
+    else:
         assert learner.head is not None
-        return list(learner.model.get_submodule(learner.head).parameters())
-    return list(learner.model.parameters())
+        parameters = list(learner.model.get_submodule(learner.head).parameters())
+    frozen = nn.ParameterList(p for p in parameters if not p.requires_grad).requires_grad_()
+    try:
+        yield parameters
+    finally:
+        frozen.requires_grad_(False)

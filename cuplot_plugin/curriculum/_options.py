@@ -13,7 +13,7 @@ class Curriculum(Options):
     node = "CURRICULUM"
 
     stages: int = option(0, "K, at most the batch size n. 0 picks max(2, round(log₁₀ n)).", least=0)
-    criterion: str = option("gradient", "What orders the samples.", choices=tuple(CRITERIA))
+    criterion: str = option("gradient", "What orders the samples.", choices=CRITERIA)
     reverse: bool = option(False, "Hardest first.")
     reference: str = option("mean", "G, from the gradients g_i (Eq. 5).", choices=REFERENCES)
     exact: bool = option(False, "One backward pass per sample where samples interact.")

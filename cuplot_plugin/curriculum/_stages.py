@@ -52,6 +52,8 @@ def stages(
         mask = torch.zeros_like(logits[:, 0], dtype=torch.bool).index_fill(0, admitted, True)
         return batch.expand(logits), batch.expand(mask, False)
 
-    learner = Learner(model, scored, head, generator, Backend(curriculum.backend))
+    learner = Learner(
+        model, list(model.parameters()), scored, head, generator, Backend(curriculum.backend)
+    )
     loop = stage_loop(learner, batch.images, curriculum, batch.difficulty)
     return (with_mask(stage.logits, stage.admitted) for stage in loop)

@@ -60,7 +60,7 @@ def prepare(cfg: CfgNode) -> Prepared:
         "std": model.std.flatten().tolist(),
     }
     _check_classifies(model.to(device), device, classes)
-    method = build_method(cfg, model)
+    method = build_method(cfg, model, cfg.MODEL.ADAPTATION)
 
     data = data or CorruptionFolder(fetch_folder(release, root), stream.corruptions, classes)
     segments = stream.segments(data.labels)

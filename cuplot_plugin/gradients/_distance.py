@@ -10,6 +10,7 @@ from torch.autograd.graph import Node, get_gradient_edge
 
 from cuplot_plugin._errors import InputError, unknown
 from cuplot_plugin._modules import at_least_float32, buffers_preserved, check_batch, describe
+from cuplot_plugin.gradients._graph import graph_of
 from cuplot_plugin.gradients._layout import rows_per_sample
 from cuplot_plugin.gradients._one_by_one import (
     Differentiate,
@@ -17,7 +18,6 @@ from cuplot_plugin.gradients._one_by_one import (
     by_autograd,
     one_by_one,
 )
-from cuplot_plugin.gradients._graph import graph_of
 from cuplot_plugin.gradients._tape import Call, Tape
 from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.gradients.rules._layer import Rows

@@ -69,7 +69,7 @@ def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> 
         try:
             with tape:
                 logits = model(inputs.clone())
-        except torch.OutOfMemoryError:
+        except torch.cuda.OutOfMemoryError:
             raise
         except (RuntimeError, AssertionError, ValueError):  # a model for one batch size only
             return {}

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin._compat import is_autocast_enabled
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._modules import accepts, checked_logits, describe
 from cuplot_plugin._options import Options, fill, option
@@ -62,6 +63,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     """A model that adapts as it predicts. All its state is in parameters and buffers."""
 
     _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol,)
+    _defaults: ClassVar[dict[str, Any]] = {}  # keywords; a config gives every value itself
     _start: dict[str, Tensor]
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
@@ -69,7 +71,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             raise InputError(f"The model is {describe(model)}. Pass a torch.nn.Module.")
         super().__init__()
         self.model = model
-        self._options = fill(list(self._option_groups), options)
+        self._options = fill(list(self._option_groups), self._defaults | options)
         self._protocol = self._group(Protocol)
         self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
         self._window = SlidingWindow(self._protocol.window_length, self._device)
@@ -153,7 +155,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     def _autocast(self, device_type: str) -> torch.autocast:
         """Ours or the caller's, but never with the cache: its casts would outlive a step."""
-        enabled = self._protocol.mixed_precision or torch.is_autocast_enabled(device_type)
+        enabled = self._protocol.mixed_precision or is_autocast_enabled(device_type)
         return torch.autocast(device_type, enabled=enabled, cache_enabled=False)
 
     def _laid_out(self, images: Tensor) -> Tensor:

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin._errors import InputError
 from cuplot_plugin._losses import cross_entropy, hard_cross_entropy
 from cuplot_plugin._modules import at_least_float32, norm_parameters
 from cuplot_plugin._options import Options, option
 from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.methods._bank import MemoryBank
+from cuplot_plugin.methods._extractor import ExtractorMethod
 from cuplot_plugin.methods._method import Method
 from cuplot_plugin.methods._pseudo_labels import mix, normalise, similarities
 
@@ -49,16 +49,15 @@ class CuplotOptions(Options):
     reduction: str = option("mean", "Of a stage's losses; Eq. 3 sums.", choices=("mean", "sum"))
 
 
-class Cuplot(Method):
+class Cuplot(ExtractorMethod):
     """CUPLOT that labels with the model itself."""
 
     _option_groups: ClassVar[tuple[type[Options], ...]] = (
-        *Method._option_groups,
+        *ExtractorMethod._option_groups,
         Curriculum,
         CuplotOptions,
     )
     _habit = "after"
-    _uses_head = True
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
@@ -67,17 +66,14 @@ class Cuplot(Method):
         self._labels: Tensor | None = None  # (n, c) logits of the batch's latest pseudo-labels
 
     def configure_model(self) -> None:
-        super().configure_model()
-        self.model.requires_grad_()  # the head is frozen once a batch has shown which layer it is
+        if self._group(CuplotOptions).lr_scale > 0:
+            super().configure_model()
+        else:  # normalisation layers only: the others' gradients would be computed in vain
+            Method.configure_model(self)
 
     def begin_batch(self, images: Tensor) -> None:
+        super().begin_batch(images)
         self._labels = None
-        self._head_layer.requires_grad_(self._own.adapt_head)
-        if not self.collect_params():
-            raise InputError(
-                "CUPLOT finds nothing to adapt: the model is only a classifier layer, which stays "
-                "fixed. Set CUPLOT.ADAPT_HEAD true (adapt_head=True)."
-            )
 
     def score_loss(self, logits: Tensor) -> Tensor:
         logits, predictions = at_least_float32(logits), self._predictions(logits)
@@ -124,9 +120,8 @@ class Cuplot(Method):
             self._bank.add(normalise(rows, self._own.similarity), logits)
 
     @property
-    def _head_layer(self) -> nn.Module:
-        assert self._head is not None
-        return self.model.get_submodule(self._head)
+    def _head_learns(self) -> bool:
+        return self._own.adapt_head and self._own.lr_scale > 0
 
     def _parameter_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
         norm = set(norm_parameters(self.model))

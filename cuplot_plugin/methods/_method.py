@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._losses import hard_cross_entropy
-from cuplot_plugin._modules import find_head, norm_parameters
+from cuplot_plugin._modules import describe, find_head, norm_parameters
 from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.methods._adapter import Adapter, Protocol
+from cuplot_plugin.methods._optimiser import Optim, Updater
 from cuplot_plugin.methods._statistics import use_batch_statistics
-from cuplot_plugin.methods._update import Optim, Updater
 
 
 class Method(Adapter):
@@ -63,7 +63,7 @@ class Method(Adapter):
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         """The loss on the samples `stage.admitted`, or None to take no step."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define loss_calculation(stage).")
 
     def end_batch(self) -> None:
         """Runs once, after the batch's last step."""
@@ -72,7 +72,14 @@ class Method(Adapter):
         if self._head is None and (self._uses_head or needs_head(self._curriculum)):
             self._head = find_head(self.model, images)
         self.begin_batch(images)
-        learner = Learner(self.model, self.score_loss, self._head, self.generator, self._backend)
+        learner = Learner(
+            self.model,
+            self._updater.adapted,
+            self.score_loss,
+            self._head,
+            self.generator,
+            self._backend,
+        )
         for repeat in range(self._optim.steps):
             for number, stage in enumerate(
                 stage_loop(learner, images, self._curriculum, difficulty)
@@ -96,8 +103,14 @@ class Method(Adapter):
     def _learn(self, stage: Stage) -> None:
         # Without a loss there is no step: the optimiser would still move on its momentum.
         loss = self.loss_calculation(stage) if len(stage.admitted) else None
-        if loss is not None:
-            self._updater.step(loss)
+        if loss is None:
+            return
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+            raise InputError(
+                f"{type(self).__name__}.loss_calculation returned {describe(loss)}. Return one "
+                "loss that is computed from stage.logits, or None to take no step."
+            )
+        self._updater.step(loss)
 
     def _count_updates(self) -> None:
         self._updates += self._optim.steps

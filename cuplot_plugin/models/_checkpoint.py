@@ -1,6 +1,5 @@
 """Reading weights without running code, and loading them strictly."""
 
-import argparse
 import hashlib
 import pickle
 from collections.abc import Collection, Mapping
@@ -10,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from cuplot_plugin._compat import namespaces_allowed
 from cuplot_plugin._errors import InputError, first_line
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "model_dict", "net", "last")
@@ -94,7 +94,7 @@ def _deserialise(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals([argparse.Namespace]):  # trainers save their options
+        with namespaces_allowed():
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # damaged bytes can raise anything in an unpickler
         with path.open("rb") as file:

@@ -16,7 +16,7 @@ class Rows:
     index: Tensor | None  # None: all of them
 
     def split(self, tensor: Tensor) -> Tensor:
-        """(count·k, ...) -> (m, k, ...). A layer may see k rows for each sample, such as windows."""
+        """(count·k, ...) -> (m, k, ...). A layer may see k rows a sample, such as windows."""
         by_sample = tensor.unflatten(0, (self.count, -1))
         return by_sample if self.index is None else by_sample[self.index]
 

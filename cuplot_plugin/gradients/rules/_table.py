@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cuplot_plugin._compat import RMS_NORM_FUNCTIONS
 from cuplot_plugin.gradients.rules import _broadcast, _normalisation
 from cuplot_plugin.gradients.rules._convolution import convolution_rule
 from cuplot_plugin.gradients.rules._layer import Layer
@@ -20,7 +21,7 @@ RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
     F.instance_norm: _normalisation.instance_norm_rule,
     F.group_norm: _normalisation.group_norm_rule,
     F.layer_norm: _normalisation.layer_norm_rule,
-    F.rms_norm: _normalisation.rms_norm_rule,
+    **dict.fromkeys(RMS_NORM_FUNCTIONS, _normalisation.rms_norm_rule),
     torch.add: _broadcast.add_rule,
     Tensor.add: _broadcast.add_rule,  # and the operator +
     torch.mul: _broadcast.multiply_rule,

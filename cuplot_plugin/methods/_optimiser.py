@@ -1,14 +1,15 @@
-"""The one update step: zero, backward, loss scaling, the non-finite guard, step."""
+"""The optimiser: its options, and its state as named tensors."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin._compat import grad_scaler
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._options import Options, option
+from cuplot_plugin.methods._step import take_step
 
 
 @dataclass(frozen=True)
@@ -57,40 +58,17 @@ class Updater(nn.Module):
         self, model: nn.Module, groups: list[dict[str, Any]], options: Optim, scale_loss: bool
     ) -> None:
         super().__init__()
-        self._adapted = [parameter for group in groups for parameter in group["params"]]
-        self.optimizer = options.build(groups, fused=_can_fuse(self._adapted))
+        self.adapted = [parameter for group in groups for parameter in group["params"]]
+        self.optimizer = options.build(groups, fused=_can_fuse(self.adapted))
         self.skipped = 0  # a count for the record, not state
         names = {parameter: name for name, parameter in model.named_parameters()}
-        self._names = [names.get(p, f"extra_{at}") for at, p in enumerate(self._adapted)]
+        self._names = [names.get(p, f"extra_{at}") for at, p in enumerate(self.adapted)]
         sgd = options.method == "SGD"
         self._slots = ["momentum_buffer"] if sgd else ["step", "exp_avg", "exp_avg_sq"]
-        self._device_type = self._adapted[0].device.type
-        self._scaler = torch.GradScaler(self._device_type, enabled=scale_loss)
+        self._scaler = grad_scaler(self.adapted[0].device.type, enabled=scale_loss)
 
     def step(self, loss: Tensor) -> None:
-        with torch.autocast(self._device_type, enabled=False):
-            self.optimizer.zero_grad()
-            self._scaler.scale(loss).backward()
-            self._scaler.unscale_(self.optimizer)
-            # The L2 norm overflows when Adam's squares would, so it catches those too.
-            gradients = [p.grad for p in self._adapted if p.grad is not None]
-            if torch.nn.utils.get_total_norm(gradients).isfinite():
-                self.optimizer.step()
-            else:
-                self._report_skip(loss)
-            self._scaler.update()
-            self.optimizer.zero_grad()
-
-    def _report_skip(self, loss: Tensor) -> None:
-        self.skipped += 1
-        # A scaled gradient overflows now and then by design: that is how the scale is found.
-        if not (self._scaler.is_enabled() and loss.isfinite()):
-            warnings.warn(
-                "An update was skipped because its gradient was not finite. Check the scale of "
-                "the inputs, or lower the learning rate.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        self.skipped += not take_step(loss, self.optimizer, self._scaler)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
         for at, slots in self.optimizer.state_dict()["state"].items():
@@ -110,7 +88,7 @@ class Updater(nn.Module):
             keys = {slot: f"{prefix}{name}.{slot}" for slot in self._slots}
             if left.keys() >= set(keys.values()):
                 state[at] = {
-                    slot: _laid_out(left.pop(key), self._adapted[at]) for slot, key in keys.items()
+                    slot: _laid_out(left.pop(key), self.adapted[at]) for slot, key in keys.items()
                 }
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
         scale = left.pop(prefix + "loss_scale", None)

@@ -1,0 +1,5 @@
+# The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128.
+_BASE_: deyo.yaml
+SETTING: reset_each_shift
+TEST:
+  BATCH_SIZE: 128

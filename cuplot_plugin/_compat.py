@@ -1,0 +1,32 @@
+"""What differs between torch 2.2, which the host benchmark pins, and later releases."""
+
+import argparse
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+_HAS_2_4 = hasattr(nn, "RMSNorm")
+
+RMS_NORM_LAYERS = (nn.RMSNorm,) if _HAS_2_4 else ()
+RMS_NORM_FUNCTIONS = (F.rms_norm,) if _HAS_2_4 else ()
+
+
+def is_autocast_enabled(device_type: str) -> bool:
+    if _HAS_2_4:
+        return torch.is_autocast_enabled(device_type)
+    return torch.is_autocast_cpu_enabled() if device_type == "cpu" else torch.is_autocast_enabled()
+
+
+def grad_scaler(device_type: str, enabled: bool) -> Any:
+    if _HAS_2_4:
+        return torch.GradScaler(device_type, enabled=enabled)
+    return torch.cuda.amp.GradScaler(enabled=enabled)
+
+
+def namespaces_allowed() -> AbstractContextManager[Any]:
+    """Let a weights-only load pass the options that trainers save beside their weights."""
+    allow = getattr(torch.serialization, "safe_globals", nullcontext)
+    return allow([argparse.Namespace])

@@ -1,0 +1,8 @@
+"""The adapter to the host benchmark, and the only code that knows its classes.
+
+`register` is what an applied patch calls. The rest is private.
+"""
+
+from cuplot_plugin.host._register import register
+
+__all__ = ["register"]

@@ -1,0 +1,63 @@
+"""The patch that adds us to the host, made from our configs. `make patch` writes it out."""
+
+import sys
+
+import yaml
+
+from cuplot_plugin.config._build import changed_settings
+from cuplot_plugin.config._load import SHIPPED, load_config, nested
+
+_DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
+_HOST_HAS = ("source", "norm_test", "tent", "deyo")
+_INIT_LINES = 27  # of the host's methods/__init__.py at commit 8b2ed63
+_IMPORT = "import methods.cuplot_methods"
+_REGISTRATION = '''\
+"""Registers the methods of the package cuplot_plugin, and their config keys."""
+
+from cuplot_plugin.host import register
+
+from conf import cfg
+from datasets import data_loading
+from methods.base import TTAMethod
+from utils.registry import ADAPTATION_REGISTRY
+
+register(ADAPTATION_REGISTRY, TTAMethod, cfg, data_loading)
+'''
+
+
+def render() -> str:
+    """New files, and one appended line. No hunk has context, so none holds a line of the host's."""
+    files = flat_configs() | {"methods/cuplot_methods.py": _REGISTRATION}
+    new = [_diff(path, text, after=None) for path, text in files.items()]
+    return "".join([*new, _diff("methods/__init__.py", _IMPORT, after=_INIT_LINES)])
+
+
+def flat_configs() -> dict[str, str]:
+    """Each config of a method that the host lacks, with its bases merged in."""
+    flat = {}
+    for path in (
+        p for dataset in _DATASETS for p in sorted((SHIPPED / dataset).glob("[!_]*.yaml"))
+    ):
+        cfg, name = load_config(path), f"cfgs/{path.parent.name}/{path.name}"
+        if cfg.MODEL.ADAPTATION in _HOST_HAS:
+            continue
+        # Of the keys that we share, this is the only one whose default differs from the host's.
+        values = changed_settings(cfg)[0] | {"DETERMINISM": cfg.DETERMINISM}
+        values |= {"MODEL.ARCH": cfg.MODEL.ARCH, "CORRUPTION.DATASET": cfg.CORRUPTION.DATASET}
+        flat[name] = f"# Generated from cuplot_plugin's {name}.\n{yaml.safe_dump(nested(values))}"
+    return flat
+
+
+def _diff(path: str, text: str, after: int | None) -> str:
+    """Adds `text` after a line of the file, or as a new file."""
+    path, lines = f"classification/{path}", text.splitlines()
+    origin = "new file mode 100644\n--- /dev/null" if after is None else f"--- a/{path}"
+    start = after or 0
+    return (
+        f"diff --git a/{path} b/{path}\n{origin}\n+++ b/{path}\n"
+        f"@@ -{start},0 +{start + 1},{len(lines)} @@\n" + "".join(f"+{line}\n" for line in lines)
+    )
+
+
+if __name__ == "__main__":
+    sys.stdout.write(render())

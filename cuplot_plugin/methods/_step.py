@@ -1,0 +1,43 @@
+"""The one update step: zero, backward, loss scaling, the non-finite guard, step."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def take_step(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: Any) -> bool:
+    """Whether the step was taken. The check is the only place where a stage waits for the GPU."""
+    with torch.autocast(loss.device.type, enabled=False):
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        finite = has_finite_gradients(optimizer)
+        if finite:
+            optimizer.step()
+        # A scaled gradient overflows now and then by design: that is how the scale is found.
+        elif not (scaler.is_enabled() and loss.isfinite()):
+            warn_of_skip()
+        scaler.update()
+        optimizer.zero_grad()
+    return finite
+
+
+def has_finite_gradients(optimizer: torch.optim.Optimizer) -> bool:
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    gradients = [p.grad for p in parameters if p.grad is not None]
+    if not gradients:
+        return True
+    # Squares, as in Adam: a gradient that is finite but would overflow there is caught too.
+    norms = [norm.to(gradients[0].device) for norm in torch._foreach_norm(gradients)]
+    return bool(torch.stack(norms).float().square().isfinite().all())
+
+
+def warn_of_skip() -> None:
+    warnings.warn(
+        "An update was skipped because its gradient was not finite. Check the scale of the "
+        "inputs, or lower the learning rate.",
+        RuntimeWarning,
+        stacklevel=3,
+    )

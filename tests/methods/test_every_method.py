@@ -1,0 +1,185 @@
+"""What holds for every registered name."""
+
+import copy
+import math
+
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+from cuplot_plugin import adapt
+from cuplot_plugin.methods._registry import method_names
+from tests.gradients.oracle import Lambda
+from tests.support import ROOT, assert_same, batches, tiny_net
+
+VARIANTS = {name: (name, {}) for name in method_names()} | {
+    "cuplot without teacher": ("cuplot", {"teacher": False}),
+    "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),
+    "cuplot, bf16": ("cuplot", {"mixed_precision": True, "channels_last": True}),
+}
+
+
+@pytest.fixture(params=VARIANTS)
+def build(request):
+    name, options = VARIANTS[request.param]
+    return lambda model=None, **more: adapt(model or tiny_net(), name, **options, **more)
+
+
+def run(tta, stream):
+    return torch.stack([tta(batch) for batch in stream])
+
+
+def test_reset_equals_new(build):
+    used, new = build(), build()
+    run(used, batches(3))
+    used.reset()
+    assert_same(used.state_dict(), new.state_dict())
+    assert_same(run(used, batches(3, seed=2)), run(new, batches(3, seed=2)))
+
+
+def test_a_stream_continues_from_saved_state(build):
+    first, second = build(), build()
+    run(first, batches(2))
+    state = first.state_dict()
+    expected = run(first, batches(2, seed=2))  # which must not change `state`
+    second.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
+    assert_same(run(second, batches(2, seed=2)), expected)
+    assert_same(second.state_dict(), first.state_dict())
+
+
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+def test_it_adapts_where_gradients_are_off(build, context):
+    plain, model = build(), tiny_net()
+    with context():
+        tta = build(model).eval()
+        logits = run(tta, batches(2).clone())
+        tta.reset()
+        assert_same(run(tta, batches(2)), logits)
+    assert_same(logits, run(plain, batches(2)))
+
+
+def test_the_global_generator_is_left_alone(build):
+    tta = build()
+    before = torch.get_rng_state()
+    run(tta, batches(2))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_tiny_batches_work_even_with_one_value_for_a_statistic(build, size):
+    model = tiny_net()
+    model.insert(8, nn.BatchNorm1d(32))
+    logits = run(build(model), batches(2, size))
+    assert logits.shape == (2, size, 5)
+    assert logits.isfinite().all()
+
+
+def test_a_batch_of_one_repeated_image_stays_finite(build):
+    tta = build()
+    assert run(tta, batches(2, 1).expand(2, 8, 3, 8, 8)).isfinite().all()
+    assert all(value.isfinite().all() for value in tta.state_dict().values())
+
+
+@pytest.mark.parametrize("value", [math.nan, -math.inf])
+def test_a_bad_sample_is_as_if_it_were_not_there(build, value):
+    spoiled, clean, images = build(), build(), batches(1)[0]
+    expected = clean(images[1:].clone())
+    images[0, 1, 2, 3] = value
+    with pytest.warns(RuntimeWarning, match="NaN or infinite"):
+        logits = spoiled(images)
+    assert logits[0].isnan().all()
+    assert_same(logits[1:], expected)
+    assert_same(spoiled.state_dict(), clean.state_dict())
+
+
+def test_a_wholly_bad_batch_changes_nothing(build):
+    tta = build()
+    run(tta, batches(1))
+    before = tta.state_dict()
+    with pytest.warns(RuntimeWarning):
+        logits = tta(torch.full((4, 3, 8, 8), math.nan))
+    assert logits.shape == (4, 5)
+    assert_same(tta.state_dict(), before)
+
+
+@pytest.mark.filterwarnings("ignore:An update was skipped")
+def test_an_overflow_inside_the_model_reaches_no_state(build):
+    tta = build()
+    tta(batches(1)[0] * 3e38)
+    assert all(value.isfinite().all() for value in tta.state_dict().values())
+    assert run(tta, batches(1)).isfinite().all()
+
+
+def test_state_does_not_grow(build):
+    tta = build()
+    sizes = [(tta(b), sum(v.numel() for v in tta.state_dict().values()))[1] for b in batches(12)]
+    assert sizes[-1] == sizes[3]
+
+
+def test_episodic_forgets_each_batch(build):
+    stream = batches(2)
+    assert_same(run(build(episodic=True), stream)[1], build()(stream[1]))
+
+
+def test_layer_norm_alone_is_adapted_or_refused_clearly(build, request):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 9), nn.LayerNorm(9), nn.Linear(9, 5))
+    model[3].weight.data *= 12
+    if "norm_test" in request.node.name:
+        with pytest.raises(ValueError, match="no BatchNorm"):
+            build(model)
+        return
+    run(build(model), batches(3))
+    assert bool(model[2].bias.any()) != ("source" in request.node.name)
+
+
+def test_a_model_that_refuses_channels_last_still_runs():
+    model = Lambda(
+        lambda m, x: m.head(m.body(x).view(len(x), -1)), body=tiny_net()[:6], head=nn.Linear(32, 5)
+    )
+    expected = run(adapt(copy.deepcopy(model)), batches(2))
+    assert_same(run(adapt(model, channels_last=True), batches(2)), expected)
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    tta = adapt(tiny_net())
+    run(tta, batches(1))
+    before = tta.state_dict()
+    others = [adapt(tiny_net(seed=1), "tent"), adapt(tiny_net(7)), adapt(tiny_net(), bank_size=3)]
+    for other in [*others, adapt(tiny_net(), optim_method="SGD")]:
+        run(other, batches(1))
+        with pytest.raises(ValueError, match="same method"):
+            tta.load_state_dict(other.state_dict())
+        assert_same(tta.state_dict(), before)
+    with pytest.raises(ValueError, match="Upgrade"):
+        tta.load_state_dict(before | {"format_version": torch.tensor(2)})
+
+
+def test_state_of_format_1_opens_whole():
+    stored = safetensors.torch.load_file(ROOT / "tests" / "fixtures" / "state-1.safetensors")
+    tta = adapt(tiny_net(seed=1), bank_size=2)
+    tta.load_state_dict(stored)
+    assert_same(tta.state_dict(), stored)
+    assert run(tta, batches(1)).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "options", "message"),
+    [
+        (tiny_net, "cuplto", {}, "Did you mean 'cuplot'"),
+        (tiny_net, "tent", {"stages": 2}, "Unknown keyword 'stages'"),
+        (tiny_net, "cuplot", {"momentum": 0.5}, "optim_momentum or m_teacher_momentum"),
+        (tiny_net, "cuplot", {"lr": -1}, "OPTIM.LR is '-1'"),
+        (tiny_net, "tent", {"optim_method": "SGD", "dampening": 0.1}, "OPTIM.NESTEROV"),
+        (tiny_net, "source_curriculum", {}, "no gradient steps"),
+        (tiny_net, "cuplot_curriculum", {}, "has a curriculum already"),
+        (lambda: tiny_net().half(), "tent", {}, "mixed_precision=True"),
+        (lambda: nn.Linear(8, 3), "tent", {}, "nothing to adapt"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), "cuplot", {}, "ADAPT_HEAD"),
+        (lambda: tiny_net()[:6], "tent", {}, r"logits of shape \(12, classes\)"),
+        (lambda: "resnet50", "tent", {}, "torch.nn.Module"),
+    ],
+)
+def test_mistakes_are_named(model, name, options, message):
+    with pytest.raises(ValueError, match=message):
+        adapt(model(), name, **options)(batches(1)[0])

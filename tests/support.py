@@ -1,0 +1,72 @@
+"""Models, data and paths that several test files use."""
+
+import runpy
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from torch import nn
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(
+    not (SHARED / "models" / "small_resnet.py").is_file(),
+    reason="needs the real images and the small model in ../shared",
+)
+seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+
+def tiny_net(classes=5, seed=0):
+    """Takes images of any size. Its head is scaled up, so that some predictions are confident."""
+    torch.manual_seed(seed)
+    model = nn.Sequential(
+        nn.Conv2d(3, 6, 3, 2, 1, bias=False),
+        nn.BatchNorm2d(6),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(6, 8, 3, 2, 1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.ReLU(inplace=True),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(32, classes),
+    )
+    with torch.no_grad():
+        model[-1].weight.mul_(12)
+    return model.eval()
+
+
+def batches(count, size=12, seed=1):
+    return torch.rand(count, size, 3, 8, 8, generator=torch.Generator().manual_seed(seed))
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def write_arrays(folder, names=("fog", "snow"), images=20, classes=10):
+    """Noise in the released layout. An image's first pixel is (corruption, severity, row)."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(0)
+    np.save(folder / "labels.npy", np.tile(np.arange(images) % classes, 5).astype(np.uint8))
+    for number, name in enumerate(names):
+        array = rng.integers(256, size=(5, images, 32, 32, 3), dtype=np.uint8)
+        array[:, :, 0, 0, 0] = number
+        array[:, :, 0, 0, 1] = np.arange(1, 6)[:, None]
+        array[:, :, 0, 0, 2] = np.arange(images)
+        np.save(folder / f"{name}.npy", array.reshape(-1, 32, 32, 3))
+    return folder
+
+
+@cache
+def cifar100_test():
+    images, labels, _ = runpy.run_path(str(SHARED / "data" / "unpack.py"))["load_cifar100"]("test")
+    return images, labels
+
+
+SMALL_MODEL = [
+    *("MODEL.ARCH", f"{SHARED / 'models' / 'small_resnet.py'}:SmallResNet"),
+    *("MODEL.CKPT_PATH", str(SHARED / "models" / "small_resnet.safetensors")),
+]
