@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint patch
+.PHONY: install demo test lint patch reference
 
 install: $(INSTALLED)
 
@@ -20,6 +20,9 @@ test: install
 
 patch: install
 	$(BIN)/python -m cuplot_plugin.host._patch > patches/cuplot.patch
+
+reference: install
+	$(BIN)/python -m cuplot_plugin.config._reference > docs/keys.md
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cuplot_plugin._options import Option
-from cuplot_plugin.methods._registry import METHODS
+from cuplot_plugin.methods._registry import METHODS, method_names
 
 _SETTINGS = (
     "continual",
@@ -42,7 +42,7 @@ RUN_KEYS = {
     "PRINT_EVERY": Option(-1, "Log the error so far every so many batches. -1: never.", least=-1),
     "DETERMINISM": Option(True, "Use cuDNN's deterministic algorithms only."),
     "CUDNN.BENCHMARK": Option(True, "Without DETERMINISM: let cuDNN time its algorithms."),
-    "MODEL.ADAPTATION": Option("source", "The method."),
+    "MODEL.ADAPTATION": Option("source", f"The method: {', '.join(method_names())}."),
     "MODEL.ARCH": Option(
         "Standard", "A torchvision, timm or RobustBench name, or `path/file.py:factory`."
     ),
@@ -52,7 +52,7 @@ RUN_KEYS = {
     "MODEL.INPUT_SIZE": Option(0, "Resize images to this side. 0: as the model needs.", least=0),
     "MODEL.MEAN": Option((), "Subtracted from RGB in [0, 1]. Unset: the model's own.", item=float),
     "MODEL.STD": Option((), "Then divided by. Unset: the model's own.", item=float, above=0),
-    "CORRUPTION.DATASET": Option("cifar10_c", "The data set."),
+    "CORRUPTION.DATASET": Option("cifar10_c", "cifar10_c or cifar100_c; digits_c is the demo's."),
     "CORRUPTION.TYPE": Option(_BENCHMARK_ORDER, "Corruptions, in stream order.", item=str),
     "CORRUPTION.SEVERITY": Option(
         (5, 4, 3, 2, 1), "Severities of each corruption, in order.", item=int, least=1, most=5

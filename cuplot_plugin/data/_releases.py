@@ -105,7 +105,7 @@ def _named(release: Release, parent: Path) -> list[Path]:
 
 def _refuse_another_set(release: Release, folder: Path) -> None:
     for name, other in RELEASES.items():
-        if other != release and _key(other.folder) == _key(folder.resolve().name):
+        if other.folder != release.folder and _key(other.folder) == _key(folder.resolve().name):
             raise InputError(
                 f"DATA_DIR is the folder of {other.folder}, not of {release.folder}. Correct it, "
                 f"or use a config for {name}."

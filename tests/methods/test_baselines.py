@@ -5,7 +5,6 @@ import math
 import pytest
 import timm
 import torch
-from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt

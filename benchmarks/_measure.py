@@ -1,0 +1,86 @@
+"""Interleaved timing, and peak tensor memory."""
+
+import argparse
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+
+Work = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Timing:
+    median: float  # seconds
+    least: float
+    most: float
+
+    def __str__(self) -> str:
+        return f"{self.median * 1e3:.0f} ({self.least * 1e3:.0f}–{self.most * 1e3:.0f})"
+
+
+def parse_arguments(description: str | None, models: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("models", nargs="*", default=models, help="names, or file.py:factory")
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", type=torch.device, default=default)
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    on_card = arguments.device.type == "cuda"
+    machine = torch.cuda.get_device_name() if on_card else f"{platform.machine()} CPU"
+    print(f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}, fp32.")
+    print(f"Times are in ms: the median (least–most) of {arguments.repeats} interleaved runs.")
+    return arguments
+
+
+def interleaved(works: dict[str, Work], device: torch.device, repeats: int) -> dict[str, Timing]:
+    """Each round runs every work once, so a drift in the machine's speed meets them all alike.
+
+    The first round warms up. A work that runs out of GPU memory is left out.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(1 + repeats):
+        for name in list(seconds):
+            try:
+                seconds[name].append(_time(works[name], device))
+            except torch.cuda.OutOfMemoryError:
+                del seconds[name]
+    timed = {name: values[1:] for name, values in seconds.items()}
+    return {name: Timing(statistics.median(v), min(v), max(v)) for name, v in timed.items()}
+
+
+def peak_megabytes(work: Work, device: torch.device) -> float:
+    """The most tensor memory that `work` holds at once, beyond what was there before it."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        try:
+            work()
+        except torch.cuda.OutOfMemoryError:
+            return float("nan")
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
+        work()
+    assert profile is not None
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return float(max(accumulate(event.nbytes() for event in events))) / 1e6
+
+
+def print_row(*cells: object, header: bool = False) -> None:
+    print(
+        "| " + " | ".join(map(str, cells)) + " |" + f"\n{'|---' * len(cells)}|" * header, flush=True
+    )
+
+
+def _time(work: Work, device: torch.device) -> float:
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start

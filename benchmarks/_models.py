@@ -1,0 +1,48 @@
+"""The networks that are timed. Their weights are random: a step costs the same with any."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import timm
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from cuplot_plugin.models import _user_file
+
+
+@dataclass(frozen=True)
+class Case:
+    build: Callable[[], nn.Module]
+    cpu: tuple[int, int]  # batch size and side: what two cores manage in seconds
+    cuda: tuple[int, int]
+
+    def images(self, device: torch.device, times: int = 1) -> Tensor:
+        count, side = self.cuda if device.type == "cuda" else self.cpu
+        return torch.rand(count * times, 3, side, side, device=device)
+
+
+def _resnext_29() -> nn.Module:
+    """The layers of RobustBench's 4 × 32d model, so that timing it needs no robustbench."""
+    block = torchvision.models.resnet.Bottleneck
+    model = torchvision.models.ResNet(block, [3, 3, 3, 1], groups=4, width_per_group=32)
+    model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    model.maxpool, model.layer4, model.fc = nn.Identity(), nn.Identity(), nn.Linear(1024, 100)
+    return model
+
+
+CASES = {
+    "resnet18": Case(torchvision.models.resnet18, (64, 112), (128, 224)),
+    "resnext29": Case(_resnext_29, (16, 32), (200, 32)),
+    "resnet50": Case(torchvision.models.resnet50, (8, 224), (128, 224)),
+    "vit_b32": Case(lambda: timm.create_model("vit_base_patch32_224"), (8, 224), (128, 224)),
+}
+
+
+def case_of(name: str) -> Case:
+    """A name from `CASES`, or `file.py:factory` for a model of 32 px images."""
+    if name in CASES:
+        return CASES[name]
+    if not _user_file.names_a_file(name):
+        raise SystemExit(f"Unknown model {name!r}. Give file.py:factory, or one of {list(CASES)}.")
+    return Case(lambda: _user_file.build(name), (128, 32), (200, 32))

@@ -1,0 +1,62 @@
+"""Time and memory for a batch, by method: the paper's Table 5.
+
+All methods get channels-last fp32 images, and predict after their update.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+
+from benchmarks._measure import Work, interleaved, parse_arguments, peak_megabytes, print_row
+from benchmarks._models import case_of
+from cuplot_plugin import adapt
+
+_ONLINE = {"teacher": False}
+# The shipped configs as keywords, so that this runs without yacs. A test keeps them equal.
+CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "source": ("source", {}),
+    "norm_test": ("norm_test", {}),
+    "tent": ("tent", {}),
+    "deyo_online": ("deyo", {}),
+    "shot_im_online": ("shot_im", {}),
+    "shot_im_curriculum_online": ("shot_im_curriculum", {}),
+    "cuplot_fast": ("cuplot", _ONLINE | {"parameters": "head", "lr_scale": 0}),
+    "cuplot_online": ("cuplot", _ONLINE),
+    "cuplot": ("cuplot", {}),
+}
+_RANDOM = "cuplot_online, random order"
+_RATIOS = (("cuplot_online", _RANDOM), ("cuplot_fast", "shot_im_online"))
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, ["resnext29"])
+    for name in arguments.models:
+        works = _works(name, arguments.device)
+        times = interleaved(works, arguments.device, arguments.repeats)
+        print(f"\n{name.rpartition(':')[2]}\n")
+        print_row("Config", "Time for a batch", "Peak memory, MB", header=True)
+        for config, timing in times.items():
+            print_row(config, timing, f"{peak_megabytes(works[config], arguments.device):.0f}")
+        print()
+        for ours, other in _RATIOS:
+            print(f"{ours} ÷ {other}: {times[ours].median / times[other].median:.2f}")
+
+
+def _works(name: str, device: torch.device) -> dict[str, Work]:
+    torch.manual_seed(0)
+    case = case_of(name)
+    images, works = case.images(device), dict[str, Work]()
+    variants = CONFIGS | {_RANDOM: ("cuplot", _ONLINE | {"criterion": "random"})}
+    for config, (method, options) in variants.items():
+        if method == "norm_test" and name == "vit_b32":  # it has no BatchNorm
+            continue
+        if method == "deyo":  # random weights are never sure: open its filters, its dearest case
+            options = options | {"margin": 1, "plpd": -1}
+        tta = adapt(case.build().to(device), method, predict="after", channels_last=True, **options)
+        works[config] = partial(tta, images)
+    return works
+
+
+if __name__ == "__main__":
+    main()

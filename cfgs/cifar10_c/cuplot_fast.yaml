@@ -1,0 +1,7 @@
+# cuplot_online at the least cost: only normalisation layers learn, and the gradient order is taken
+# over the head, which needs no backward pass through the network.
+_BASE_: cuplot_online.yaml
+CURRICULUM:
+  PARAMETERS: head
+CUPLOT:
+  LR_SCALE: 0

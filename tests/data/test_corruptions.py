@@ -1,0 +1,131 @@
+import colorsys
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+from cuplot_plugin.cli import main
+from cuplot_plugin.data._cifar_c import CorruptionFolder
+from cuplot_plugin.data._releases import RELEASES
+from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS, SEVERITIES, corrupt
+from cuplot_plugin.data.corruptions._filters import zoom
+from tests.support import SHARED, cifar100_test, needs_shared
+
+PIXELS = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)
+PIXELS[0], PIXELS[1] = 0, 128  # black and grey have no hue
+# These draw one angle, warp or layer for a whole image, so 500 images leave sampling noise.
+ONE_DRAW_AN_IMAGE = {"motion_blur", "snow", "frost", "fog", "elastic_transform"}
+
+
+@needs_shared
+@pytest.mark.parametrize("name", list(CORRUPTIONS)[:15])
+def test_the_fingerprints_of_the_published_generator(name):
+    clean = cifar100_test()[0][:500]
+    with (SHARED / "facts" / "corruption-statistics.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["corruption"] == name]
+    assert len(rows) == 5
+    relative, shift = (0.03, 1.5) if name in ONE_DRAW_AN_IMAGE else (0.004, 0.1)
+    for row in rows:
+        images = corrupt(clean, name, int(row["severity"]), seed=0).astype(float)
+        change, roughness = images - clean, np.abs(np.diff(images, axis=2)).mean()
+        assert np.sqrt(np.mean(change**2)) == pytest.approx(float(row["rmse"]), rel=relative)
+        assert roughness == pytest.approx(float(row["roughness"]), rel=relative)
+        assert change.mean() == pytest.approx(float(row["mean_shift"]), abs=shift)
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_a_corruption_changes_images_in_the_same_way_for_one_seed(name):
+    for severity in SEVERITIES:
+        with np.errstate(invalid="raise", divide="raise"):
+            images = corrupt(PIXELS, name, severity, seed=3)
+        assert (images.shape, images.dtype) == (PIXELS.shape, np.uint8)
+        assert (images != PIXELS).any()
+        assert np.array_equal(images, corrupt(PIXELS, name, severity, seed=3))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("brightness", lambda h, s, v: (h, s, min(v + 0.3, 1))),
+        ("saturate", lambda h, s, v: (h, min(2.5 * s + 0.2, 1), v)),
+    ],
+)
+def test_colour_changes_are_those_in_hsv(name, change):
+    x = PIXELS[:, :2] / 255
+    expected = [colorsys.hsv_to_rgb(*change(*colorsys.rgb_to_hsv(*p))) for p in x.reshape(-1, 3)]
+    np.testing.assert_allclose(CORRUPTIONS[name](x, 5, None).reshape(-1, 3), expected, atol=1e-12)
+
+
+def test_zoom_is_scipys_on_the_centre():
+    x = PIXELS / 255
+    expected = ndimage.zoom(x[:, 6:25, 6:25], (1, 1.75, 1.75, 1), order=1, mode="nearest")
+    np.testing.assert_allclose(zoom(x, 1.75), expected[:, :32, :32], atol=1e-12)
+
+
+def test_the_held_out_corruptions_have_their_stated_strength():
+    grey = np.full((50, 32, 32, 3), 100, np.uint8)
+    assert corrupt(grey, "speckle_noise", 5, 0).std() == pytest.approx(0.2 * 100, rel=0.02)
+    dot = np.zeros((1, 32, 32, 3), np.uint8)
+    dot[0, 16, 16] = 255
+    assert corrupt(dot, "gaussian_blur", 5, 0)[0, 16, 16, 0] == int(255 / (2 * np.pi))
+    mud, water = (corrupt(grey, "spatter", severity, 0) for severity in (5, 3))
+    assert np.abs(mud.min((0, 1, 2)) - np.array([63, 42, 20])).max() <= 1
+    assert water.max((0, 1, 2)).tolist() == [100 + 175 // 2, 100 + 238 // 2, 100 + 238 // 2]
+
+
+def class_folders(root, names=("cat", "Dog", "ant")):
+    for number, image in enumerate(PIXELS):
+        folder = root / names[number % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).convert("RGBA" if number > 1 else "L").save(folder / f"{number}.PNG")
+    for junk in (".DS_Store", f"{names[0]}/._0.PNG", f"{names[0]}/Thumbs.db"):
+        (root / junk).write_text("junk")
+    (root / ".ipynb_checkpoints").mkdir()
+    return str(root)
+
+
+def test_the_command_writes_the_released_layout_and_marks_it(tmp_path):
+    out = tmp_path / "CIFAR-100-C"
+    assert main(["corrupt", class_folders(tmp_path / "clean"), "--out", str(out)]) == 0
+    assert {path.stem for path in out.iterdir()} == {*CORRUPTIONS, "labels", "provenance"}
+    assert np.load(out / "labels.npy").tolist() == [2, 0, 1] * 10  # Dog, ant, cat
+    assert np.array_equal(np.load(out / "fog.npy")[12:18], corrupt(PIXELS, "fog", 3, seed=0))
+    record = CorruptionFolder(out, ["fog", "frost"], 3).provenance(RELEASES["cifar100_c"])
+    assert (record["official"], record["origin"]) == (False, "regenerated")
+    assert record["approximated"] == ["frost"]
+    with pytest.raises(ValueError, match="ranks of 3 class folders"):
+        CorruptionFolder(out, ["fog"], 100)
+
+
+def test_numbered_folders_and_arrays_give_their_own_labels(tmp_path):
+    np.savez(tmp_path / "clean.npz", images=PIXELS, labels=[10, 2, 7] * 2)
+    sources = [class_folders(tmp_path / "clean", ("10", "2", "7")), str(tmp_path / "clean.npz")]
+    for source, name in zip(sources, ("fog", "snow,frost"), strict=True):  # the second adds to it
+        assert main(["corrupt", source, "--out", str(tmp_path / "c"), "--corruptions", name]) == 0
+    assert CorruptionFolder(tmp_path / "c", ["fog"], 100).labels.tolist() == [10, 2, 7] * 2
+    assert len(json.loads((tmp_path / "c" / "provenance.json").read_text())["files"]) == 4
+
+
+def test_mistakes_are_named_and_nothing_is_overwritten(tmp_path, capsys):
+    clean, out = class_folders(tmp_path / "clean"), tmp_path / "out"
+
+    def refusal(*words):
+        assert main(["corrupt", *words, "--out", str(out)]) == 2
+        return capsys.readouterr().err
+
+    assert "Did you mean 'fog'" in refusal(clean, "--corruptions", "fgo")
+    assert "an .npz file" in refusal(str(tmp_path / "absent"))
+    assert "no images" in refusal(clean + "/cat")
+    np.savez(tmp_path / "floats.npz", images=PIXELS / 255, labels=[0] * 6)
+    assert "uint8" in refusal(str(tmp_path / "floats.npz"))
+    out.mkdir()
+    np.save(out / "fog.npy", [1])
+    assert "Choose another --out" in refusal(clean)
+    assert [path.name for path in out.iterdir()] == ["fog.npy"]
+    Image.new("RGB", (64, 32)).save(tmp_path / "clean" / "cat" / "wide.png")
+    assert "wide.png is 64×32" in refusal(clean)
+    (tmp_path / "clean" / "cat" / "cut.png").write_bytes(b"\x89PNG")
+    assert "cut.png" in refusal(clean)
