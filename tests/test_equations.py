@@ -45,8 +45,8 @@ def test_eq_4_a_samples_gradient():
 def test_eq_5_g_is_taken_over_the_samples_still_waiting():
     # Mean 5 admits 6 and 7 (a tie with 3, which came later). The rest have mean 4.25: 3 and 2.
     assert admitted_by_stage(3) == [[7, 6], [2, 3], [1, 11]]
-    # Of (4, 1, 5, 9, 0, 11), one at a time, 5 and 4 come first. The rest have mean 5.25, which is nearer to 9
-    # than to 1; from the whole batch's mean they would tie, and 1, which came first, would win.
+    # Of these, one at a time, 5 and 4 come first. The rest have mean 5.25, which is nearer to 9
+    # than to 1. From the whole batch's mean they would tie, and 1, which came first, would win.
     x = torch.tensor([[4.0], [1.0], [5.0], [9.0], [0.0], [11.0]])
     loop = stages(flat_model(), x, 6, loss_fn=against_class_0, cumulative=False)
     assert [x[admitted].item() for _, admitted in loop][:3] == [5, 4, 9]

@@ -24,8 +24,8 @@ def test_the_main_config_is_the_protocol_of_table_6():
     assert isinstance(cfg, CfgNode)
     assert cfg.is_frozen()
     assert " ".join(cfg.CORRUPTION.TYPE) == (
-        "gaussian_noise shot_noise impulse_noise defocus_blur glass_blur motion_blur zoom_blur snow "
-        "frost fog brightness contrast elastic_transform pixelate jpeg_compression"
+        "gaussian_noise shot_noise impulse_noise defocus_blur glass_blur motion_blur zoom_blur "
+        "snow frost fog brightness contrast elastic_transform pixelate jpeg_compression"
     )
     assert (cfg.SETTING, cfg.CORRUPTION.SEVERITY, cfg.CORRUPTION.NUM_EX) == ("continual", [5], -1)
     assert (cfg.CORRUPTION.DATASET, cfg.TEST.BATCH_SIZE) == ("cifar100_c", 200)

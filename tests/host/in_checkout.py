@@ -1,4 +1,4 @@
-"""Checks that need the host's modules. test_checkout.py runs each, by name, in the host's folder."""
+"""Checks that need the host's modules. test_checkout.py runs each in the host's folder."""
 
 import sys
 from pathlib import Path

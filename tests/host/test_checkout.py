@@ -112,7 +112,8 @@ def test_a_config_runs_in_the_host(host, noise, config):
 
 def test_the_hosts_own_script_runs_cuplot_on_its_resnext(host, noise):
     build = (
-        "import torch, pathlib; from robustbench.model_zoo.cifar100 import Hendrycks2020AugMixResNeXtNet as Net;"
+        "import torch, pathlib;"
+        "from robustbench.model_zoo.cifar100 import Hendrycks2020AugMixResNeXtNet as Net;"
         "path = pathlib.Path('ckpt/cifar100/corruptions'); path.mkdir(parents=True);"
         "torch.save(Net().state_dict(), path / 'Hendrycks2020AugMix_ResNeXt.pt')"
     )

@@ -21,7 +21,7 @@ def _spread_kernel(
     delta_ptr: tl.tensor,  # (samples, *delta_size, groups · outputs)
     inputs_ptr: tl.tensor,  # (samples, *input_size, groups · channels)
     reference_ptr: tl.tensor,  # (tiles, BLOCK_O, BLOCK_J): G, read if SCORE
-    out_ptr: tl.tensor,  # SCORE: (tiles, samples) distances; else (runs, tiles, BLOCK_O, BLOCK_J) sums
+    out_ptr: tl.tensor,  # (tiles, samples) if SCORE, or else (runs, tiles, BLOCK_O, BLOCK_J)
     samples: tl.tensor,
     run_length: tl.tensor,
     outputs: tl.tensor,

@@ -1,0 +1,109 @@
+"""The docs, the benchmarks and the package as it is shipped."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import torch
+
+from benchmarks import methods, score
+from benchmarks._measure import peak_megabytes
+from cuplot_plugin import adapt
+from cuplot_plugin.config import _reference
+from cuplot_plugin.config._build import build_method
+from cuplot_plugin.config._load import load_config
+from cuplot_plugin.config._schema import KEYS
+from tests.support import ROOT, assert_same, batches, tiny_net
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {
+    f"{page.name}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_runs_and_does_its_job(name, monkeypatch):
+    built = []
+
+    def small(num_classes):
+        built.append(tiny_net(num_classes).train())
+        return built[0]
+
+    monkeypatch.setattr("torchvision.models.resnet18", small)
+    names = {}
+    exec(EXAMPLES[name], names)
+    if "distances" in names:
+        assert names["distances"].shape == (8,)
+    else:
+        assert names["logits"].shape == (8, 10)
+        assert built[0][1].bias.any()  # it has learned
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_keys_in_the_docs_exist(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page)).read_text(), re.MULTILINE)
+        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+    assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= set(KEYS)
+
+
+def test_the_key_reference_is_up_to_date():
+    assert (ROOT / "docs" / "keys.md").read_text() == _reference.render(), "run `make reference`"
+
+
+@pytest.mark.parametrize("config", methods.CONFIGS)
+def test_the_benchmark_times_the_shipped_configs(config):
+    name, options = methods.CONFIGS[config]
+    cfg = load_config(f"cifar100_c/{config}.yaml", ["CHANNELS_LAST", "false"])
+    ours, timed = build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION), adapt(tiny_net(), name, **options)
+    for images in batches(2):
+        assert_same(timed(images), ours(images))
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "line"), [(score, "| net | 128 × 32 px |"), (methods, "÷ shot_im_online: ")]
+)
+def test_a_benchmark_prints_its_table(benchmark, line, tmp_path, monkeypatch, capsys):
+    (tmp_path / "net.py").write_text("from tests.support import tiny_net\nnet = lambda: tiny_net(10)")
+    monkeypatch.setattr(sys, "argv", ["", f"{tmp_path}/net.py:net", "--repeats=1", "--device=cpu"])
+    benchmark.main()
+    assert line in capsys.readouterr().out
+
+
+def test_peak_memory_is_the_most_held_at_once():
+    def work():
+        kept = torch.empty(250_000)
+        return [kept, *(len(torch.empty(500_000)) for _ in range(3))]
+
+    assert peak_megabytes(work, torch.device("cpu")) == pytest.approx(3)
+
+
+def test_the_core_and_the_benchmarks_need_few_packages():
+    code = (
+        "import sys, cuplot_plugin.cli; print('torch' in sys.modules);"
+        "from cuplot_plugin import *; print(*sys.modules);"
+        "import benchmarks.score, benchmarks.methods; print(*sys.modules)"
+    )
+    lines = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).splitlines()
+    assert lines[0] == "False"
+    assert {"robustbench", "timm", "triton", "matplotlib", "yacs"}.isdisjoint(lines[1].split())
+    assert {"robustbench", "yacs", "pooch", "sklearn"}.isdisjoint(lines[2].split())
+
+
+def test_the_wheel_has_every_module_and_config(tmp_path):
+    for name in ("cuplot_plugin", "cfgs"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    code = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
+    shipped = set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())
+    modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("cuplot_plugin/**/*.py")}
+    configs = {f"cuplot_plugin/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("cfgs/*/*.yaml")}
+    assert modules | configs | {"cuplot_plugin/py.typed"} <= shipped
