@@ -26,6 +26,15 @@ def grad_scaler(device_type: str, enabled: bool) -> Any:
     return torch.cuda.amp.GradScaler(enabled=enabled)
 
 
+def allows_tf32(convolution: bool) -> bool:
+    """Once torch 2.9's newer setting has been used, reading the older flag raises."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    newer: Any = getattr(cudnn, "conv", None) if convolution else matmul
+    if hasattr(newer, "fp32_precision"):
+        return bool(newer.fp32_precision == "tf32")
+    return bool((cudnn if convolution else matmul).allow_tf32)
+
+
 def namespaces_allowed() -> AbstractContextManager[Any]:
     """Let a weights-only load pass the options that trainers save beside their weights."""
     allow = getattr(torch.serialization, "safe_globals", nullcontext)

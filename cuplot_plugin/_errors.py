@@ -24,3 +24,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
     return f"{type(error).__name__}: {error}".splitlines()[0][:300]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's CPU allocator raises a plain RuntimeError, so only the text tells."""
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)

@@ -1,8 +1,7 @@
-"""What the core needs to know about a model: its normalisation layers and its head."""
+"""What the core needs to know about a model, and how it runs one."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,6 @@ from cuplot_plugin._compat import RMS_NORM_LAYERS
 from cuplot_plugin._errors import InputError
 
 _NORMALISATIONS = (_NormBase, nn.LayerNorm, nn.GroupNorm, *RMS_NORM_LAYERS)
-_HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def norm_parameters(model: nn.Module) -> list[nn.Parameter]:
@@ -50,45 +48,10 @@ def accepts(model: nn.Module, inputs: Tensor) -> bool:
     """Whether the model runs on `inputs`. One that calls `view` may refuse a memory layout."""
     try:
         with trial_pass(model, inputs), torch.no_grad():
-            model(inputs)
+            model(inputs.clone())
     except RuntimeError:
         return False
     return True
-
-
-def find_head(model: nn.Module, inputs: Tensor) -> str:
-    """The name of the classifier layer: the one that gives the logits, or else the last to run.
-
-    The order in which layers are declared says nothing, so this watches a forward pass.
-    """
-    names: dict[nn.Module, str] = {
-        layer: name for name, layer in model.named_modules() if isinstance(layer, _HEADS)
-    }
-    calls: list[tuple[nn.Module, Tensor]] = []
-    with ExitStack() as hooks, trial_pass(model, inputs), torch.no_grad():
-        for layer in names:
-            hooks.enter_context(layer.register_forward_hook(lambda m, _, y: calls.append((m, y))))
-        logits = model(inputs)
-    if not calls:
-        raise InputError(
-            "The model runs no nn.Linear or convolution module, so its features cannot be found. "
-            "Give it a classifier layer of one of those types (not TorchScript)."
-        )
-    return names[next((layer for layer, output in calls if output is logits), calls[-1][0])]
-
-
-def forward_with_features(model: nn.Module, head: str, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Logits (n, c), and the head's input (n, r) without gradient, averaged over any positions."""
-    layer = model.get_submodule(head)
-    seen: list[Tensor] = []
-
-    def keep(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        seen.append((*args, *kwargs.values())[0].detach())
-
-    with layer.register_forward_pre_hook(keep, with_kwargs=True):
-        logits = checked_logits(model(inputs), len(inputs))
-    features = seen[-1] if isinstance(layer, nn.Linear) else seen[-1].movedim(1, -1)
-    return logits, at_least_float32(features).reshape(len(inputs), -1, features.shape[-1]).mean(1)
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:
@@ -103,7 +66,9 @@ def check_batch(inputs: object) -> None:
         )
 
 
-def checked_logits(logits: object, count: int) -> Tensor:
+def logits_of(model: nn.Module, inputs: Tensor) -> Tensor:
+    """From a copy: a batch is run many times, and some models normalise their input in place."""
+    logits, count = model(inputs.clone()), len(inputs)
     if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != count:
         raise InputError(
             f"The model returned {describe(logits)} for {count} samples. Wrap it so that it "

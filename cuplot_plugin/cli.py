@@ -3,10 +3,10 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from cuplot_plugin import __version__
-from cuplot_plugin._errors import InputError
+from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
+from cuplot_plugin._paths import user_path
 
 __all__ = ["main"]
 
@@ -25,6 +25,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except OSError as error:
         print(f"error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
+        return 2
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        print(
+            f"error: out of memory ({first_line(error)}). Lower TEST.BATCH_SIZE, set "
+            "MIXED_PRECISION true, or use cuplot_fast.yaml.",
+            file=sys.stderr,
+        )
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
@@ -49,22 +58,20 @@ def _parser() -> argparse.ArgumentParser:
     run.set_defaults(command=_run)
 
     demo = commands.add_parser("demo", help="compare three methods on digits, with no download")
-    demo.add_argument("--out", type=_path, default="output/demo", help="default: %(default)s")
+    demo.add_argument("--out", type=user_path, default="output/demo", help="default: %(default)s")
     demo.set_defaults(command=_demo)
 
     corrupt = commands.add_parser("corrupt", help="write CIFAR-C's corruptions of clean images")
     corrupt.add_argument(
-        "images", type=_path, help="class folders of 32 px images, or an .npz of images and labels"
+        "images",
+        type=user_path,
+        help="class folders of 32 px images, or an .npz of images and labels",
     )
-    corrupt.add_argument("--out", type=_path, required=True, help="such as data/CIFAR-100-C")
+    corrupt.add_argument("--out", type=user_path, required=True, help="such as data/CIFAR-100-C")
     corrupt.add_argument("--corruptions", nargs="+", metavar="NAME", help="default: all 19")
     corrupt.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     corrupt.set_defaults(command=_corrupt)
     return parser
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
 
 
 def _run(arguments: argparse.Namespace) -> None:

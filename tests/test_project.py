@@ -48,7 +48,9 @@ def test_an_example_runs_and_does_its_job(name, monkeypatch):
 def test_links_and_keys_in_the_docs_exist(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page)).read_text(), re.MULTILINE)
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / (target or page)).read_text(), re.MULTILINE
+        )
         assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
     assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= set(KEYS)
 
@@ -61,7 +63,10 @@ def test_the_key_reference_is_up_to_date():
 def test_the_benchmark_times_the_shipped_configs(config):
     name, options = methods.CONFIGS[config]
     cfg = load_config(f"cifar100_c/{config}.yaml", ["CHANNELS_LAST", "false"])
-    ours, timed = build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION), adapt(tiny_net(), name, **options)
+    ours, timed = (
+        build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION),
+        adapt(tiny_net(), name, **options),
+    )
     for images in batches(2):
         assert_same(timed(images), ours(images))
 
@@ -70,7 +75,9 @@ def test_the_benchmark_times_the_shipped_configs(config):
     ("benchmark", "line"), [(score, "| net | 128 × 32 px |"), (methods, "÷ shot_im_online: ")]
 )
 def test_a_benchmark_prints_its_table(benchmark, line, tmp_path, monkeypatch, capsys):
-    (tmp_path / "net.py").write_text("from tests.support import tiny_net\nnet = lambda: tiny_net(10)")
+    (tmp_path / "net.py").write_text(
+        "from tests.support import tiny_net\nnet = lambda: tiny_net(10)"
+    )
     monkeypatch.setattr(sys, "argv", ["", f"{tmp_path}/net.py:net", "--repeats=1", "--device=cpu"])
     benchmark.main()
     assert line in capsys.readouterr().out
@@ -105,5 +112,7 @@ def test_the_wheel_has_every_module_and_config(tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
     shipped = set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())
     modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("cuplot_plugin/**/*.py")}
-    configs = {f"cuplot_plugin/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("cfgs/*/*.yaml")}
+    configs = {
+        f"cuplot_plugin/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("cfgs/*/*.yaml")
+    }
     assert modules | configs | {"cuplot_plugin/py.typed"} <= shipped

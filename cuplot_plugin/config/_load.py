@@ -13,6 +13,7 @@ import yaml
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError, unknown
+from cuplot_plugin._paths import user_path
 from cuplot_plugin.config._schema import DEFAULTS, KEYS
 from cuplot_plugin.methods._registry import canonical_name
 
@@ -24,7 +25,7 @@ _NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
-    values = DEFAULTS | _read(_locate(Path(name).expanduser()), ())
+    values = DEFAULTS | _read(_locate(user_path(name)), ())
     values.update(_parse(key, value) for key, value in _pairs(overrides))
     cfg = CfgNode(nested(values))
     cfg.freeze()

@@ -7,12 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin._modules import (
-    at_least_float32,
-    checked_logits,
-    forward_with_features,
-    norm_parameters,
-)
+from cuplot_plugin._head import forward_with_features
+from cuplot_plugin._modules import at_least_float32, logits_of, norm_parameters
 from cuplot_plugin.curriculum._criteria import FORWARD_CRITERIA, Evidence
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.curriculum._schedule import conceal, order, shares
@@ -44,7 +40,7 @@ class Learner:
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.head is None:
-            return checked_logits(self.model(images), len(images)), None
+            return logits_of(self.model, images), None
         return forward_with_features(self.model, self.head, images)
 
 
@@ -63,6 +59,7 @@ def stage_loop(
     elif difficulty is not None and curriculum.known_share < 1:
         difficulty = conceal(difficulty, curriculum.known_share, learner.generator)
     for share in shares(len(images), curriculum.stages):
+        torch.clear_autocast_cache()  # its casts of the weights would outlive the last step
         if share == len(waiting):  # the last stage admits the rest without scoring
             logits, features = learner.forward(images)
             new = waiting

@@ -6,8 +6,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin._head import find_head
 from cuplot_plugin._losses import hard_cross_entropy
-from cuplot_plugin._modules import find_head
 from cuplot_plugin._options import fill
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum._loop import Learner, needs_head, stage_loop

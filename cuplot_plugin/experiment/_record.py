@@ -13,9 +13,9 @@ import torch
 from yacs.config import CfgNode
 
 from cuplot_plugin import __version__
+from cuplot_plugin._paths import user_path
 from cuplot_plugin.config._build import changed_settings
 from cuplot_plugin.experiment._prepare import Prepared
-from cuplot_plugin.methods._method import Method
 
 RESULTS = "results.json"
 _FORMAT_VERSION = 1
@@ -46,7 +46,7 @@ def run_folder(cfg: CfgNode, run: Prepared) -> Path:
         f"seed{cfg.RNG_SEED}",
         digest,
     )
-    return Path(cfg.SAVE_DIR).expanduser() / "-".join(parts)
+    return user_path(cfg.SAVE_DIR) / "-".join(parts)
 
 
 def error_rate(domain: dict[str, Any]) -> float:
@@ -57,6 +57,7 @@ def make_record(
     cfg: CfgNode, run: Prepared, domains: list[dict[str, Any]], seconds: float
 ) -> dict[str, Any]:
     method, cuda = run.method, run.device.type == "cuda"
+    skipped, backends = method._take_diagnostics()
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
     return {
         "format_version": _FORMAT_VERSION,
@@ -66,8 +67,8 @@ def make_record(
         "seed": cfg.RNG_SEED,
         "predict": method._timing,
         "used_source_data": False,  # no method here is handed any
-        "skipped_updates": method._updater.skipped if isinstance(method, Method) else 0,
-        "score_backends": sorted(method._backend.used) if isinstance(method, Method) else [],
+        "skipped_updates": skipped,
+        "score_backends": backends,
         "data": run.data_record,
         "model": run.model_record,
         "versions": {"cuplot_plugin": __version__, "python": platform.python_version()}

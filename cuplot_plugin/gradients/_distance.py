@@ -1,5 +1,6 @@
 """‖G − g_i‖₁ (Eq. 4 to 6): choosing a path for each parameter, and adding the paths up."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
@@ -48,10 +49,10 @@ def gradient_distance(
         raise unknown("reference", reference, REFERENCES)
     check_batch(inputs)
     with torch.inference_mode(False), torch.enable_grad(), buffers_preserved(model):
-        inputs = inputs.detach().clone() if inputs.is_inference() else inputs.detach()
+        inputs = inputs.detach()
         scorer = Scorer(model, inputs, list(model.parameters()), Backend(backend))
         with scorer.tape:
-            logits = model(inputs)
+            logits = model(inputs.clone())
         return scorer.distances(logits, loss_fn, None, reference, exact)
 
 
@@ -95,46 +96,62 @@ class Scorer:
             if any(node.name() == "CheckpointFunctionBackward" for node in graph):
                 # The graph hides the checkpointed layers, so nothing can be read from it.
                 differentiate = partial(by_accumulation, list(self._model.parameters()))
-                return self._slowly(losses, self._parameters, mean, differentiate)
-            one_pass = not (exact and (self.tape.mixes_samples or _couples(every_loss, logits)))
-            ruled = self._ruled(graph) if one_pass else {}
-            rest = [
-                p for p in self._parameters if p not in ruled and get_gradient_edge(p).node in graph
-            ]
-            with torch.autocast(losses.device.type, enabled=False):
-                if ruled:
-                    add = partial(self._add, total, ruled, Rows(count, index), mean)
-                    self.tape.replay(losses.sum(), add)
-                return total + self._slowly(losses, rest, mean, by_autograd) if rest else total
+                return self._slowly(losses, self._parameters, mean, differentiate, exact)
+            served = set()
+            if not (exact and (self.tape.mixes_samples or _couples(every_loss, logits))):
+                served = self._add_by_rule(total, losses, graph, Rows(count, index), mean, exact)
+            used = (p for p in self._parameters if get_gradient_edge(p).node in graph)
+            rest = [parameter for parameter in used if parameter not in served]
+            return total + self._slowly(losses, rest, mean, by_autograd, exact) if rest else total
         finally:
             self.tape.release()
 
-    def _add(
+    def _add_by_rule(
         self,
         total: Tensor,
-        ruled: dict[Tensor, Call],
+        losses: Tensor,
+        graph: Counter[Node],
         rows: Rows,
         mean: bool,
-        call: Call,
-        grad_output: Tensor,
-    ) -> None:
-        for use in call.uses:
-            if use.parameter in ruled:
-                form = use.describe(grad_output, rows)
-                total += self._backend.distances(form, mean).to(total.device)
+        exact: bool,
+    ) -> set[Tensor]:
+        """Add the part of every parameter that a rule is right for, and return those."""
+        calls = self.tape.sole_uses(graph)
+        layout = rows_per_sample(self._model, self._inputs, calls, afresh=exact)
+        ruled = {p for p, each in layout.items() if 0 < calls[p].rows == each * rows.count}
+        idle = calls.keys() - layout.keys()  # these need no layout while they get no gradient
+
+        def visit(call: Call, grad_output: Tensor) -> None:
+            for use in call.uses:
+                if use.parameter in ruled:
+                    form = use.describe(grad_output, rows)
+                    total.add_(self._backend.distances(form, mean).to(total.device))
+                elif use.parameter in idle and grad_output.any():
+                    idle.remove(use.parameter)
+
+        with torch.autocast(losses.device.type, enabled=False):
+            self.tape.replay(losses.sum(), visit)
+        return ruled | idle
 
     def _slowly(
-        self, losses: Tensor, parameters: list[Tensor], mean: bool, differentiate: Differentiate
+        self,
+        losses: Tensor,
+        parameters: list[Tensor],
+        mean: bool,
+        differentiate: Differentiate,
+        asked_for: bool,
     ) -> Tensor:
         self._backend.used.add("per-sample")
-        return one_by_one(losses, parameters, mean, differentiate)
-
-    def _ruled(self, graph: Counter[Node]) -> dict[Tensor, Call]:
-        """The parameters that a rule is right for, each with its layer's call."""
-        uses = self.tape.sole_uses(graph)
-        rows = rows_per_sample(self._model, self._inputs, uses)
-        count = len(self._inputs)
-        return {p: call for p, call in uses.items() if 0 < call.rows == rows[p] * count}
+        if not asked_for:
+            name = next((n for n, p in self._model.named_parameters() if p is parameters[0]), "one")
+            warnings.warn(
+                "The score takes a backward pass for each sample, as no one-pass rule fits "
+                f"{name} ({len(parameters)} parameters in all). To avoid that, "
+                "freeze them, or set CURRICULUM.PARAMETERS to norm or head.",
+                stacklevel=2,
+            )
+        with torch.autocast(losses.device.type, enabled=False):
+            return one_by_one(losses, parameters, mean, differentiate)
 
 
 def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:

@@ -2,10 +2,10 @@
 
 Shapes cannot tell: a sequence-first transformer with as many tokens as samples looks like any
 other layer. So a few samples are backpropagated one at a time, and each must light up its own rows
-of the layer and no others. The answer is kept for as long as the model lives.
+of the layer and no others. The answer is kept with the model, by input shape and modes.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,28 +13,33 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from cuplot_plugin._modules import trial_pass
 from cuplot_plugin.gradients._graph import graph_of
 from cuplot_plugin.gradients._tape import Call, Tape
 from cuplot_plugin.gradients.rules._layer import Layer
 
-_PROBE_SAMPLES = 4
-# By model, then by a sample's shape and the parameter's name. 0: the rows are not the samples'.
-_known: WeakKeyDictionary[nn.Module, dict[tuple[torch.Size, str], int]] = WeakKeyDictionary()
+# With one sample twice, no sorting by content leaves the rows where they were.
+_PROBE = (0, 1, 0, 2)
+_known: WeakKeyDictionary[nn.Module, dict[Hashable, int]] = WeakKeyDictionary()
 
 
 def rows_per_sample(
-    model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]
+    model: nn.Module, inputs: Tensor, parameters: Collection[Tensor], afresh: bool
 ) -> dict[Tensor, int]:
-    """How many consecutive rows of each parameter's layer belong to one sample, or 0."""
-    known = _known.setdefault(model, {})
+    """How many consecutive rows of each parameter's layer belong to one sample, or 0 if none do.
+
+    A parameter is left out if its layer got no gradient, and so showed nothing.
+    """
+    known = {} if afresh else _known.setdefault(model, {})
+    situation = inputs.shape[1:], bytes(module.training for module in model.modules())
     wanted = set(parameters)
-    keys = {p: (inputs.shape[1:], name) for name, p in model.named_parameters() if p in wanted}
+    keys = {p: (situation, name) for name, p in model.named_parameters() if p in wanted}
     if not known.keys() >= set(keys.values()):
-        found = _probe(model, inputs[:_PROBE_SAMPLES], wanted)
-        known.update({key: found.get(parameter, 0) for parameter, key in keys.items()})
-    return {parameter: known[key] for parameter, key in keys.items()}
+        found = _probe(model, inputs[[at % len(inputs) for at in _PROBE]], wanted)
+        known.update({key: found[p] for p, key in keys.items() if p in found})
+    return {parameter: known[key] for parameter, key in keys.items() if key in known}
 
 
 class _ConstantStatistics(Tape):
@@ -54,29 +59,38 @@ class _ConstantStatistics(Tape):
 
 
 def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> dict[Tensor, int]:
-    count = len(inputs)
+    count, found = len(inputs), dict.fromkeys(parameters, 0)
+    lit: set[Call] = set()
     tangled: set[Call] = set()
 
     def visit(sample: int, call: Call, grad_output: Tensor) -> None:
-        if len(grad_output) % count == 0:
-            lit = grad_output.reshape(count, -1).any(1)
-            if not (lit[:sample].any() or lit[sample + 1 :].any()):
-                return
-        tangled.add(call)
+        if call.rows % count:
+            tangled.add(call)
+            return
+        for owner, has_gradient in enumerate(grad_output.reshape(count, -1).any(1).tolist()):
+            if has_gradient:
+                (lit if owner == sample else tangled).add(call)
 
     tape = _ConstantStatistics(parameters)
     with trial_pass(model, inputs):
         try:
             with tape:
-                logits = model(inputs.clone())
+                leaves = tree_leaves(model(inputs))
         except torch.cuda.OutOfMemoryError:
             raise
         except (RuntimeError, AssertionError, ValueError):  # a model for one batch size only
-            return {}
+            return found
+        outputs = [y for y in leaves if isinstance(y, Tensor) and y.requires_grad]
+        if not outputs or any(y.shape[:1] != (count,) for y in outputs):
+            return found
         # Unequal weights: the plain sum of a softmax's outputs has no gradient.
-        losses = (logits * torch.rand_like(logits)).reshape(count, -1).sum(1)
+        losses = torch.cat([(y * torch.rand_like(y)).reshape(count, -1) for y in outputs], 1).sum(1)
         for sample, loss in enumerate(losses):
             tape.replay(loss, partial(visit, sample))
-    uses = tape.sole_uses(graph_of(losses))
+    for parameter, call in tape.sole_uses(graph_of(losses)).items():
+        if call in lit and call not in tangled:
+            found[parameter] = call.rows // count
+        elif call not in tangled:
+            del found[parameter]
     tape.release()
-    return {p: call.rows // count for p, call in uses.items() if call not in tangled}
+    return found

@@ -5,7 +5,6 @@ its other effects. The last stage has every sample, so it is the class's own `fo
 """
 
 import inspect
-from functools import cache
 from typing import Any, cast
 
 import torch
@@ -13,8 +12,8 @@ from torch import Tensor, nn
 
 from cuplot_plugin._compat import grad_scaler
 from cuplot_plugin._errors import InputError
+from cuplot_plugin._head import find_head
 from cuplot_plugin._losses import hard_cross_entropy
-from cuplot_plugin._modules import find_head
 from cuplot_plugin._options import fill
 from cuplot_plugin.curriculum._batch import FiniteBatch
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
@@ -31,7 +30,6 @@ from cuplot_plugin.methods._step import has_finite_gradients, take_step, warn_of
 _HOST_BASE = "TTAMethod"
 
 
-@cache
 def hook_host_class(method: type[Any]) -> type[Any]:
     if issubclass(method, _Staged):
         raise InputError(f"{method.__name__} has a curriculum already. Use it as it is.")

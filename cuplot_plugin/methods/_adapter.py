@@ -1,6 +1,5 @@
 """What every method has: the way in for a batch, its whole state, and reset."""
 
-from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin._compat import is_autocast_enabled
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._modules import accepts, checked_logits, describe
+from cuplot_plugin._modules import accepts, describe, logits_of
 from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._window import SlidingWindow
@@ -150,6 +149,10 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         """Whether a batch is predicted "before" or "after" its update."""
         return "before"
 
+    def _take_diagnostics(self) -> tuple[int, list[str]]:
+        """The updates skipped and the back ends used since the last call. Reset keeps them."""
+        return 0, []
+
     def _group(self, group: type[_O]) -> _O:
         return cast(_O, self._options[group])
 
@@ -169,7 +172,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     def _predict(self, images: Tensor) -> Tensor:
         with torch.no_grad():
-            return checked_logits(self.model(images), len(images))
+            return logits_of(self.model, images)
 
     def _forward_in_window(self, sample: Tensor) -> Tensor:
         row = self._window.push(sample)
@@ -177,10 +180,10 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         return run(self._window.samples)[row : row + 1]
 
     def _reset_learning(self) -> None:
-        """Reset, but for the window: that is input, and would otherwise never fill."""
-        state = OrderedDict(self._start)
-        state.update(self._window.state_dict(prefix="_window."))
-        self._restore(state)
+        """Reset, but for what takes many batches to settle: the window, and the loss scale."""
+        now = super().state_dict()
+        lasting = [key for key in now if key.startswith("_window.") or key.endswith(".loss_scale")]
+        self._restore(self._start | {key: now[key] for key in lasting})
 
     def _restore(self, state: Mapping[str, Any], strict: bool = True) -> Any:
         with torch.inference_mode(False):

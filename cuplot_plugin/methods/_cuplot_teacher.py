@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin._head import forward_with_features
 from cuplot_plugin._losses import symmetric_cross_entropy
-from cuplot_plugin._modules import at_least_float32, forward_with_features
+from cuplot_plugin._modules import at_least_float32
 from cuplot_plugin._options import Options, fill, keyword_of, option
 from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.methods._adapter import Adapter

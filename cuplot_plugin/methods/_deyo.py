@@ -44,6 +44,11 @@ class Deyo(Method):
             if _TOP_LAYERS.search(name):
                 layer.requires_grad_(False)
 
+    def begin_batch(self, images: Tensor) -> None:
+        own = self._group(DeyoOptions)
+        if own.aug_type != "pixel":  # refuse a misfit now, not once a sample passes the filter
+            self._destroy(images[:0], own)
+
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         own, nats = self._group(DeyoOptions), math.log(stage.logits.shape[1])
         entropies = entropy(stage.logits)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError
+from cuplot_plugin._head import find_head
 from cuplot_plugin._losses import hard_cross_entropy
-from cuplot_plugin._modules import describe, find_head, norm_parameters
+from cuplot_plugin._modules import describe, norm_parameters
 from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
@@ -39,8 +40,8 @@ class Method(Adapter):
         self._head: str | None = None
         parameters = self.collect_params()
         _check_adaptable(parameters, type(self).__name__)
-        scale_loss = self._protocol.mixed_precision and self._device.type == "cuda"
-        self._updater = Updater(model, self._parameter_groups(parameters), self._optim, scale_loss)
+        groups = self._parameter_groups(parameters)
+        self._updater = Updater(model, groups, self._optim, self._protocol.mixed_precision)
         self.register_buffer("_updates", torch.tensor(0))
 
     def configure_model(self) -> None:
@@ -84,7 +85,8 @@ class Method(Adapter):
             for number, stage in enumerate(
                 stage_loop(learner, images, self._curriculum, difficulty)
             ):
-                if number == 0:
+                # Unless it is told when, it follows the host: before the last of several steps.
+                if number == 0 and not (repeat and self._protocol.predict):
                     logits = stage.logits.detach()
                 self._learn(replace(stage, new=stage.new[:0]) if repeat else stage)
         self.end_batch()
@@ -92,6 +94,12 @@ class Method(Adapter):
             logits = self._predict(images)
         self._count_updates()
         return logits
+
+    def _take_diagnostics(self) -> tuple[int, list[str]]:
+        taken = self._updater.skipped, sorted(self._backend.used)
+        self._updater.skipped = 0
+        self._backend.used.clear()
+        return taken
 
     @property
     def _timing(self) -> str:
@@ -126,9 +134,9 @@ def _check_adaptable(parameters: list[nn.Parameter], method: str) -> None:
             "updates. Use a model with affine BatchNorm, LayerNorm or GroupNorm layers, or a "
             "method that adapts all layers (cuplot)."
         )
-    if any(parameter.dtype == torch.float16 for parameter in parameters):
+    if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in parameters):
         raise InputError(
-            "The model's weights are float16, in which optimiser steps underflow to NaN. Call "
+            "The model's weights are in half precision, where small steps are rounded away. Call "
             "model.float(), and pass mixed_precision=True."
         )
     if any(parameter.is_inference() for parameter in parameters):

@@ -55,17 +55,30 @@ class Updater(nn.Module):
     """The optimiser as a module. Its state is saved as `<parameter name>.<slot>` tensors."""
 
     def __init__(
-        self, model: nn.Module, groups: list[dict[str, Any]], options: Optim, scale_loss: bool
+        self, model: nn.Module, groups: list[dict[str, Any]], options: Optim, mixed_precision: bool
     ) -> None:
         super().__init__()
         self.adapted = [parameter for group in groups for parameter in group["params"]]
-        self.optimizer = options.build(groups, fused=_can_fuse(self.adapted))
+        self._groups, self._options, self._mixed_precision = groups, options, mixed_precision
         self.skipped = 0  # a count for the record, not state
         names = {parameter: name for name, parameter in model.named_parameters()}
         self._names = [names.get(p, f"extra_{at}") for at, p in enumerate(self.adapted)]
         sgd = options.method == "SGD"
         self._slots = ["momentum_buffer"] if sgd else ["step", "exp_avg", "exp_avg_sq"]
-        self._scaler = grad_scaler(self.adapted[0].device.type, enabled=scale_loss)
+        self._build()
+
+    def _build(self) -> None:
+        device_type = self.adapted[0].device.type
+        groups = [dict(group) for group in self._groups]
+        self.optimizer = self._options.build(groups, fused=_can_fuse(self.adapted))
+        self._scaler = grad_scaler(device_type, self._mixed_precision and device_type == "cuda")
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "Updater":
+        """`to` has moved the model. The optimiser follows, and steps as that device does."""
+        state = self.state_dict()
+        self._build()
+        self.load_state_dict(state)
+        return self
 
     def step(self, loss: Tensor) -> None:
         self.skipped += not take_step(loss, self.optimizer, self._scaler)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin._errors import InputError, first_line
 from cuplot_plugin._options import Options, option
 
 
@@ -25,7 +26,13 @@ def make_teacher(student: nn.Module) -> nn.Module:
         for value in vars(module).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    return copy.deepcopy(student, computed).requires_grad_(False)
+    try:
+        return copy.deepcopy(student, computed).requires_grad_(False)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"The model cannot be copied for a teacher ({first_line(error)}). Use a plain module "
+            "that copy.deepcopy takes, or set CUPLOT.TEACHER false."
+        ) from error
 
 
 @torch.no_grad()

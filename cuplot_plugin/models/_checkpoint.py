@@ -40,7 +40,8 @@ def load_weights(
 ) -> None:
     """Every tensor must be there and fit, but for the `optional` ones and BatchNorm's counters."""
     state = model.state_dict()
-    own_names = {_unwrapped(name): name for name in state}
+    tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    own_names = {_unwrapped(name): name for name in tensors}
     given = {_unwrapped(name): tensor for name, tensor in weights.items()}
     if given.keys().isdisjoint(own_names):  # saved from a trainer that holds it as `self.model`
         given = {name.removeprefix("model."): tensor for name, tensor in given.items()}
@@ -50,7 +51,7 @@ def load_weights(
     faults = {
         "missing": [
             name
-            for name, tensor in state.items()
+            for name, tensor in tensors.items()
             if tensor.data_ptr() not in stored
             and name not in optional
             and not name.endswith("num_batches_tracked")

@@ -3,11 +3,11 @@
 import hashlib
 import importlib.util
 import sys
-from pathlib import Path
 
 from torch import nn
 
 from cuplot_plugin._errors import InputError, first_line, unknown
+from cuplot_plugin._paths import user_path
 
 
 def names_a_file(arch: str) -> bool:
@@ -18,7 +18,7 @@ def build(arch: str) -> nn.Module:
     file, found, factory = arch.rpartition(".py:")
     if not (found and factory):
         raise InputError(f"MODEL.ARCH {arch!r} names no factory. Write path/file.py:factory.")
-    path = Path(f"{file}.py").expanduser().resolve()
+    path = user_path(f"{file}.py").resolve()
     if not path.is_file():
         raise InputError(f"There is no model file at {path}. Correct MODEL.ARCH.")
     name = f"_cuplot_model_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
@@ -42,4 +42,6 @@ def build(arch: str) -> nn.Module:
         raise unknown(f"factory in {path.name}", factory, own)
     if not isinstance(model, nn.Module):
         raise InputError(f"{arch} returned a {type(model).__name__}. Return a torch.nn.Module.")
+    if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        raise InputError(f"{arch} has lazy layers. Run it once on an image inside the factory.")
     return model

@@ -134,6 +134,15 @@ def test_logits_are_fresh_and_give_the_ordinary_gradient():
     assert_same(model.state_dict(), plain.state_dict())  # running statistics too
 
 
+def test_logits_are_fresh_inside_one_autocast_block():
+    model, seen = identity(2), []
+    with torch.autocast("cpu"):
+        for logits, _ in stages(model, torch.ones(3, 2), 3, criterion="confidence"):
+            seen.append(logits[0, 0].item())
+            model.weight.data *= 2
+    assert seen == [1, 2, 4]
+
+
 def test_scoring_adds_no_forward_pass():
     model, sizes = tiny_net(), []
     list(stages(model, batches(1)[0], 3))  # the first batch also probes the model

@@ -24,9 +24,12 @@ from tests.support import ROOT, tiny_net, write_arrays
 MODEL = """
 from tests.support import tiny_net
 from tests.gradients.oracle import Lambda
+from torch import nn
 def ten(): return tiny_net(10)
 def seven(): return tiny_net(7)
 def grey(): return tiny_net(10)[3:]
+def no_backward(): return Lambda(lambda m, x: m.net(x).sigmoid().mul_(2), net=ten())
+def lazy(): return ten().append(nn.LazyLinear(10))
 def nan_on_fog(): return Lambda(lambda m, x: m.net(x) / x[:, :1, 0, 0], net=ten())
 """
 
@@ -107,14 +110,15 @@ def test_the_folder_follows_what_can_change_a_count_and_nothing_else(run, tmp_pa
 def test_the_method_gets_images_and_severities_and_is_reset_as_set(run, monkeypatch, setting):
     events, forward = [], Adapter.forward
 
-    def spy(self, images, difficulty):
-        events.append(difficulty.tolist())
+    def spy(self, images, difficulty=None):
+        events.append(None if difficulty is None else difficulty.tolist())
         return forward(self, images, difficulty)
 
     monkeypatch.setattr(Adapter, "forward", spy)
     monkeypatch.setattr(Adapter, "reset", lambda self: events.append("reset"))
     run("tent", f"SETTING {setting} CORRUPTION.NUM_EX 9 CORRUPTION.SEVERITY 3")
-    assert events == (["reset"] * (setting != "continual") + [[3] * 8, [3]]) * 2
+    assert events[:2] == [None, "reset"]  # the trial batch of noise
+    assert events[2:] == (["reset"] * (setting != "continual") + [[3] * 8, [3]]) * 2
 
 
 def test_a_config_and_adapt_build_the_same_method():
@@ -150,6 +154,11 @@ def test_mixed_domains_are_also_counted_apart_and_failed_predictions_are_errors(
         ("MODEL.CKPT_PATH net.py", "no checkpoint"),
         ("MODEL.ARCH net.py:seven", "7 classes, and 10 are expected"),
         ("MODEL.ARCH net.py:grey", "fails on RGB images"),
+        ("MODEL.ARCH net.py:no_backward", "backward pass works"),
+        ("MODEL.ARCH net.py:lazy", "lazy layers"),
+        ("OPTIM.LR 1e40", "Check the OPTIM keys"),
+        ("CUPLOT.BANK_SIZE 1e14", "Lower TEST.BATCH_SIZE"),
+        ("MODEL.CKPT_PATH ~no-such-user/x.pt", "no checkpoint file"),
         ("OPTIM.METHOD SGD OPTIM.DAMPENING 0.5", "Nesterov"),
         ("--cfg cfgs/cifar10_c/cuplto.yaml", "Did you mean 'cfgs/cifar10_c/cuplot.yaml'"),
     ],

@@ -108,6 +108,56 @@ def test_no_model_is_refused_or_mis_scored(name, reference):
     assert_close(distances, oracle(model, inputs, reference=reference))
 
 
+def test_the_slow_path_says_which_parameter_needs_it():
+    with pytest.warns(UserWarning, match=r"fits layer\.0\.weight \(1 parameters"):
+        gradient_distance(Around(tied()), torch.randn(N, N), label_loss)
+
+
+def test_a_layer_behind_a_closed_gate_is_not_trusted_once_it_opens():
+    inner = HARD["two views joined"]()
+    model = Around(Lambda(lambda m, x: m.inner(x) * m.gate, inner=inner, gate=torch.zeros(N)))
+    inputs = torch.randn(N, N, N)
+    for gate, paths in ((0, {"torch"}), (1, {"torch", "per-sample"})):
+        model.layer.gate.data.fill_(gate)
+        distances, used = score(model, inputs)
+        assert used == paths
+        assert_close(distances, oracle(model, inputs))
+
+
+def test_a_layer_that_the_probed_samples_never_reach_is_still_scored():
+    model = Around(Lambda(lambda m, x: m.a(x) * (x[:, :1] > 50), a=linear()))
+    inputs = torch.randn(6, N)
+    inputs[4:] = torch.tensor([[60.0, -60, 0, 1], [70, -70, 1, 0]])
+    model.layer.a.weight.data[:, :2] = 0.01
+    assert_close(gradient_distance(model, inputs, label_loss), oracle(model, inputs))
+
+
+def test_a_layout_is_found_again_when_the_modes_change():
+    model = Around(Lambda(lambda m, x: (y := m.a(x)) - m.training * y.mean(0), a=linear()))
+    inputs = torch.randn(5, N)
+    for training in (False, True):
+        distances = gradient_distance(model.train(training), inputs, label_loss)
+        assert_close(distances, oracle(model, inputs))
+
+
+def test_a_model_that_sorts_its_rows_is_seen_through_on_a_sorted_batch():
+    def forward(m, x):
+        order = x[:, 0].argsort(stable=True)
+        return m.a(x[order])[order.argsort()]
+
+    model, inputs = Lambda(forward, a=linear()), torch.randn(6, N).sort(0).values
+    for batch in (inputs, inputs.flip(0)):
+        assert_close(gradient_distance(model, batch, label_loss), oracle(model, batch))
+
+
+def test_a_model_may_return_more_than_logits_and_change_its_input():
+    model = Lambda(lambda m, x: {"logits": m.a(x.mul_(2)), "steps": 3}, a=linear())
+    inputs = torch.randn(5, N)
+    expected = oracle(model.a, 2 * inputs)
+    for _ in range(2):
+        assert_close(gradient_distance(model, inputs, lambda y: label_loss(y["logits"])), expected)
+
+
 def test_a_model_for_one_batch_size_only():
     model = Lambda(lambda m, x: m.a(x.view(6, N)), a=linear())
     inputs = torch.randn(6, 2, 2)

@@ -174,6 +174,21 @@ def test_the_kernel_compiles_for_ampere_and_hopper(tmp_path):
         assert matrix_units == str(form in ("convolution", "tokens"))
 
 
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="needs torch 2.9")
+@pytest.mark.parametrize(("convolutions", "products"), [("tf32", "ieee"), ("ieee", "tf32")])
+def test_precision_follows_torchs_own(convolutions, products):
+    maps, tokens = torch.empty(2, 3, 3, 4), torch.empty(2, 3, 4)
+    forms = Products(maps, maps, (1, 1), (1, 1), (0, 0), (1, 1)), Products.pointwise(tokens, tokens)
+    conv, matmul = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    before = conv.fp32_precision, matmul.fp32_precision
+    conv.fp32_precision, matmul.fp32_precision = convolutions, products
+    try:
+        chosen = [_triton.plan(form).constants["PRECISION"] for form in forms]
+    finally:
+        conv.fp32_precision, matmul.fp32_precision = before
+    assert chosen == [convolutions, products]
+
+
 def test_launch_plans_cover_each_parameter_with_little_to_spare():
     delta, inputs = torch.empty(8, 14, 14, 256), torch.empty(8, 14, 14, 256)
     grouped = _triton.plan(Products(delta, inputs, (3, 3), (1, 1), (1, 1), (1, 1), groups=4))

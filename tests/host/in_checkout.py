@@ -18,7 +18,7 @@ from cuplot_plugin.config._schema import DEFAULTS
 from cuplot_plugin.data._order import correlated
 from tests.support import assert_same, tiny_net
 
-cfg.EATA.D_MARGIN = 0.9  # so that ETA learns from this tiny model
+cfg.EATA.D_MARGIN = 2.0  # ETA would find this tiny model's predictions all alike
 STREAM = torch.rand(4, 24, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 HOOKABLE = (methods.Tent, methods.DeYO, methods.ROID, methods.EATA)
 

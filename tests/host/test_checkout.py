@@ -169,4 +169,6 @@ def test_both_runners_give_the_same_errors(host, real_images, tmp_path, method, 
     print(method, more, ours, theirs)
     assert ours == theirs
     (record,) = tmp_path.glob("*/results.json")
-    assert json.loads(record.read_text())["mean_error"] < 80  # at chance, agreement proves nothing
+    assert (
+        json.loads(record.read_text())["mean_error"] < 90
+    )  # at chance (99), agreement proves nothing

@@ -117,6 +117,12 @@ def test_several_steps_predict_before_the_last():
     assert_same(adapt(tiny_net(), "tent", steps=3)(images), [once(images) for _ in range(3)][-1])
 
 
+def test_before_means_before_all_steps_when_it_is_asked_for():
+    images = batches(1)[0]
+    logits = adapt(tiny_net(), "tent", steps=3, predict="before")(images)
+    assert_same(logits, tiny_net().train()(images))
+
+
 def test_it_resets_after_so_many_updates():
     tta, stream = adapt(tiny_net(), "tent", reset_after_num_updates=2), batches(2)
     first, second = ([tta(images) for images in stream] for _ in range(2))
@@ -160,6 +166,10 @@ def test_the_cuda_way_of_stepping_saves_its_state(monkeypatch):
     for images in batches(2, seed=2):
         assert_same(second(images), first(images))
     assert_same(second.state_dict(), first.state_dict())
+    episodic = adapt(tiny_net(), "shot_im", episodic=True)
+    for images in batches(8):
+        episodic(images)
+    assert 0 < episodic._updater.skipped < 8  # its resets keep the scale that it has found
 
 
 def test_a_gradient_that_is_not_finite_is_reported_and_skipped():

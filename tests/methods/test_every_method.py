@@ -2,6 +2,7 @@
 
 import copy
 import math
+from threading import Lock
 
 import pytest
 import safetensors.torch
@@ -133,6 +134,22 @@ def test_layer_norm_alone_is_adapted_or_refused_clearly(build, request):
     assert bool(model[2].bias.any()) != ("source" in request.node.name)
 
 
+def test_a_model_may_normalise_its_input_in_place(build):
+    in_place = build(Lambda(lambda m, x: m.net(x.sub_(0.5).div_(0.25)), net=tiny_net()))
+    plain = build(Lambda(lambda m, x: m.net((x - 0.5) / 0.25), net=tiny_net()))
+    stream = batches(2)
+    assert_same(run(in_place, stream), run(plain, batches(2)))
+    assert_same(stream, batches(2))
+
+
+def test_it_can_be_moved_after_it_has_learned(build):
+    moved, kept = build(), build()
+    for tta in (moved, kept):
+        run(tta, batches(2))
+    assert_same(run(moved.double().float(), batches(2)), run(kept, batches(2)))
+    assert run(moved.double(), batches(1).double()).isfinite().all()
+
+
 def test_a_model_that_refuses_channels_last_still_runs():
     model = Lambda(
         lambda m, x: m.head(m.body(x).view(len(x), -1)), body=tiny_net()[:6], head=nn.Linear(32, 5)
@@ -174,6 +191,15 @@ def test_state_of_format_1_opens_whole():
         (tiny_net, "source_curriculum", {}, "no gradient steps"),
         (tiny_net, "cuplot_curriculum", {}, "has a curriculum already"),
         (lambda: tiny_net().half(), "tent", {}, "mixed_precision=True"),
+        (lambda: tiny_net().bfloat16(), "tent", {}, "mixed_precision=True"),
+        (tiny_net, "deyo", {"aug_type": "occ", "margin": 0}, "OCCLUSION_SIZE"),
+        (lambda: Lambda(lambda m, x: m.a(x), a=tiny_net(), lock=Lock()), "cuplot", {}, "TEACHER"),
+        (
+            lambda: Lambda(lambda m, x: m.a(x) @ m.w, a=tiny_net(), w=torch.eye(5)),
+            "shot_im",
+            {},
+            "its head",
+        ),
         (lambda: nn.Linear(8, 3), "tent", {}, "nothing to adapt"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), "cuplot", {}, "ADAPT_HEAD"),
         (lambda: tiny_net()[:6], "tent", {}, r"logits of shape \(12, classes\)"),

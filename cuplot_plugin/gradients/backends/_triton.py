@@ -8,6 +8,7 @@ import torch
 import triton
 from torch import Tensor
 
+from cuplot_plugin._compat import allows_tf32
 from cuplot_plugin._errors import InputError
 from cuplot_plugin.gradients._forms import Form, Products, Sums
 from cuplot_plugin.gradients.backends._kernel import _spread_kernel
@@ -72,7 +73,8 @@ def plan(form: Form) -> Launch | None:
     constants = {
         "OUTER": outer,
         "HAS_INPUTS": has_inputs,
-        "PRECISION": "tf32" if _layer_used_tf32(form) else "ieee",
+        # As precise as the user's own products: by default, TF32 in convolutions only.
+        "PRECISION": "tf32" if allows_tf32(convolution=len(form.kernel) > 1) else "ieee",
         "BLOCK_O": _block(outputs) if outer else 1,
         "BLOCK_J": _block(width),
         "BLOCK_L": min(32, _block(math.prod(delta.shape[1:-1]))),
@@ -104,9 +106,3 @@ def _addressable(tensor: Tensor) -> bool:
     """Offsets between samples are 64-bit, and those within one 32-bit."""
     axes = zip(tensor.shape[1:], tensor.stride()[1:], strict=True)
     return tensor.dtype in _DTYPES and sum((size - 1) * step for size, step in axes) < 2**31
-
-
-def _layer_used_tf32(form: Products) -> bool:
-    """The score is as precise as the user's own products: by default, TF32 in convolutions only."""
-    flags = torch.backends.cudnn if len(form.kernel) > 1 else torch.backends.cuda.matmul
-    return bool(flags.allow_tf32)
