@@ -25,7 +25,10 @@ _NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
-    values = DEFAULTS | _read(_locate(user_path(name)), ())
+    written = _read(_locate(user_path(name)), ())
+    if not (written or overrides):
+        raise InputError(f"{name} sets nothing. Start from a copy of a config in cfgs/.")
+    values = DEFAULTS | written
     values.update(_parse(key, value) for key, value in _pairs(overrides))
     cfg = CfgNode(nested(values))
     cfg.freeze()

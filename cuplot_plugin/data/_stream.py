@@ -71,6 +71,7 @@ def batches(
         _Batches(data, segment, size),
         batch_size=None,
         num_workers=min(workers, _usable_cores()),
+        pin_memory=torch.cuda.is_available(),
         generator=torch.Generator(),  # or the loader would draw from the global one
     )
     return iter(loader)

@@ -61,7 +61,7 @@ def _evaluate_segment(
     stream = batches(run.data, segment, cfg.TEST.BATCH_SIZE, cfg.TEST.NUM_WORKERS)
     for number, (images, labels, corruptions) in enumerate(stream, start=1):
         severities = torch.full((len(images),), segment.severity)
-        logits = run.method(images.to(run.device), severities).cpu()
+        logits = run.method(images.to(run.device, non_blocking=True), severities).cpu()
         failed = ~logits.isfinite().all(1)
         wrong = failed | (logits.argmax(1) != labels)
         counts.index_add_(0, corruptions, torch.stack([torch.ones_like(labels), wrong, failed], 1))

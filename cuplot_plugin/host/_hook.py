@@ -28,6 +28,7 @@ from cuplot_plugin.methods._staged import SUFFIX
 from cuplot_plugin.methods._step import has_finite_gradients, take_step, warn_of_skip
 
 _HOST_BASE = "TTAMethod"
+_SEAMS = ("loss_calculation", "forward_and_adapt")
 
 
 def hook_host_class(method: type[Any]) -> type[Any]:
@@ -38,9 +39,6 @@ def hook_host_class(method: type[Any]) -> type[Any]:
     if missing:
         raise _refusal(method, f"lacks {' and '.join(missing)}")
     return type(method.__name__ + SUFFIX, (_Staged, method), {"_original": method})
-
-
-_SEAMS = ("loss_calculation", "forward_and_adapt")
 
 
 def _takes_a_batch(method: type[Any], name: str) -> bool:

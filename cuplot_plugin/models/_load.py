@@ -1,5 +1,6 @@
 """From a model's name to a network that takes RGB in [0, 1]."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,8 @@ def _network(request: ModelRequest) -> tuple[nn.Module, InputFormat]:
             load_weights(network, read_weights(checkpoint), checkpoint)
         return network, InputFormat()
 
-    from cuplot_plugin.models import _libraries  # seconds to import, so only when needed
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from an older timm
+        from cuplot_plugin.models import _libraries  # seconds to import, so only when needed
 
     # In the host benchmark's order: `resnet50` is torchvision's, and `timm/resnet50` is timm's.
     if arch in _libraries.torchvision_names():

@@ -124,6 +124,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("OPTIM:\n  LR: [1, 2]", [], "line 2: OPTIM.LR .* single value"),
         ("OPTIM:\n  LR: 1\n  LR: 2", [], "line 3: OPTIM.LR is set twice"),
         ("OPTIN:\n  LR: 1", [], "Did you mean 'OPTIM.LR'"),
+        ("# nothing", [], "sets nothing"),
         ("OPTIM: 3", [], "OPTIM must hold"),
         ("OPTIM:\n  LR: {a: 1}", [], "nested too deeply"),
         ("DESC: &a [*a]", [], "nested too deeply"),

@@ -112,6 +112,11 @@ def test_a_library_model_normalises_for_itself(tmp_path, arch, build):
     assert_close(model(IMAGES), network(normalise(IMAGES)))
 
 
+def test_the_installed_timm_can_reach_the_hub():
+    """robustbench pins a timm that takes a later huggingface_hub for a missing one."""
+    assert timm.models._hub.has_hf_hub()
+
+
 def test_a_model_of_fixed_size_gets_resized_images(tmp_path):
     network = timm.create_model("vit_tiny_patch16_224", num_classes=100)
     model = load_model(request("vit_tiny_patch16_224", saved(tmp_path, network.state_dict())))
