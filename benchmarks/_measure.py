@@ -1,6 +1,7 @@
 """Interleaved timing, and peak tensor memory."""
 
 import argparse
+import os
 import platform
 import statistics
 import time
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import torch
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would write between a table's rows
 
 Work = Callable[[], object]
 

@@ -18,7 +18,7 @@ from tests.gradients.oracle import Around, label_loss, oracle, randomised, score
 # The real sizes, and ones that send even a small layer down each way of tiling.
 TILINGS = [
     {"_NARROW": _pytorch._NARROW},
-    {"_PATCH_VALUES": 1},
+    {"_PATCH_VALUES": 1, "_PRODUCT_VALUES": 20},
     {"_SMALL_LAYER": 0, "_TILE_VALUES": 150, "_FEW_POSITIONS": 10**6},
     {"_SMALL_LAYER": 0, "_TILE_VALUES": 150, "_FEW_POSITIONS": 0, "_NARROW": 0},
     {"_SMALL_LAYER": 0, "_TILE_VALUES": 1, "_FEW_POSITIONS": 10**6, "_NARROW": 0},

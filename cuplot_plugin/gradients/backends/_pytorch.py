@@ -16,6 +16,7 @@ _TILE_VALUES = 1 << 21  # 8 MB: within a CPU's cache, and large enough to hide e
 _FEW_POSITIONS = 32
 _SMALL_LAYER = 2 * _TILE_VALUES  # of all its per-sample gradients together
 _PATCH_VALUES = 1 << 19  # patches are used while they are still in the cache
+_PRODUCT_VALUES = 1 << 24  # so that a large batch needs no further copy of its largest map
 _NARROW = 16  # input channels, below which one kernel position makes too thin a matrix
 
 
@@ -24,8 +25,7 @@ def distances(form: Form, mean: bool) -> Tensor:
     if isinstance(form, Sums):
         return _spread(at_least_float32(form.delta).sum(1), share)
     if form.is_channelwise:
-        tiles = ((delta * x).flatten(1, -2).sum(1) for delta, x in _by_position(form))
-        return _total(_spread(tile, share) for tile in tiles)
+        return _total(_spread(_channelwise(*pair), share) for pair in _by_position(form))
     products = _OuterProducts(form.groups, share)
     if math.prod(form.kernel) > 1:
         width = math.prod(form.kernel) * form.inputs.shape[-1] // form.groups
@@ -47,6 +47,13 @@ def _spread(tile: Tensor, share: float) -> Tensor:
 
 def _from_reference(tile: Tensor, reference: Tensor) -> Tensor:
     return tile.sub_(reference).abs_().flatten(1).sum(1)
+
+
+def _channelwise(delta: Tensor, inputs: Tensor) -> Tensor:
+    """g_i = Σ_l δ_il ⊙ x_il, as (m, channels)."""
+    parts = max(1, math.ceil(delta.numel() / _PRODUCT_VALUES))
+    pairs = zip(delta.chunk(parts), inputs.chunk(parts), strict=True)
+    return torch.cat([(d * x).flatten(1, -2).sum(1) for d, x in pairs])
 
 
 class _OuterProducts:
