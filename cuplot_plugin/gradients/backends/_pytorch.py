@@ -29,9 +29,12 @@ def distances(form: Form, mean: bool) -> Tensor:
     products = _OuterProducts(form.groups, share)
     if math.prod(form.kernel) > 1:
         width = math.prod(form.kernel) * form.inputs.shape[-1] // form.groups
-        if len(form.delta) * form.delta.shape[-1] * width <= _SMALL_LAYER:
+        small = len(form.delta) * form.delta.shape[-1] * width <= _SMALL_LAYER
+        narrow = form.inputs.shape[-1] < _NARROW
+        # A stem's g_i are smaller than its δ, while its patches would be several times as large.
+        if small or (narrow and width <= math.prod(form.delta.shape[1:-1])):
             return products.in_one_tile(form)
-        if form.inputs.shape[-1] < _NARROW:
+        if narrow:
             return _total(products.in_tiles(at_least_float32(form.delta), _patches(form)))
     return _total(part for pair in _by_position(form) for part in products.in_tiles(*pair))
 
