@@ -7,6 +7,8 @@ command line starts without torch.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from cuplot_plugin._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from cuplot_plugin._hook import with_curriculum
     from cuplot_plugin.curriculum._loop import Stage
@@ -15,7 +17,6 @@ if TYPE_CHECKING:
     from cuplot_plugin.methods._method import Method
     from cuplot_plugin.methods._registry import adapt
 
-__version__ = "0.1.0"
 __all__ = ["Method", "Stage", "adapt", "gradient_distance", "stages", "with_curriculum"]
 
 _HOMES = {

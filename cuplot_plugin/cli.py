@@ -4,9 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from cuplot_plugin import __version__
 from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin._paths import user_path
+from cuplot_plugin._version import __version__
 
 __all__ = ["main"]
 

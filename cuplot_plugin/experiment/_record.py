@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from cuplot_plugin import __version__
 from cuplot_plugin._paths import user_path
+from cuplot_plugin._version import __version__
 from cuplot_plugin.config._build import changed_settings
 from cuplot_plugin.experiment._prepare import Prepared
 
