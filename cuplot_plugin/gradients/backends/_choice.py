@@ -72,12 +72,12 @@ def _triton_serves(device: torch.device) -> bool:
 
 def _triton_distances(form: Form, mean: bool) -> Tensor | None:
     try:
-        from cuplot_plugin.gradients.backends import _triton
+        from cuplot_plugin.gradients.backends._triton import distances
     except ImportError as error:
         raise InputError(
             "Triton is not installed. Install it, or use the back end torch."
         ) from error
-    return _triton.distances(form, mean)
+    return distances(form, mean)
 
 
 def _distrust(shape: Hashable, fault: str) -> None:
