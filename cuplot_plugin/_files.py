@@ -3,9 +3,12 @@
 import hashlib
 import json
 import logging
+import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import pooch
@@ -27,23 +30,39 @@ def replacing(path: Path) -> Iterator[Path]:
     scratch = scratch_beside(path)
     try:
         yield scratch
+        with scratch.open("rb+") as file:  # or a power cut could keep the name and lose the bytes
+            os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: object) -> None:
+def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        scratch.write_text(text, "utf-8", "backslashreplace", newline="")
+
+
+def write_json(path: Path, content: object) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
 
 
 def sha256(path: Path) -> str:
+    stat = path.stat()
+    fresh = time.time_ns() - stat.st_ctime_ns < 2e9  # a coarse clock would hide another change
+    return _sha256(path.resolve(), stat.st_ino, time.time_ns() if fresh else stat.st_ctime_ns)
+
+
+@lru_cache(4096)
+def _sha256(path: Path, inode: int, changed: int) -> str:
+    """Remembered, since the jobs of a study share their files."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def download(url: str, path: Path, md5: str | None = None, shown_as: Path | None = None) -> None:
-    """Fetch `url` to `path`, unless a file with the right checksum is there already.
+def download(
+    url: str, path: Path, checksum: str | None = None, shown_as: Path | None = None
+) -> None:
+    """Fetch `url` to `path`, unless a file with that checksum ("md5:...") is there already.
 
     `shown_as` is where the user should put the file instead, if `path` is only a scratch name.
     """
@@ -52,7 +71,7 @@ def download(url: str, path: Path, md5: str | None = None, shown_as: Path | None
     try:
         pooch.retrieve(
             url,
-            known_hash=md5 and f"md5:{md5}",
+            known_hash=checksum,
             fname=path.name,
             path=path.parent,
             downloader=pooch.HTTPDownloader(
@@ -66,6 +85,6 @@ def download(url: str, path: Path, md5: str | None = None, shown_as: Path | None
         ) from error
     except ValueError as error:
         raise InputError(
-            f"The download of {url} is damaged (its MD5 is not {md5}) and was discarded. Run the "
+            f"The download of {url} is damaged (it is not {checksum}) and was discarded. Run the "
             f"command again, or fetch the file by hand and put it at {shown_as or path}."
         ) from error

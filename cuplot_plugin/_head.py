@@ -63,12 +63,12 @@ def find_head(model: nn.Module, inputs: Tensor) -> str:
 
 
 def forward_with_features(model: nn.Module, head: str, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Logits (n, c), and the head's input (n, r) without gradient, averaged over any positions."""
+    """Logits (n, c), and the head's input (n, r), averaged over any positions."""
     layer = model.get_submodule(head)
     seen: list[Tensor] = []
 
     def keep(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        seen.append((*args, *kwargs.values())[0].detach())
+        seen.append((*args, *kwargs.values())[0])
 
     with layer.register_forward_pre_hook(keep, with_kwargs=True):
         logits = logits_of(model, inputs)

@@ -1,5 +1,9 @@
-"""Per-sample losses: each takes (n, c) logits and returns (n,)."""
+"""Per-sample losses. Each returns (n,), and takes (n, c) logits unless it says otherwise."""
 
+import math
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -19,3 +23,13 @@ def symmetric_cross_entropy(logits: Tensor, target_logits: Tensor) -> Tensor:
 def hard_cross_entropy(logits: Tensor, target_logits: Tensor) -> Tensor:
     """Cross-entropy against the target's most likely class."""
     return -logits.log_softmax(1).gather(1, target_logits.argmax(1, keepdim=True)).squeeze(1)
+
+
+def contrastive(views: Tensor, temperature: float) -> Tensor:
+    """NT-Xent of (v, n, d) embeddings: each view must tell its siblings from all other views."""
+    kinds, count, _ = views.shape
+    unit = F.normalize(views.flatten(0, 1), dim=1)
+    itself = torch.eye(kinds * count, dtype=torch.bool, device=views.device)
+    chances = (unit @ unit.T / temperature).masked_fill(itself, -math.inf).log_softmax(1)
+    by_sample = chances.masked_fill(itself, 0).view(kinds, count, kinds, count).diagonal(0, 1, 3)
+    return -by_sample.sum((0, 1)) / (kinds * (kinds - 1))

@@ -1,6 +1,6 @@
 """What the core needs to know about a model, and how it runs one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -66,7 +66,7 @@ def check_batch(inputs: object) -> None:
         )
 
 
-def logits_of(model: nn.Module, inputs: Tensor) -> Tensor:
+def logits_of(model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
     """From a copy: a batch is run many times, and some models normalise their input in place."""
     logits, count = model(inputs.clone()), len(inputs)
     if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != count:

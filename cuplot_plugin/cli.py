@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from cuplot_plugin import _commands
 from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._version import __version__
@@ -12,20 +13,18 @@ __all__ = ["main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status: 2 for a mistake in what it was given."""
+    """Run a command. The exit status is 2 for a mistake in its input, and 1 if a job failed."""
     parser = _parser()
-    arguments, arguments_left = parser.parse_known_args(argv)
-    if arguments_left and "cfg" not in arguments:
-        parser.error(f"unrecognized arguments: {' '.join(arguments_left)}")
-    arguments.overrides = arguments_left
+    arguments, left = parser.parse_known_args(argv)
+    if unexpected := [word for word in left if "overrides" not in arguments or word[:2] == "--"]:
+        parser.error(f"unrecognized arguments: {' '.join(unexpected)}")
+    arguments.overrides = left
     try:
-        arguments.command(arguments)
+        return arguments.command(arguments) or 0
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
     except OSError as error:
         print(f"error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
-        return 2
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -34,11 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             "MIXED_PRECISION true, or use cuplot_fast.yaml.",
             file=sys.stderr,
         )
-        return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
-    return 0
+    return 2
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,22 +44,24 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    run = commands.add_parser(
-        "run",
-        help="adapt a model to a corrupted stream, and record its errors",
-        usage="%(prog)s --cfg FILE [KEY VALUE ...]",
-        epilog="KEY VALUE pairs override the file, as in: OPTIM.LR 1e-4 CORRUPTION.TYPE fog,snow",
-    )
-    run.add_argument(
-        "--cfg", required=True, metavar="FILE", help="a config, yours or a shipped one"
-    )
-    run.set_defaults(command=_run)
+    def command(name: str, summary: str, usage: str = "") -> argparse.ArgumentParser:
+        """One with a `usage` takes overrides."""
+        own = commands.add_parser(name, help=summary, description=summary)
+        own.set_defaults(command=getattr(_commands, name))
+        if usage:
+            own.usage = f"%(prog)s {usage} [KEY VALUE ...]"
+            own.epilog = "KEY VALUE pairs override the file: OPTIM.LR 1e-4 CORRUPTION.TYPE fog,snow"
+            own.set_defaults(overrides=[])
+        return own
 
-    demo = commands.add_parser("demo", help="compare three methods on digits, with no download")
+    run = command("run", "adapt a model to a stream, and record its errors", "--cfg FILE [--rerun]")
+    _add_config(run)
+    run.add_argument("--rerun", action="store_true", help="start again, even if it has finished")
+
+    demo = command("demo", "compare three methods on digits, with no download")
     demo.add_argument("--out", type=user_path, default="output/demo", help="default: %(default)s")
-    demo.set_defaults(command=_demo)
 
-    corrupt = commands.add_parser("corrupt", help="write CIFAR-C's corruptions of clean images")
+    corrupt = command("corrupt", "write CIFAR-C's corruptions of clean images")
     corrupt.add_argument(
         "images",
         type=user_path,
@@ -70,31 +70,64 @@ def _parser() -> argparse.ArgumentParser:
     corrupt.add_argument("--out", type=user_path, required=True, help="such as data/CIFAR-100-C")
     corrupt.add_argument("--corruptions", nargs="+", metavar="NAME", help="default: all 19")
     corrupt.add_argument("--seed", type=int, default=0, help="default: %(default)s")
-    corrupt.set_defaults(command=_corrupt)
+
+    train = command("train", "train a config's source model", "--cfg FILE")
+    _add_config(train)
+
+    tune = command(
+        "tune",
+        "choose settings away from the test stream",
+        "--cfg FILE [--cfg FILE ...] --out FOLDER [options]",
+    )
+    _add_config(tune, "append")
+    tune.add_argument("--out", type=user_path, required=True, help="the folder for tuned configs")
+    tune.add_argument("--trials", type=_count, default=8, help="for each; default: %(default)s")
+    tune.add_argument(
+        "--on",
+        choices=("held_out", "validation", "oracle"),
+        help="default: held-out corruptions, or else source validation data",
+    )
+    _add_where(tune)
+
+    sweep = command("sweep", "run a study, and report it", "STUDY [options]")
+    sweep.add_argument("study", metavar="STUDY", help="a study file, yours or a shipped one")
+    look = sweep.add_mutually_exclusive_group()
+    look.add_argument("--dry-run", action="store_true", help="check the file, and list its jobs")
+    look.add_argument("--status", action="store_true", help="say how far each job has got")
+    look.add_argument("--detach", action="store_true", help="submit to Slurm, and do not wait")
+    look.add_argument("--bundle", action="store_true", help="end with `submit --unofficial`")
+    _add_where(sweep)
+
+    report = command("report", "make tables and plots from records")
+    _add_records(report)
+    report.add_argument("--accuracy", action="store_true", help="instead of error")
+    report.add_argument("--reference", help="the method or row to test against; default: cuplot")
+
+    submit = command("submit", "check records, and bundle them for the leaderboard")
+    _add_records(submit)
+    submit.add_argument(
+        "--unofficial", action="store_true", help="if they break the protocol, mark the bundle so"
+    )
     return parser
 
 
-def _run(arguments: argparse.Namespace) -> None:
-    from cuplot_plugin.config._load import load_config
-    from cuplot_plugin.experiment._run import run_experiment
-
-    run_experiment(load_config(arguments.cfg, arguments.overrides))
+def _add_config(command: argparse.ArgumentParser, action: str = "store") -> None:
+    meaning = "a config, yours or a shipped one"
+    command.add_argument("--cfg", action=action, required=True, metavar="FILE", help=meaning)
 
 
-def _demo(arguments: argparse.Namespace) -> None:
-    from cuplot_plugin.experiment._demo import run_demo
+def _add_where(command: argparse.ArgumentParser) -> None:
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=_count, default=0, help="at once; default: one for each GPU")
+    where.add_argument("--slurm", action="store_true", help="with overrides like slurm.time 60")
 
-    run_demo(arguments.out)
+
+def _add_records(command: argparse.ArgumentParser) -> None:
+    command.add_argument("paths", nargs="+", type=user_path, help="folders with runs in them")
+    command.add_argument("--out", type=user_path, help="default: the first of the folders")
 
 
-def _corrupt(arguments: argparse.Namespace) -> None:
-    from cuplot_plugin.data._clean_images import read_clean_images
-    from cuplot_plugin.data._regenerate import regenerate
-    from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS
-
-    names = [name for word in arguments.corruptions or CORRUPTIONS for name in word.split(",")]
-    clean = read_clean_images(arguments.images)
-    regenerate(clean, arguments.out, names, arguments.seed)
-    print(
-        f"{arguments.out} has {len(names)} regenerated corruptions of {len(clean.images)} images."
-    )
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 1_000_000:
+        raise argparse.ArgumentTypeError(f"{text!r} is no count. Give a whole number from 1.")
+    return int(text)

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
 
 ROOT = Path(__file__).parents[1]
@@ -42,6 +44,18 @@ def batches(count, size=12, seed=1):
     return torch.rand(count, size, 3, 8, 8, generator=torch.Generator().manual_seed(seed))
 
 
+def source_batches(count=3):
+    return [(images, torch.arange(12) % 5) for images in batches(count, seed=9)]
+
+
+# For the tiny net: filters that let samples through, and few augmentations.
+QUICK = {
+    "cotta": {"n_augmentations": 2},
+    "eata": {"d_margin": 0.9, "fisher_alpha": 1},
+    "sar": {"lr": 0.01, "reset_constant_em": 0},
+}
+
+
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
@@ -55,15 +69,33 @@ def write_arrays(folder, names=("fog", "snow"), images=20, classes=10):
         array = rng.integers(256, size=(5, images, 32, 32, 3), dtype=np.uint8)
         array[:, :, 0, 0, 0] = number
         array[:, :, 0, 0, 1] = np.arange(1, 6)[:, None]
-        array[:, :, 0, 0, 2] = np.arange(images)
+        array[:, :, 0, 0, 2] = np.arange(images) % 256
         np.save(folder / f"{name}.npy", array.reshape(-1, 32, 32, 3))
     return folder
 
 
 @cache
-def cifar100_test():
-    images, labels, _ = runpy.run_path(str(SHARED / "data" / "unpack.py"))["load_cifar100"]("test")
+def cifar100_test(split="test"):
+    images, labels, _ = runpy.run_path(str(SHARED / "data" / "unpack.py"))["load_cifar100"](split)
     return images, labels
+
+
+def small_model():
+    model = runpy.run_path(str(SHARED / "models" / "small_resnet.py"))["SmallResNet"]()
+    model.load_state_dict(load_file(SHARED / "models" / "small_resnet.safetensors"))
+    return model.eval()
+
+
+def noise(count, side=32, seed=0):
+    return np.random.default_rng(seed).integers(256, size=(count, side, side, 3), dtype=np.uint8)
+
+
+def write_classes(folder, images, labels):
+    """Class folders, named by index."""
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / str(label) / f"{number}.png")
+    return folder
 
 
 SMALL_MODEL = [

@@ -1,14 +1,8 @@
-# For the host benchmark's runner, which reads ImageNet-C: its protocol, with the optimiser that it
-# gives Tent and ROID there. The rate has not been tuned for CUPLOT.
+# With the optimiser that the host gives Tent and ROID here. The rate is not tuned for CUPLOT.
+_BASE_: _base.yaml
 CHANNELS_LAST: true
 MODEL:
   ADAPTATION: cuplot
-  ARCH: resnet50
-CORRUPTION:
-  DATASET: imagenet_c
-  SEVERITY: [5]
-TEST:
-  BATCH_SIZE: 64
 OPTIM:
   METHOD: SGD
   LR: 2.5e-4

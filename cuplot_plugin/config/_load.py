@@ -5,7 +5,8 @@ mean what they look like. yacs's own merge refuses most of those.
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,46 @@ import yaml
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError, unknown
-from cuplot_plugin._paths import user_path
+from cuplot_plugin.config import _yaml
 from cuplot_plugin.config._schema import DEFAULTS, KEYS
 from cuplot_plugin.methods._registry import canonical_name
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel has the configs inside the package, and a checkout beside it.
-SHIPPED = _PACKAGE / "cfgs" if (_PACKAGE / "cfgs").is_dir() else _PACKAGE.parent / "cfgs"
+SHIPPED = _yaml.shipped("cfgs")
 _BASE = "_BASE_"
-_NODES = {key.partition(".")[0] for key in KEYS if "." in key}
+NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
-    written = _read(_locate(user_path(name)), ())
+    return config_of(read_values(name, overrides))
+
+
+def read_values(name: str | Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """What the file and the overrides set, by dotted key."""
+    written = _read(_yaml.locate(name, SHIPPED, "config file"), ())
     if not (written or overrides):
         raise InputError(f"{name} sets nothing. Start from a copy of a config in cfgs/.")
-    values = DEFAULTS | written
-    values.update(_parse(key, value) for key, value in _pairs(overrides))
-    cfg = CfgNode(nested(values))
+    return written | parse_overrides(overrides)
+
+
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    return dict(parse_setting(key, value) for key, value in pairs(overrides))
+
+
+def config_of(values: Mapping[str, Any]) -> CfgNode:
+    """The defaults under checked `values`."""
+    full = DEFAULTS | dict(values)
+
+    def filled(match: re.Match[str]) -> str:
+        if match[1] not in full:
+            raise unknown("key in MODEL.CKPT_PATH", match[1], full)
+        value = full[match[1]]
+        if match[1].endswith("_DIR"):
+            return str(value)
+        text = "+".join(map(str, value)) if isinstance(value, list) else Path(str(value)).name
+        return re.sub(r"[^\w.+-]", "_", text)
+
+    path = re.sub(r"\{([A-Z][A-Z_.]*)\}", filled, full["MODEL.CKPT_PATH"])
+    cfg = CfgNode(nested(full | {"MODEL.CKPT_PATH": path}))
     cfg.freeze()
     return cfg
 
@@ -44,20 +67,17 @@ def nested(values: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
+def config_text(values: Mapping[str, Any], comment: str) -> str:
+    """A config file that needs no other."""
+    return f"# {comment}\n{yaml.safe_dump(nested(dict(values)), allow_unicode=True)}"
+
+
 def value_of(cfg: CfgNode, key: str) -> Any:
     node, _, leaf = key.rpartition(".")
     return (cfg[node] if node else cfg)[leaf]
 
 
-def _locate(path: Path) -> Path:
-    for candidate in (path, SHIPPED / path, SHIPPED.parent / path):
-        if candidate.is_file():
-            return candidate
-    shipped = [f"cfgs/{file.relative_to(SHIPPED).as_posix()}" for file in SHIPPED.glob("*/[!_]*")]
-    raise unknown("config file", str(path), sorted(shipped))
-
-
-def _parse(written: str, value: Any) -> tuple[str, Any]:
+def parse_setting(written: str, value: Any) -> tuple[str, Any]:
     key = written.upper()
     if key not in KEYS:
         same_leaf = [known for known in KEYS if known.split(".")[-1] == key.split(".")[-1]]
@@ -66,7 +86,7 @@ def _parse(written: str, value: Any) -> tuple[str, Any]:
     return key, canonical_name(parsed) if key == "MODEL.ADAPTATION" else parsed
 
 
-def _pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+def pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
     words = iter(overrides)
     for word in words:
         key, equals, joined = word.partition("=")
@@ -83,20 +103,19 @@ def _read(path: Path, including: tuple[Path, ...]) -> dict[str, Any]:
     """The file's values, over those of its `_BASE_`."""
     if path.resolve() in including:
         raise InputError(f"{path} is its own {_BASE}. Remove one link of the circle.")
-    try:
-        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid YAML. Mend this and save as UTF-8: {error}"
-        ) from error
+    if len(including) > _yaml.MOST_DEPTH:
+        raise InputError(f"{path} is a {_BASE} over {_yaml.MOST_DEPTH} files deep. Merge some.")
     values: dict[str, Any] = {}
-    for line, written, node in _entries(path, root, ""):
+    for written, node in _yaml.dotted(path, _yaml.compose(path), "a config", NODES):
         try:
-            key, value = (_BASE, _text(node)) if written == _BASE else _parse(written, _value(node))
+            if written == _BASE:
+                key, value = _BASE, _yaml.text(node)
+            else:
+                key, value = parse_setting(written, _yaml.value(node))
             if key in values:
                 raise InputError(f"{key} is set twice. Remove one of the two.")
         except InputError as error:
-            raise InputError(f"{path}, line {line}: {error}") from error
+            raise InputError(f"{_yaml.place(path, node)}: {error}") from error
         values[key] = value
     if _BASE not in values:
         return values
@@ -107,36 +126,3 @@ def _read(path: Path, including: tuple[Path, ...]) -> dict[str, Any]:
             "file, or copy it along."
         )
     return _read(base, (*including, path.resolve())) | values
-
-
-def _entries(
-    path: Path, node: yaml.Node | None, prefix: str
-) -> Iterator[tuple[int, str, yaml.Node]]:
-    """(line, dotted key, value). The nodes show a repeated key, which a dict would hide."""
-    if node is None or _is_null(node):
-        return
-    if not isinstance(node, yaml.MappingNode):
-        raise InputError(
-            f"{path}, line {node.start_mark.line + 1}: {prefix[:-1] or 'a config'} must hold "
-            "lines of the form `KEY: value`."
-        )
-    for name, value in node.value:
-        key = prefix + _text(name)
-        if not prefix and (key.upper() in _NODES or isinstance(value, yaml.MappingNode)):
-            yield from _entries(path, value, f"{key}.")
-        else:
-            yield name.start_mark.line + 1, key, value
-
-
-def _value(node: yaml.Node) -> str | list[str]:
-    return [*map(_text, node.value)] if isinstance(node, yaml.SequenceNode) else _text(node)
-
-
-def _text(node: yaml.Node) -> str:
-    if not isinstance(node, yaml.ScalarNode):
-        raise InputError("A value is nested too deeply. Give a single value, or a flat list.")
-    return "" if _is_null(node) else str(node.value)
-
-
-def _is_null(node: yaml.Node) -> bool:
-    return node.tag == "tag:yaml.org,2002:null"

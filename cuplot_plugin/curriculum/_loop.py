@@ -22,9 +22,10 @@ class Stage:
 
     images: Tensor  # the whole batch
     logits: Tensor  # (n, c): the whole batch's, fresh for this stage, with their graph
-    features: Tensor | None  # (n, r), without gradient, where the method or criterion uses them
+    features: Tensor | None  # (n, r), with their graph, where the method or criterion uses them
     admitted: Tensor  # the samples to learn now
     new: Tensor  # those of them that no earlier stage admitted
+    _ranking: Tensor | None = None  # the samples that were waiting, first to last, if scored
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,15 @@ def stage_loop(
         torch.clear_autocast_cache()  # its casts of the weights would outlive the last step
         if share == len(waiting):  # the last stage admits the rest without scoring
             logits, features = learner.forward(images)
-            new = waiting
+            new, ranked = waiting, None
         else:
             logits, features, costs = _forward_and_score(learner, images, waiting, curriculum)
             told = None if difficulty is None else difficulty[waiting]
             ranked = waiting[order(costs, told, curriculum.reverse)]
             new, waiting = ranked[:share].sort().values, ranked[share:].sort().values
         learned = torch.cat([learned, new]).sort().values
-        yield Stage(images, logits, features, learned if curriculum.cumulative else new, new)
+        admitted = learned if curriculum.cumulative else new
+        yield Stage(images, logits, features, admitted, new, ranked)
 
 
 def _forward_and_score(
@@ -87,7 +89,8 @@ def _forward_and_score(
         return logits, features, costs
     logits, features = learner.forward(images)
     plain = at_least_float32(logits.detach())
-    evidence = Evidence(waiting, plain, features, learner.loss_fn, learner.generator)
+    detached = None if features is None else features.detach()
+    evidence = Evidence(waiting, plain, detached, learner.loss_fn, learner.generator)
     return logits, features, FORWARD_CRITERIA[curriculum.criterion](evidence)
 
 

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cuplot_plugin._errors import InputError, first_line
+from cuplot_plugin.data._image_files import images_in, read_image, subfolders
 from cuplot_plugin.data.corruptions._filters import SIDE
 
-_EXTENSIONS = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _FORMS = "a folder of class folders, or an .npz file with the arrays 'images' and 'labels'"
 
 
@@ -44,38 +43,28 @@ def read_clean_images(source: Path) -> CleanImages:
 
 
 def _read_class_folders(root: Path) -> CleanImages:
-    folders = [path for path in sorted(root.iterdir()) if path.is_dir() and not _is_junk(path)]
+    folders = subfolders(root)
     numbered = all(folder.name.isdecimal() for folder in folders)
     # By file name first: numbered files then come back in their data set's order.
     found = sorted(
-        (path.name, int(folder.name) if numbered else rank, path)
+        (name, int(folder.name) if numbered else rank, folder / name)
         for rank, folder in enumerate(folders)
-        for path in folder.iterdir()
-        if path.suffix.lower() in _EXTENSIONS and not _is_junk(path)
+        for name in images_in(folder)
     )
     if not found:
         raise InputError(f"There are no images at {root}/<class>/<image>. Give {_FORMS}.")
     return CleanImages(
-        np.stack([_read_image(path) for _, _, path in found]),
+        np.stack([_read_small_image(path) for _, _, path in found]),
         np.array([label for _, label, _ in found], dtype=np.int64),
         None if numbered else len(folders),
     )
 
 
-def _is_junk(path: Path) -> bool:
-    return path.name.startswith(".") or path.name == "__MACOSX"
-
-
-def _read_image(path: Path) -> NDArray[np.uint8]:
-    try:
-        with Image.open(path) as image:
-            if image.size != (SIDE, SIDE):
-                raise InputError(
-                    f"{path} is {image.width}×{image.height} px, and the CIFAR-C constants hold at "
-                    f"{SIDE}×{SIDE} only. Resize the images first."
-                )
-            return np.asarray(image.convert("RGB"))
-    except (OSError, Image.DecompressionBombError) as error:
+def _read_small_image(path: Path) -> NDArray[np.uint8]:
+    image = read_image(path).permute(1, 2, 0).numpy()
+    if image.shape[:2] != (SIDE, SIDE):
         raise InputError(
-            f"Cannot read the image {path} ({first_line(error)}). Replace or remove it."
-        ) from error
+            f"{path} is {image.shape[1]}×{image.shape[0]} px, and the CIFAR-C constants hold at "
+            f"{SIDE}×{SIDE} only. Resize the images first."
+        )
+    return image

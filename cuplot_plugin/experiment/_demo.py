@@ -1,34 +1,31 @@
 """`cuplot demo`: train on scikit-learn's digits, shift them, and compare three methods."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
-from cuplot_plugin._files import replacing
+from cuplot_plugin._tensor_files import write_tensors
 from cuplot_plugin.config._load import SHIPPED, load_config
 from cuplot_plugin.data._clean_images import CleanImages
 from cuplot_plugin.data._regenerate import regenerate
-from cuplot_plugin.data._releases import RELEASES
 from cuplot_plugin.data.corruptions._filters import SIDE
+from cuplot_plugin.data.sets._cifar_releases import RELEASES
 from cuplot_plugin.experiment._run import run_experiment
-from cuplot_plugin.models import _digits
+from cuplot_plugin.models._architectures import digits_cnn
 
 _METHODS = ("source", "norm_test", "cuplot")
 _TRAINING_IMAGES = 800  # the other 997 are the stream
 _EPOCHS = 25
 
 
-def run_demo(folder: Path) -> None:
-    checkpoint = folder / "digits_net.safetensors"
+def run_demo(folder: Path) -> list[Path]:
+    """Returns the records' paths."""
     overrides = [
-        *("DATA_DIR", str(folder), "SAVE_DIR", str(folder)),
-        *("MODEL.ARCH", f"{_digits.__file__}:digits_net", "MODEL.CKPT_PATH", str(checkpoint)),
+        word for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR") for word in (key, str(folder))
     ]
     configs = [load_config(SHIPPED / "digits_c" / f"{name}.yaml", overrides) for name in _METHODS]
     images, labels = _load_digits()
@@ -37,13 +34,8 @@ def run_demo(folder: Path) -> None:
     clean = CleanImages(held_out.astype(np.uint8), labels[_TRAINING_IMAGES:].numpy())
     regenerate(clean, folder / RELEASES["digits_c"].folder, configs[0].CORRUPTION.TYPE, seed=0)
     model = _train(images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES])
-    with replacing(checkpoint) as scratch:
-        save_file(model.state_dict(), scratch)
-
-    paths = [run_experiment(cfg) for cfg in configs]
-    print(f"\n{'method':<10} {'mean error':>10}  record")
-    for name, path in zip(_METHODS, paths, strict=True):
-        print(f"{name:<10} {json.loads(path.read_bytes())['mean_error']:>9.2f}%  {path}")
+    write_tensors(Path(configs[0].MODEL.CKPT_PATH), model.state_dict(), {})
+    return [run_experiment(cfg) for cfg in configs]
 
 
 def _load_digits() -> tuple[Tensor, Tensor]:
@@ -57,7 +49,7 @@ def _load_digits() -> tuple[Tensor, Tensor]:
 
 def _train(images: Tensor, labels: Tensor) -> nn.Module:
     torch.manual_seed(0)
-    model = _digits.digits_net()
+    model, _ = digits_cnn(10)
     batches = [batch for _ in range(_EPOCHS) for batch in torch.randperm(len(images)).split(50)]
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=len(batches))

@@ -1,124 +1,134 @@
 """Everything that a run needs, loaded and checked. Cheap checks come before downloads."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
-from cuplot_plugin._modules import logits_of
+from cuplot_plugin._errors import InputError
+from cuplot_plugin._head import find_head
 from cuplot_plugin._paths import user_path
-from cuplot_plugin.config._build import build_method, check_method
-from cuplot_plugin.data._cifar_c import CorruptionFolder
-from cuplot_plugin.data._releases import Release, fetch_folder, find_folder, release_of
-from cuplot_plugin.data._stream import Segment, Stream
-from cuplot_plugin.data.corruptions._filters import SIDE
+from cuplot_plugin._tensor_files import read_note
+from cuplot_plugin.config._build import build_method, check_method, wants_source
+from cuplot_plugin.data._source import SourceLoader
+from cuplot_plugin.data._stream import Segment, Stream, streamed
+from cuplot_plugin.data.sets._image_set import ImageSet
+from cuplot_plugin.experiment import _inputs
 from cuplot_plugin.methods._adapter import Adapter
+from cuplot_plugin.methods._teacher import make_teacher
 from cuplot_plugin.models._checkpoint import weights_sha256
 from cuplot_plugin.models._load import ModelRequest, load_model
+from cuplot_plugin.models._preprocess import Preprocessed
+from cuplot_plugin.models._user_file import code_sha256
 
-_TRIAL_IMAGES = 4
+_HASHED_SOURCE_IMAGES = 2000  # evenly spaced: ImageNet has over a million
 
 
 @dataclass(frozen=True)
 class Prepared:
-    method: Adapter
+    method: Adapter  # without source data, which `with_source` adds
+    unadapted: nn.Module | None  # a copy of the model, for TEST.KEEP_SAMPLES
     device: torch.device
-    data: CorruptionFolder
+    data: ImageSet
+    side: int
     segments: list[Segment]
-    data_record: dict[str, Any]
-    model_record: dict[str, Any]
+    source: SourceLoader | None
+    fingerprint: dict[str, Any]  # the record's `data`, `model` and `source`
 
 
-def prepare(cfg: CfgNode) -> Prepared:
+def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
+    """Without `to_run`, only the fingerprint is wanted: the method is not tried, nor a GPU used."""
     check_method(cfg)
-    release = release_of(cfg.CORRUPTION.DATASET)
-    stream = Stream(
+    _inputs.check_writable(user_path(cfg.SAVE_DIR), "SAVE_DIR")
+    data = _inputs.data_set(cfg)
+    stream = _stream(cfg, data)
+    if cfg.TEST.SPLIT == "test":
+        data.check()
+
+    torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
+    device = _inputs.set_up_device(cfg) if to_run else torch.device("cpu")
+    request = _inputs.model_request(cfg, data.classes, data.source_name)
+    model = load_model(request)
+    side = _inputs.image_side(data, model)
+    model_record = _model_record(request, model, side)
+    trial = _inputs.trial_batch(side).to(device)
+    _inputs.check_classifies(model.to(device), trial, data.classes)
+    unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
+    method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
+    _check_adapts(method, trial)
+
+    if cfg.TEST.SPLIT == "test":
+        _refuse_seen_domains(cfg, data, model_record["trained_on"])
+        data.fetch()
+        segments = stream.segments(data.domains, data.samples)
+        data_record = data.provenance(streamed(segments))
+    else:
+        held = _inputs.source_splits(cfg, data)[1]
+        segments = stream.segments(list(held), lambda name, _: held[name])
+        data_record = ImageSet.provenance(data, streamed(segments))
+    wanted = wants_source(cfg, cfg.MODEL.ADAPTATION)
+    source = _inputs.method_source(cfg, data, side) if wanted else None
+    fingerprint = {"data": data_record, "model": model_record, "source": _source_record(source)}
+    return Prepared(method, unadapted, device, data, side, segments, source, fingerprint)
+
+
+def with_source(cfg: CfgNode, run: Prepared) -> Adapter:
+    """The method to run. It may take long to learn from source data, so this comes last."""
+    if run.source is None:
+        return run.method
+    return build_method(cfg, run.method.model, cfg.MODEL.ADAPTATION, run.source)
+
+
+def _stream(cfg: CfgNode, data: ImageSet) -> Stream:
+    graded = data.graded and cfg.TEST.SPLIT == "test"
+    return Stream(
         cfg.SETTING,
-        cfg.CORRUPTION.TYPE,
-        cfg.CORRUPTION.SEVERITY,
+        (data.severities or cfg.CORRUPTION.SEVERITY) if graded else (0,),
+        graded and (bool(data.severities) or cfg.CORRUPTION.MIX_SEVERITIES),
         cfg.CORRUPTION.NUM_EX,
         cfg.RNG_SEED,
         cfg.TEST.DELTA_DIRICHLET,
     )
-    _check_writable(user_path(cfg.SAVE_DIR))
-    classes = cfg.MODEL.NUM_CLASSES or release.classes
-    root = user_path(cfg.DATA_DIR)
-    folder = find_folder(release, root)
-    data = None if folder is None else CorruptionFolder(folder, stream.corruptions, classes)
 
-    torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
-    torch.backends.cudnn.deterministic = cfg.DETERMINISM
-    torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK and not cfg.DETERMINISM
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model = load_model(_request(cfg, release, classes))
-    model_record = {
+
+def _model_record(request: ModelRequest, model: Preprocessed, side: int) -> dict[str, Any]:
+    note = read_note(request.checkpoint) if request.checkpoint else {}
+    trained_on = {key: note[key] for key in ("dataset", "source_domains") if key in note}
+    return {
         "sha256": weights_sha256(model.network),
-        "input_size": model.side or SIDE,
+        "code_sha256": code_sha256(request.arch),
+        "input_size": model.side or side,
         "mean": model.mean.flatten().tolist(),
         "std": model.std.flatten().tolist(),
+        "trained_on": trained_on or None,
     }
-    trial = torch.rand(_TRIAL_IMAGES, 3, SIDE, SIDE).to(device)
-    _check_classifies(model.to(device), trial, classes)
-    method = build_method(cfg, model, cfg.MODEL.ADAPTATION)
-    _check_adapts(method, trial)
-
-    data = data or CorruptionFolder(fetch_folder(release, root), stream.corruptions, classes)
-    segments = stream.segments(data.labels)
-    return Prepared(method, device, data, segments, data.provenance(release), model_record)
 
 
-def _request(cfg: CfgNode, release: Release, classes: int) -> ModelRequest:
-    return ModelRequest(
-        arch=cfg.MODEL.ARCH.strip(),
-        classes=classes,
-        source_dataset=release.source,
-        checkpoint=user_path(cfg.MODEL.CKPT_PATH) if cfg.MODEL.CKPT_PATH else None,
-        checkpoint_dir=user_path(cfg.CKPT_DIR),
-        torchvision_weights=cfg.MODEL.WEIGHTS,
-        side=cfg.MODEL.INPUT_SIZE,
-        mean=cfg.MODEL.MEAN,
-        std=cfg.MODEL.STD,
-    )
+def _source_record(source: SourceLoader | None) -> dict[str, Any] | None:
+    if source is None:
+        return None
+    count = len(source.samples)
+    spaced = np.arange(0, count, max(1, count // _HASHED_SOURCE_IMAGES))
+    return {"samples": count, "sha256": source.samples.digest(spaced)}
 
 
-def _check_writable(folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise InputError(f"Results cannot be written in {existing}. Choose another SAVE_DIR.")
-
-
-@contextmanager
-def _blaming(fault: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the model may be anyone's code
-        if isinstance(error, InputError) or is_out_of_memory(error):
-            raise
-        raise InputError(f"{fault} ({first_line(error)}). {remedy}") from error
+def _refuse_seen_domains(cfg: CfgNode, data: ImageSet, trained_on: dict[str, Any] | None) -> None:
+    # A folder's names say nothing of what is in it, so only a published set can be held to this.
+    same_set = trained_on and trained_on["dataset"] == cfg.CORRUPTION.DATASET != "folder"
+    if trained_on and same_set and (seen := set(trained_on["source_domains"]) & set(data.domains)):
+        raise InputError(
+            f"{cfg.MODEL.CKPT_PATH} was trained on {', '.join(sorted(seen))}, which is in the "
+            "stream. Use the checkpoint that was trained for this CORRUPTION.TYPE, or for the "
+            "held-out source images TEST.SPLIT validation."
+        )
 
 
 def _check_adapts(method: Adapter, trial: Tensor) -> None:
-    """One batch of noise shows what would fail at the first real one. Reset takes it back."""
     remedy = "Check the OPTIM keys, and that the model's backward pass works."
-    with _blaming("The method fails on this model", remedy):
+    with _inputs.blaming("The method fails on this model", remedy):
         method(trial)
     method.reset()
     method._take_diagnostics()
-
-
-def _check_classifies(model: nn.Module, trial: Tensor, classes: int) -> None:
-    remedy = "Check MODEL.ARCH, or set MODEL.INPUT_SIZE to the side that it takes."
-    with _blaming(f"The model fails on RGB images of {SIDE} px", remedy), torch.no_grad():
-        logits = logits_of(model, trial)
-    if logits.shape[1] != classes:
-        raise InputError(
-            f"The model has {logits.shape[1]} classes, and {classes} are expected. Check "
-            "MODEL.ARCH and CORRUPTION.DATASET, or set MODEL.NUM_CLASSES."
-        )

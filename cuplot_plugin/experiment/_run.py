@@ -1,111 +1,146 @@
-"""The run loop: one method on one stream. Labels go no further than this file."""
+"""The run loop: one method on one stream, from wherever it last stopped."""
 
 import logging
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
 from cuplot_plugin._files import write_json
-from cuplot_plugin.config._build import changed_settings
-from cuplot_plugin.data._stream import Segment, batches
-from cuplot_plugin.experiment._log import logging_to
-from cuplot_plugin.experiment._prepare import Prepared, prepare
-from cuplot_plugin.experiment._record import RESULTS, error_rate, make_record, run_folder
+from cuplot_plugin._results import RESULTS, TRACE, domain_name, read_results
+from cuplot_plugin._tensor_files import read_tensors
+from cuplot_plugin.data._loader import in_order, load
+from cuplot_plugin.data._samples import Indices
+from cuplot_plugin.experiment import _log
+from cuplot_plugin.experiment._prepare import Prepared, prepare, with_source
+from cuplot_plugin.experiment._record import make_record, peak_memory_bytes, run_folder
+from cuplot_plugin.experiment._resume import Saver, State, locked
+from cuplot_plugin.experiment._tally import Tally
+from cuplot_plugin.experiment._trace import write_trace
 
+STATE, LOCK = "state.safetensors", ".lock"
 _logger = logging.getLogger(__name__)
 
 
-def run_experiment(cfg: CfgNode) -> Path:
-    """Run the config, and return the path of its results.json."""
-    with logging_to(None):
+def run_experiment(cfg: CfgNode, rerun: bool = False) -> Path:
+    """Run the config, unless it has been run. Returns the path of its results.json."""
+    with _log.logging_to(None):
         run = prepare(cfg)
-        folder = run_folder(cfg, run)
+        folder = run_folder(cfg, run.fingerprint)
         folder.mkdir(parents=True, exist_ok=True)
-        with logging_to(folder / "log.txt"):
-            _log_start(cfg, run)
-            start = time.perf_counter()
-            domains = _evaluate(cfg, run)
-            write_json(
-                folder / RESULTS, make_record(cfg, run, domains, time.perf_counter() - start)
-            )
-            _logger.info("results: %s", folder / RESULTS)
-            _log_summary(domains)
+        with locked(folder / LOCK, str(folder)):
+            if rerun:
+                (folder / STATE).unlink(missing_ok=True)
+            if is_finished(folder) and not rerun:
+                domains = read_results(folder / RESULTS)["domains"]
+                _logger.info("finished already; --rerun repeats it")
+                for domain in domains:
+                    _log.log_domain(cfg.CORRUPTION.DATASET, domain)
+                _log.log_end(folder / RESULTS, domains)
+            else:
+                with _log.logging_to(folder / "log.txt", append=(folder / STATE).exists()):
+                    _Run(cfg, run, folder).finish()
     return folder / RESULTS
 
 
-def _evaluate(cfg: CfgNode, run: Prepared) -> list[dict[str, Any]]:
-    domains = []
-    total = sum(len(segment.order) for segment in run.segments)
-    with tqdm(total=total, unit="image", leave=False, disable=None) as progress:
-        for segment in run.segments:
-            progress.set_description(f"{segment.name}{segment.severity}", refresh=False)
-            if segment.reset:
-                run.method.reset()
-            domain = _evaluate_segment(cfg, run, segment, progress.update)
-            _log_domain(cfg.CORRUPTION.DATASET, domain)
-            domains.append(domain)
-    return domains
+def is_finished(folder: Path) -> bool:
+    """A state beside a record is that of a repeat, whose record will replace it."""
+    return (folder / RESULTS).exists() and not (folder / STATE).exists()
 
 
-def _evaluate_segment(
-    cfg: CfgNode, run: Prepared, segment: Segment, advance: Callable[[int], object]
-) -> dict[str, Any]:
-    # Samples, errors and predictions that are not finite, for each corruption in the segment.
-    counts = torch.zeros(len(segment.corruptions), 3, dtype=torch.long)
-    stream = batches(run.data, segment, cfg.TEST.BATCH_SIZE, cfg.TEST.NUM_WORKERS)
-    for number, (images, labels, corruptions) in enumerate(stream, start=1):
-        severities = torch.full((len(images),), segment.severity)
-        logits = run.method(images.to(run.device, non_blocking=True), severities).cpu()
-        failed = ~logits.isfinite().all(1)
-        wrong = failed | (logits.argmax(1) != labels)
-        counts.index_add_(0, corruptions, torch.stack([torch.ones_like(labels), wrong, failed], 1))
-        advance(len(images))
-        if cfg.PRINT_EVERY > 0 and number % cfg.PRINT_EVERY == 0:
-            samples, errors, _ = counts.sum(0).tolist()
-            _logger.info(
-                f"#batches={number:<6} #samples={samples:<9} error = {errors / samples:.2%}"
-            )
+class _Run:
+    def __init__(self, cfg: CfgNode, run: Prepared, folder: Path) -> None:
+        self._cfg, self._run, self._folder = cfg, run, folder
+        _log.log_start(cfg, run)
+        self._method = with_source(cfg, run)
+        self._tally = Tally(run.segments, cfg.TEST.BATCH_SIZE)
+        self._course: dict[str, Any] = {
+            "predict": self._method._timing,
+            "skipped_updates": 0,
+            "score_backends": [],
+            "resumed": 0,
+            "peak_memory_bytes": 0,
+        }
+        if (folder / STATE).exists():
+            self._restore(*read_tensors(folder / STATE, "Start the run again with --rerun."))
 
-    def entry(name: str, row: torch.Tensor) -> dict[str, Any]:
-        numbers = zip(("samples", "errors", "non_finite"), row.tolist(), strict=True)
-        return {"name": name, "severity": segment.severity, **dict(numbers)}
+    def finish(self) -> None:
+        run, tally, folder = self._run, self._tally, self._folder
+        total, done = sum(len(s.order) for s in run.segments), int(tally.counts[..., 0].sum())
+        with Saver(folder / STATE, self._state) as saver:
+            with tqdm(total=total, initial=done, unit="image", leave=False, disable=None) as bar:
+                for at in range(len(run.segments)):
+                    if tally.position < tally.starts[at + 1]:
+                        self._run_segment(at, saver, bar)
+                        saver.pause(save=True)
+            domains = [tally.domain(at) for at in range(len(run.segments))]
+            course = self._noted() | {"seconds": round(float(tally.batches[:, 3].sum()), 3)}
+            write_trace(folder / TRACE, self._cfg, run, tally)
+            record = make_record(self._cfg, run.fingerprint, domains, course, run.device)
+            write_json(folder / RESULTS, record)
+            (folder / STATE).unlink()
+        _log.log_end(folder / RESULTS, domains)
 
-    domain = entry(segment.name, counts.sum(0))
-    if segment.name not in segment.corruptions:
-        domain["parts"] = list(map(entry, segment.corruptions, counts))
-    return domain
+    def _run_segment(self, at: int, saver: Saver, bar: "tqdm[Any]") -> None:
+        cfg, run, tally, segment = self._cfg, self._run, self._tally, self._run.segments[at]
+        bar.set_description(domain_name(vars(segment)), refresh=False)
+        done = int(tally.position) - tally.starts[at]
+        if segment.reset and not done:
+            self._method.reset()
+        left = segment.batches(cfg.TEST.BATCH_SIZE)[done:]
+        frame = run.data.frame if cfg.TEST.SPLIT == "test" else run.data.frame_source
+        framed = partial(frame, side=run.side)
+        loaded = load(segment.samples, in_order(left), framed, cfg.TEST.NUM_WORKERS)
+        # `left` comes first, so that zip ends before it asks for a pause and a batch in vain.
+        batches = zip(left, saver.between_batches(loaded), strict=False)
+        for number, (index, (images, labels)) in enumerate(batches, start=done + 1):
+            before = int(tally.counts[at, :, 0].sum())
+            self._run_batch(at, index, images, labels)
+            if cfg.TEST.KEEP_SAMPLES and number == 1 and len(images) > 1:
+                tally.keep_strips(self._method._admissions, images)
+            bar.update(len(images))
+            _log.log_progress(cfg, number, before, tally.counts[at], run.data.classes)
+        _log.log_domain(cfg.CORRUPTION.DATASET, tally.domain(at))
 
+    def _run_batch(self, at: int, index: Indices, images: Tensor, labels: Tensor) -> None:
+        method, tally, segment = self._method, self._tally, self._run.segments[at]
+        parts = torch.from_numpy(segment.samples.locate(index)[0])
+        severities = torch.tensor([severity for _, severity in segment.parts])[parts]
+        start = time.perf_counter()
+        logits = method(images.to(self._run.device, non_blocking=True), severities).cpu()
+        tally.count(at, parts, logits, labels, time.perf_counter() - start)
+        tally.collapsed[at] |= method._watch.collapsed
+        if len(images) > 1 or method._window.length == 1:  # a window's rows are not the batch's
+            tally.count_stages(method._admissions, labels)
 
-def _log_start(cfg: CfgNode, run: Prepared) -> None:
-    _logger.info(
-        f"{cfg.MODEL.ADAPTATION} on {cfg.MODEL.ARCH}: {cfg.SETTING}, batch {cfg.TEST.BATCH_SIZE}, "
-        f"seed {cfg.RNG_SEED}, predicting {run.method._timing} the update, on {run.device}"
-    )
-    _logger.info(f"data: {run.data.folder} ({run.data_record['origin']})")
-    if ignored := changed_settings(cfg)[1]:
-        _logger.warning(f"{cfg.MODEL.ADAPTATION} does not use {', '.join(ignored)}")
+    def _noted(self) -> dict[str, Any]:
+        course, (skipped, backends) = self._course, self._method._take_diagnostics()
+        course["skipped_updates"] += skipped
+        course["score_backends"] = sorted({*course["score_backends"], *backends})
+        peak = peak_memory_bytes(self._run.device)
+        course["peak_memory_bytes"] = max(course["peak_memory_bytes"], peak)
+        return course
 
+    def _state(self) -> State:
+        tensors = self._method.state_dict(prefix="method.") | self._tally.state_dict(
+            prefix="tally."
+        )
+        tensors["random.cpu"] = torch.get_rng_state()  # for a model that draws numbers itself
+        if self._run.device.type == "cuda":
+            tensors["random.cuda"] = torch.cuda.get_rng_state()
+        return tensors, {"course": self._noted()}
 
-def _log_domain(dataset: str, domain: dict[str, Any]) -> None:
-    _logger.info(
-        f"{dataset} error % [{domain['name']}{domain['severity']}]"
-        f"[#samples={domain['samples']}]: {error_rate(domain):.2%}"
-    )
-    for part in domain.get("parts", ()):
-        if part["samples"]:
-            _logger.info(f"{part['name']:<20} error: {error_rate(part):.2%}")
-    if domain["non_finite"]:
-        _logger.warning(f"{domain['non_finite']} predictions were not finite, and count as errors")
-
-
-def _log_summary(domains: list[dict[str, Any]]) -> None:
-    line = f"mean error: {fmean(map(error_rate, domains)):.2%}"
-    if hardest := [domain for domain in domains if domain["severity"] == 5]:
-        line += f", mean error at 5: {fmean(map(error_rate, hardest)):.2%}"
-    _logger.info(line)
+    def _restore(self, tensors: dict[str, Tensor], note: dict[str, Any]) -> None:
+        for prefix, module in (("method.", self._method), ("tally.", self._tally)):
+            own = {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+            module.load_state_dict(own)
+        torch.set_rng_state(tensors["random.cpu"])
+        if self._run.device.type == "cuda" and "random.cuda" in tensors:
+            torch.cuda.set_rng_state(tensors["random.cuda"])
+        self._course = note["course"] | {"resumed": note["course"]["resumed"] + 1}
+        _logger.info(f"continuing at batch {int(self._tally.position)} of {self._tally.starts[-1]}")

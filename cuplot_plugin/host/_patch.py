@@ -1,14 +1,14 @@
 """The patch that adds us to the host, made from our configs. `make patch` writes it out."""
 
 import sys
+from typing import Any
 
-import yaml
-
-from cuplot_plugin.config._build import changed_settings
-from cuplot_plugin.config._load import SHIPPED, load_config, nested
+from cuplot_plugin.config._build import changed, read_settings
+from cuplot_plugin.config._load import SHIPPED, config_text, load_config
 
 _DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
-_HOST_HAS = ("source", "norm_test", "tent", "deyo")
+_HOST_HAS = ("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid")
+_NOT_IN_HOST = ("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED")
 _INIT_LINES = 27  # of the host's methods/__init__.py at commit 8b2ed63
 _IMPORT = "import methods.cuplot_methods"
 _REGISTRATION = '''\
@@ -25,9 +25,9 @@ register(ADAPTATION_REGISTRY, TTAMethod, cfg, data_loading)
 '''
 
 
-def render() -> str:
+def render(more_configs: dict[str, str] | None = None) -> str:
     """New files, and one appended line. No hunk has context, so none holds a line of the host's."""
-    files = flat_configs() | {"methods/cuplot_methods.py": _REGISTRATION}
+    files = flat_configs() | (more_configs or {}) | {"methods/cuplot_methods.py": _REGISTRATION}
     new = [_diff(path, text, after=None) for path, text in files.items()]
     return "".join([*new, _diff("methods/__init__.py", _IMPORT, after=_INIT_LINES)])
 
@@ -39,13 +39,18 @@ def flat_configs() -> dict[str, str]:
         p for dataset in _DATASETS for p in sorted((SHIPPED / dataset).glob("[!_]*.yaml"))
     ):
         cfg, name = load_config(path), f"cfgs/{path.parent.name}/{path.name}"
-        if cfg.MODEL.ADAPTATION in _HOST_HAS:
-            continue
-        # Of the keys that we share, this is the only one whose default differs from the host's.
-        values = changed_settings(cfg)[0] | {"DETERMINISM": cfg.DETERMINISM}
-        values |= {"MODEL.ARCH": cfg.MODEL.ARCH, "CORRUPTION.DATASET": cfg.CORRUPTION.DATASET}
-        flat[name] = f"# Generated from cuplot_plugin's {name}.\n{yaml.safe_dump(nested(values))}"
+        ours_only = cfg.MODEL.CKPT_PATH or cfg.CORRUPTION.MIX_SEVERITIES
+        if cfg.MODEL.ADAPTATION not in _HOST_HAS and not ours_only:
+            flat[name] = host_config(read_settings(cfg), f"Generated from cuplot_plugin's {name}.")
     return flat
+
+
+def host_config(settings: dict[str, Any], comment: str) -> str:
+    """What differs from the defaults, in keys that the patched host knows."""
+    # Of the keys that we share, only DETERMINISM has a default that differs from the host's.
+    always = {key: settings[key] for key in ("DETERMINISM", "MODEL.ARCH", "CORRUPTION.DATASET")}
+    values = {k: v for k, v in changed(settings).items() if not k.startswith(_NOT_IN_HOST)}
+    return config_text(values | always, comment)
 
 
 def _diff(path: str, text: str, after: int | None) -> str:

@@ -13,10 +13,12 @@ from cuplot_plugin._errors import InputError
 from cuplot_plugin._modules import accepts, describe, logits_of
 from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
+from cuplot_plugin.methods._collapse import CollapseWatch
 from cuplot_plugin.methods._window import SlidingWindow
 
 _O = TypeVar("_O", bound=Options)
 _STATE_VERSION = 1
+_LASTING = ("_window.", "_watch.")
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Protocol(Options):
 
     predict: str = option(
         "",
-        "Predict before or after the batch's update. Unset: after for CUPLOT, before for the rest.",
+        "Predict before or after the batch's update. Unset: after for CUPLOT and T3A, else before.",
         choices=("before", "after"),
     )
     window_length: int = option(
@@ -48,6 +50,15 @@ class Protocol(Options):
     )
 
 
+@dataclass(frozen=True)
+class Admission:
+    """What a stage of the latest batch admitted, for the record."""
+
+    samples: Tensor
+    labels: Tensor  # their pseudo-labels
+    ranking: Tensor | None  # all that were waiting, first to last, if they were scored
+
+
 class _RemembersItsStart(type):
     """Takes the snapshot for `reset` once every subclass has finished its `__init__`."""
 
@@ -63,6 +74,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol,)
     _defaults: ClassVar[dict[str, Any]] = {}  # keywords; a config gives every value itself
+    _takes_source: ClassVar[bool] = False  # as the keyword `source`
     _start: dict[str, Tensor]
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
@@ -74,6 +86,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         self._protocol = self._group(Protocol)
         self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
         self._window = SlidingWindow(self._protocol.window_length, self._device)
+        self._watch = CollapseWatch()
+        self._admissions: list[Admission] = []
         self._channels_last: bool | None = None  # whether the model takes it, once that is known
         self.configure_model()
 
@@ -93,11 +107,12 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                 self._reset_learning()
             with self._autocast(images.device.type):
                 if not len(batch.images):  # the model still has to tell how many classes there are
-                    logits = self._predict(images.new_zeros(images.shape))[:0]
+                    logits = Adapter._predict(self, images.new_zeros(images.shape))[:0]
                 elif len(images) == 1 and self._window.length > 1:
                     logits = self._forward_in_window(self._laid_out(batch.images))
                 else:
                     logits = self.forward_and_adapt(self._laid_out(batch.images), batch.difficulty)
+            self._watch.see(logits)
             return batch.expand(logits.detach())
 
     def reset(self) -> None:
@@ -180,9 +195,9 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         return run(self._window.samples)[row : row + 1]
 
     def _reset_learning(self) -> None:
-        """Reset, but for what takes many batches to settle: the window, and the loss scale."""
+        """Reset, but for what spans many batches: the window, the watch and the loss scale."""
         now = super().state_dict()
-        lasting = [key for key in now if key.startswith("_window.") or key.endswith(".loss_scale")]
+        lasting = [key for key in now if key.startswith(_LASTING) or key.endswith(".loss_scale")]
         self._restore(self._start | {key: now[key] for key in lasting})
 
     def _restore(self, state: Mapping[str, Any], strict: bool = True) -> Any:

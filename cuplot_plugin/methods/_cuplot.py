@@ -105,19 +105,13 @@ class Cuplot(ExtractorMethod):
         """Bank the newly admitted samples, then label the whole batch (Eq. 8 to 10)."""
         own, logits = self._own, self._predictions(stage.logits)
         z = normalise(self._features(stage), own.similarity)
-        if self._bank.is_new:
-            self._seed_bank(classes=logits.shape[1], width=z.shape[1])
+        self._bank.seed(self._head_layer, z, logits, lambda rows: normalise(rows, own.similarity))
         self._bank.add(z[stage.new], logits[stage.new])
         closeness = similarities(z, self._bank.prototypes(), own.similarity)
         return mix(logits, closeness / own.temperature, own.head_weight, own.sharpen)
 
-    def _seed_bank(self, classes: int, width: int) -> None:
-        """Treat each row of the head as a feature, if the model's logits are the head's own."""
-        head: Any = self._head_layer
-        rows = at_least_float32(head.weight).flatten(1)
-        if rows.shape == (classes, width):
-            logits = rows @ rows.T + (0 if head.bias is None else head.bias)
-            self._bank.add(normalise(rows, self._own.similarity), logits)
+    def _pseudo_labels(self, stage: Stage) -> Tensor:
+        return stage.logits if self._labels is None else self._labels
 
     @property
     def _head_learns(self) -> bool:

@@ -1,7 +1,6 @@
 """DeYO (Lee et al., 2024): minimise the entropy of predictions that rest on an object's shape."""
 
 import math
-import re
 from dataclasses import dataclass
 
 import torch
@@ -13,9 +12,7 @@ from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.methods._destroy import occlude, shuffle_pixels, shuffle_tiles
 from cuplot_plugin.methods._method import Method
 from cuplot_plugin.methods._registry import register
-
-# A ResNet's last stage; a ViT-B's last three blocks, and its final norm behind any wrappers.
-_TOP_LAYERS = re.compile(r"layer4|blocks\.(9|10|11)|^((network|model|module|_orig_mod)\.)*norm$")
+from cuplot_plugin.methods._reliable import Margin, freeze_top_layers
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,6 @@ class DeyoOptions(Options):
 
     margin: float = option(0.5, "Keep entropies below this × ln c.", least=0)
     plpd: float = option(0.2, "Keep predictions that lose more than this with the shape destroyed.")
-    margin_e0: float = option(0.4, "E₀ of the entropy weight, × ln c.", key="EATA.MARGIN_E0")
     reweight_ent: bool = option(True, "Weight by exp(E₀ − H).")
     reweight_plpd: bool = option(True, "Weight by exp(Δ), the probability lost.")
     aug_type: str = option("patch", "How shape is destroyed.", choices=("patch", "pixel", "occ"))
@@ -36,13 +32,11 @@ class DeyoOptions(Options):
 
 @register("deyo")
 class Deyo(Method):
-    _option_groups = (*Method._option_groups, DeyoOptions)
+    _option_groups = (*Method._option_groups, Margin, DeyoOptions)
 
     def configure_model(self) -> None:
         super().configure_model()
-        for name, layer in self.model.named_modules():
-            if _TOP_LAYERS.search(name):
-                layer.requires_grad_(False)
+        freeze_top_layers(self.model)
 
     def begin_batch(self, images: Tensor) -> None:
         own = self._group(DeyoOptions)
@@ -64,7 +58,7 @@ class Deyo(Method):
             return None
         if not (own.reweight_ent or own.reweight_plpd):
             return entropies.mean()
-        by_entropy = torch.exp(own.margin_e0 * nats - entropies.detach())
+        by_entropy = torch.exp(self._group(Margin).nats(stage.logits) - entropies.detach())
         return (entropies * (own.reweight_ent * by_entropy + own.reweight_plpd * lost.exp())).mean()
 
     def _destroy(self, images: Tensor, own: DeyoOptions) -> Tensor:

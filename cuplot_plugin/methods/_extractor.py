@@ -1,17 +1,21 @@
-"""Methods that adapt the feature extractor, and hold the classifier layer fixed."""
+"""Methods that adapt more than the normalisation layers."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from cuplot_plugin._errors import InputError
 from cuplot_plugin.methods._method import Method
 
 
-class ExtractorMethod(Method):
-    _uses_head = True
-
+class WholeModelMethod(Method):
     def configure_model(self) -> None:
         super().configure_model()
-        self.model.requires_grad_()  # the head is frozen once a batch has shown which layer it is
+        self.model.requires_grad_()
+
+
+class ExtractorMethod(WholeModelMethod):
+    """All but the head, which is frozen once a batch has shown which layer it is."""
+
+    _uses_head = True
 
     def begin_batch(self, images: Tensor) -> None:
         self._head_layer.requires_grad_(self._head_learns)
@@ -24,8 +28,3 @@ class ExtractorMethod(Method):
     @property
     def _head_learns(self) -> bool:
         return False
-
-    @property
-    def _head_layer(self) -> nn.Module:
-        assert self._head is not None
-        return self.model.get_submodule(self._head)

@@ -14,7 +14,7 @@ from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients.backends._choice import Backend
-from cuplot_plugin.methods._adapter import Adapter, Protocol
+from cuplot_plugin.methods._adapter import Adapter, Admission, Protocol
 from cuplot_plugin.methods._optimiser import Optim, Updater
 from cuplot_plugin.methods._statistics import use_batch_statistics
 
@@ -29,6 +29,7 @@ class Method(Adapter):
     _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol, Optim)
     _habit: ClassVar[str] = "before"  # when it predicts, if TEST.PREDICT is unset
     _uses_head: ClassVar[bool] = False
+    _repeats_whole: ClassVar[bool] = False  # each of OPTIM.STEPS begins and ends as a batch does
     _updates: Tensor
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
@@ -38,8 +39,13 @@ class Method(Adapter):
         self._curriculum = self._group(Curriculum) if staged else Curriculum(stages=1)
         self._backend = Backend(self._curriculum.backend)
         self._head: str | None = None
+        self._add_parts()
         parameters = self.collect_params()
         _check_adaptable(parameters, type(self).__name__)
+        in_model = set(model.parameters())
+        self._scorable = [parameter for parameter in parameters if parameter in in_model]
+        if not self._scorable and self._curriculum.parameters == "adapted":
+            self._curriculum = replace(self._curriculum, parameters="head")
         groups = self._parameter_groups(parameters)
         self._updater = Updater(model, groups, self._optim, self._protocol.mixed_precision)
         self.register_buffer("_updates", torch.tensor(0))
@@ -72,24 +78,24 @@ class Method(Adapter):
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
         if self._head is None and (self._uses_head or needs_head(self._curriculum)):
             self._head = find_head(self.model, images)
-        self.begin_batch(images)
+        self._admissions = []
         learner = Learner(
-            self.model,
-            self._updater.adapted,
-            self.score_loss,
-            self._head,
-            self.generator,
-            self._backend,
+            self.model, self._scorable, self.score_loss, self._head, self.generator, self._backend
         )
         for repeat in range(self._optim.steps):
-            for number, stage in enumerate(
-                stage_loop(learner, images, self._curriculum, difficulty)
-            ):
+            if repeat == 0 or self._repeats_whole:
+                self.begin_batch(images)
+            stages = stage_loop(learner, images, self._curriculum, difficulty)
+            for number, stage in enumerate(stages):
                 # Unless it is told when, it follows the host: before the last of several steps.
                 if number == 0 and not (repeat and self._protocol.predict):
-                    logits = stage.logits.detach()
+                    logits = self._prediction(stage)
                 self._learn(replace(stage, new=stage.new[:0]) if repeat else stage)
-        self.end_batch()
+                if repeat == 0:
+                    labels = self._pseudo_labels(stage)[stage.new].argmax(1)
+                    self._admissions.append(Admission(stage.new, labels, stage._ranking))
+            if repeat == self._optim.steps - 1 or self._repeats_whole:
+                self.end_batch()
         if self._timing == "after":
             logits = self._predict(images)
         self._count_updates()
@@ -104,6 +110,22 @@ class Method(Adapter):
     @property
     def _timing(self) -> str:
         return self._protocol.predict or self._habit
+
+    @property
+    def _head_layer(self) -> nn.Module:
+        assert self._head is not None
+        return self.model.get_submodule(self._head)
+
+    def _add_parts(self) -> None:
+        """Make the method's own modules, before the optimiser is built."""
+
+    def _prediction(self, stage: Stage) -> Tensor:
+        """The batch's logits before its update, given its first stage."""
+        return stage.logits.detach()
+
+    def _pseudo_labels(self, stage: Stage) -> Tensor:
+        """The (n, c) logits that the stage learned from."""
+        return stage.logits
 
     def _parameter_groups(self, parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
         return [{"params": parameters}]

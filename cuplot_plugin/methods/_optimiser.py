@@ -80,6 +80,10 @@ class Updater(nn.Module):
         self.load_state_dict(state)
         return self
 
+    def set_rate(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
     def step(self, loss: Tensor) -> None:
         self.skipped += not take_step(loss, self.optimizer, self._scaler)
 

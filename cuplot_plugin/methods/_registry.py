@@ -49,6 +49,7 @@ def adapt(model: nn.Module, method: str = "cuplot", **options: Any) -> Adapter:
     """Wrap `model` so that each call adapts it, in place, and returns the batch's logits.
 
     `options` are the config's keys in lower case, such as `lr`, `stages` or `teacher`. Where two
-    nodes share a key, put the node first: `optim_momentum`, `m_teacher_momentum`.
+    nodes share a key, put the node first: `optim_momentum`, `m_teacher_momentum`. RMT and EATA also
+    take `source`, a loader of (images, labels) batches.
     """
     return method_class(method)._create(model, options)

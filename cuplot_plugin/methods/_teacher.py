@@ -31,7 +31,7 @@ def make_teacher(student: nn.Module) -> nn.Module:
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"The model cannot be copied for a teacher ({first_line(error)}). Use a plain module "
-            "that copy.deepcopy takes, or set CUPLOT.TEACHER false."
+            "that copy.deepcopy takes, or a method without one: cuplot with CUPLOT.TEACHER false."
         ) from error
 
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from cuplot_plugin.methods._state import GrowingBuffers
+from cuplot_plugin.methods._state import Growing
 
 
-class SlidingWindow(GrowingBuffers):
+class SlidingWindow(Growing):
     samples: Tensor  # (at most length, ...)
     next_slot: Tensor
 

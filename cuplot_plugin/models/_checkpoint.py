@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin._compat import namespaces_allowed
 from cuplot_plugin._errors import InputError, first_line
+from cuplot_plugin.models._published import in_torchvision_names
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "model_dict", "net", "last")
 _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to a name
@@ -19,7 +20,10 @@ _WEIGHTS_ONLY = "Save the weights alone, with torch.save(model.state_dict(), pat
 
 def read_weights(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
-        raise InputError(f"There is no checkpoint file at {path}. Correct MODEL.CKPT_PATH.")
+        raise InputError(
+            f"There is no checkpoint file at {path}. Correct MODEL.CKPT_PATH, or make the file "
+            "with `cuplot train` and the same config."
+        )
     content = _deserialise(path)
     while isinstance(content, Mapping):
         inner = [content[key] for key in _CONTAINERS if isinstance(content.get(key), Mapping)]
@@ -45,6 +49,8 @@ def load_weights(
     given = {_unwrapped(name): tensor for name, tensor in weights.items()}
     if given.keys().isdisjoint(own_names):  # saved from a trainer that holds it as `self.model`
         given = {name.removeprefix("model."): tensor for name, tensor in given.items()}
+    if "conv1.weight" in own_names:
+        given = in_torchvision_names(given)
     shared = {own_names[name]: tensor for name, tensor in given.items() if name in own_names}
     # A weight that two layers share may be stored under one of its names.
     stored = {state[name].data_ptr() for name in shared}

@@ -1,13 +1,11 @@
 """Models from torchvision and timm, each with the input that its library states."""
 
-from pathlib import Path
-
 import timm
+import torch
 from torch import nn
 from torchvision import models
 
 from cuplot_plugin._errors import InputError, first_line, unknown
-from cuplot_plugin.models._checkpoint import load_weights, read_weights
 from cuplot_plugin.models._preprocess import InputFormat
 
 _HUB = "hf-hub:"
@@ -26,37 +24,32 @@ def is_timm(arch: str) -> bool:
 
 
 def from_torchvision(
-    arch: str, weights_name: str, checkpoint: Path | None, classes: int
+    arch: str, weights_name: str, start: str, classes: int
 ) -> tuple[nn.Module, InputFormat]:
     published = models.get_model_weights(arch).__members__
     if weights_name not in published:
         raise unknown(f"MODEL.WEIGHTS of {arch}", weights_name, published)
     weights = published[weights_name]
     transform = weights.transforms()
-    if checkpoint is not None:
-        model = models.get_model(arch, num_classes=classes)
-        load_weights(model, read_weights(checkpoint), checkpoint)
-        return model, InputFormat(getattr(model, "image_size", 0), transform.mean, transform.std)
-    _check_classes(arch, len(weights.meta["categories"]), classes)
-    try:
-        model = models.get_model(arch, weights=weights)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"Could not get {weights.url} ({first_line(error)}). Fetch it on another machine, and "
-            "name it in MODEL.CKPT_PATH."
-        ) from error
-    return model, InputFormat(transform.crop_size[0], transform.mean, transform.std)
+    if start == "published":
+        _check_classes(arch, len(weights.meta["categories"]), classes)
+        side = transform.crop_size[0]
+        return _downloaded(arch, weights), InputFormat(side, transform.mean, transform.std)
+    model = models.get_model(arch, num_classes=classes)
+    if start == "new_head":
+        own, body = model.state_dict(), _downloaded(arch, weights).state_dict()
+        fitting = {k: v for k, v in body.items() if k in own and v.shape == own[k].shape}
+        model.load_state_dict(own | fitting)
+    return model, InputFormat(getattr(model, "image_size", 0), transform.mean, transform.std)
 
 
-def from_timm(arch: str, checkpoint: Path | None, classes: int) -> tuple[nn.Module, InputFormat]:
-    name = arch.removeprefix("timm/")
+def from_timm(arch: str, start: str, classes: int) -> tuple[nn.Module, InputFormat]:
+    name, published = arch.removeprefix("timm/"), start == "published"
     try:
-        if checkpoint is not None:
-            model = timm.create_model(name, num_classes=classes)
-        else:
-            if not name.startswith(_HUB):
-                _check_classes(arch, timm.get_pretrained_cfg(name).num_classes, classes)
-            model = timm.create_model(name, pretrained=True)
+        if published and not name.startswith(_HUB):
+            _check_classes(arch, timm.get_pretrained_cfg(name).num_classes, classes)
+        head = {} if published else {"num_classes": classes}
+        model = timm.create_model(name, pretrained=start != "random", **head)
     except InputError:
         raise
     except Exception as error:  # from timm, the hub's client or its transport
@@ -64,11 +57,19 @@ def from_timm(arch: str, checkpoint: Path | None, classes: int) -> tuple[nn.Modu
             f"timm could not build {arch} ({first_line(error)}). Check the name and the network, "
             "or name a local file in MODEL.CKPT_PATH."
         ) from error
-    if checkpoint is not None:
-        load_weights(model, read_weights(checkpoint), checkpoint)
     stated = model.pretrained_cfg
-    resize = checkpoint is None or stated.get("fixed_input_size", False)
+    resize = published or stated.get("fixed_input_size", False)
     return model, InputFormat(stated["input_size"][-1] * resize, stated["mean"], stated["std"])
+
+
+def _downloaded(arch: str, weights: models.WeightsEnum) -> nn.Module:
+    try:
+        return models.get_model(arch, weights=weights)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"Could not get {weights.url} ({first_line(error)}). Fetch it on another machine, and "
+            f"put it in {torch.hub.get_dir()}/checkpoints."
+        ) from error
 
 
 def _check_classes(arch: str, published: int, wanted: int) -> None:

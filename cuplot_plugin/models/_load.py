@@ -1,16 +1,20 @@
 """From a model's name to a network that takes RGB in [0, 1]."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError, unknown
+from cuplot_plugin._tensor_files import read_note
 from cuplot_plugin.models import _robustbench, _user_file
+from cuplot_plugin.models._architectures import ARCHITECTURES
 from cuplot_plugin.models._checkpoint import load_weights, read_weights
 from cuplot_plugin.models._preprocess import InputFormat, Preprocessed
+
+_Loader = Callable[[nn.Module, dict[str, Tensor], Path], None]
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,10 @@ class ModelRequest:
     checkpoint_dir: Path
     torchvision_weights: str
     side: int  # this and the next two override the model's own, if they are set
-    mean: Sequence[float]
-    std: Sequence[float]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    # Without a checkpoint: the "published" weights, those under a "new_head", or "random" ones.
+    start: str = "published"
 
 
 def load_model(request: ModelRequest) -> Preprocessed:
@@ -32,20 +38,30 @@ def load_model(request: ModelRequest) -> Preprocessed:
             raise InputError(
                 f"{key} has {len(values)} values. Give one, or one each for R, G and B."
             )
-    network, own = _network(request)
+    network, own, load = _built(request)
+    if checkpoint := request.checkpoint:
+        load(network, read_weights(checkpoint), checkpoint)
+        if trained_on := read_note(checkpoint).get("input"):
+            own = InputFormat(**trained_on)
     expected = InputFormat(
         request.side or own.side, request.mean or own.mean, request.std or own.std
     )
     return Preprocessed(network, expected).eval()
 
 
-def _network(request: ModelRequest) -> tuple[nn.Module, InputFormat]:
-    arch, checkpoint = request.arch, request.checkpoint
+def _built(request: ModelRequest) -> tuple[nn.Module, InputFormat, _Loader]:
+    """The network, its input, and what loads a checkpoint into it."""
+    arch, classes = request.arch, request.classes
+    start = "random" if request.checkpoint else request.start
     if _user_file.names_a_file(arch):
-        network = _user_file.build(arch)
-        if checkpoint is not None:
-            load_weights(network, read_weights(checkpoint), checkpoint)
-        return network, InputFormat()
+        return _user_file.build(arch), InputFormat(), load_weights
+    if arch in ARCHITECTURES:
+        if start != "random":
+            raise InputError(
+                f"{arch} has no published weights. Name a checkpoint in MODEL.CKPT_PATH, or train "
+                "one with TRAIN.PRETRAINED false."
+            )
+        return *ARCHITECTURES[arch](classes), load_weights
 
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from an older timm
         from cuplot_plugin.models import _libraries  # seconds to import, so only when needed
@@ -53,13 +69,20 @@ def _network(request: ModelRequest) -> tuple[nn.Module, InputFormat]:
     # In the host benchmark's order: `resnet50` is torchvision's, and `timm/resnet50` is timm's.
     if arch in _libraries.torchvision_names():
         weights = request.torchvision_weights
-        return _libraries.from_torchvision(arch, weights, checkpoint, request.classes)
+        return *_libraries.from_torchvision(arch, weights, start, classes), load_weights
     if _libraries.is_timm(arch):
-        return _libraries.from_timm(arch, checkpoint, request.classes)
+        return *_libraries.from_timm(arch, start, classes), load_weights
     zoo = _robustbench.zoo(request.source_dataset)
     if zoo and arch in zoo:
         cached = request.checkpoint_dir / request.source_dataset / "corruptions" / f"{arch}.pt"
-        return _robustbench.build(zoo[arch], cached, checkpoint), InputFormat()
-    known = [*(zoo or ()), *_libraries.torchvision_names(), *_libraries.timm_names()]
+        network = _robustbench.build(zoo[arch], None if start == "random" else cached)
+        return network, InputFormat(), _robustbench.load
+    known = [
+        *(zoo or ()),
+        *ARCHITECTURES,
+        *_libraries.torchvision_names(),
+        *_libraries.timm_names(),
+    ]
     advice = _robustbench.INSTALL if zoo is None else "A model of your own is path/file.py:factory."
-    raise InputError(f"{unknown(f'MODEL.ARCH for {request.source_dataset}', arch, known)} {advice}")
+    what = "MODEL.ARCH" + f" for {request.source_dataset}" * bool(request.source_dataset)
+    raise InputError(f"{unknown(what, arch, known)} {advice}")

@@ -21,7 +21,7 @@ _logger = logging.getLogger(__name__)
 
 
 def zoo(dataset: str) -> dict[str, Any] | None:
-    """The entries for "cifar10" or "cifar100" by name, or None without the package."""
+    """The entries for a clean data set by name, or None without the package."""
     if find_spec("robustbench") is None:
         return None
     try:
@@ -38,21 +38,21 @@ def zoo(dataset: str) -> dict[str, Any] | None:
     return dict(by_name[dataset][ThreatModel.corruptions]) if dataset in by_name else {}
 
 
-def build(entry: dict[str, Any], cached: Path, checkpoint: Path | None) -> nn.Module:
-    """With the weights of `checkpoint`, or else the released ones, which are kept at `cached`."""
+def build(entry: dict[str, Any], cached: Path | None) -> nn.Module:
+    """With the released weights, which are kept at `cached`; or without a path, untrained."""
     model: Any = entry["model"]()
-    if checkpoint is not None:
-        _load(model, read_weights(checkpoint), checkpoint)
-    elif isinstance(entry["gdrive_id"], str):
-        _load(model, _released(entry["gdrive_id"], cached), cached)
+    if cached is None:
+        return model
+    if isinstance(entry["gdrive_id"], str):
+        load(model, _released(entry["gdrive_id"], cached), cached)
     else:  # an ensemble, with a file for each member
         for number, drive_id in enumerate(entry["gdrive_id"]):
             path = cached.with_name(f"{cached.name}_m{number}.pt")
-            _load(model.models[number], _released(drive_id, path), path)
+            load(model.models[number], _released(drive_id, path), path)
     return model
 
 
-def _load(model: nn.Module, weights: dict[str, Tensor], origin: Path) -> None:
+def load(model: nn.Module, weights: dict[str, Tensor], origin: Path) -> None:
     # The Diffenderfer models' checkpoints still have their pruning scores.
     kept = {name: tensor for name, tensor in weights.items() if not name.endswith(".scores")}
     load_weights(model, kept, origin, optional=_CONSTANTS)

@@ -7,11 +7,17 @@ import sys
 from torch import nn
 
 from cuplot_plugin._errors import InputError, first_line, unknown
+from cuplot_plugin._files import sha256
 from cuplot_plugin._paths import user_path
 
 
 def names_a_file(arch: str) -> bool:
     return arch.endswith(".py") or ".py:" in arch
+
+
+def code_sha256(arch: str) -> str | None:
+    """Of the named file, whose forward pass is as much the model as its weights are."""
+    return sha256(user_path(arch.rpartition(":")[0])) if names_a_file(arch) else None
 
 
 def build(arch: str) -> nn.Module:

@@ -8,10 +8,10 @@ from PIL import Image
 from scipy import ndimage
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.data._cifar_c import CorruptionFolder
-from cuplot_plugin.data._releases import RELEASES
 from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.corruptions._filters import zoom
+from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets._cifar_releases import RELEASES
 from tests.support import SHARED, cifar100_test, needs_shared
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)

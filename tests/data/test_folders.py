@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin.data._cifar_c import CorruptionFolder
-from cuplot_plugin.data._releases import RELEASES, fetch_folder, find_folder
+from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets._cifar_releases import RELEASES, fetch_folder, find_folder
 from tests.support import ROOT, write_arrays
 
 RELEASE = RELEASES["cifar10_c"]
@@ -90,7 +90,7 @@ def test_hand_placed_arrays_run_with_labels_for_one_severity(tmp_path):
     np.save(write_arrays(tmp_path, ["fog"]) / "labels.npy", np.arange(20.0) % 10)
     data = CorruptionFolder(tmp_path, ["fog"], 10)
     assert data.labels.tolist() == list(range(10)) * 2
-    assert data.images("fog", 4, np.array([7, 2]))[:, 0, 0].tolist() == [[0, 4, 7], [0, 4, 2]]
+    assert data.samples("fog", 4).read(7)[:, 0, 0].tolist() == [0, 4, 7]
     assert data.provenance(RELEASE)["origin"] == "unverified"
 
 

@@ -1,4 +1,6 @@
+import pickle
 import random
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -7,15 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin.data._cifar_c import CorruptionFolder
-from cuplot_plugin.data._stream import Stream, batches
-from tests.support import seeded, write_arrays
+from cuplot_plugin.data._loader import in_order, load
+from cuplot_plugin.data._samples import ArraySamples, Joined, split
+from cuplot_plugin.data._source import SourceLoader
+from cuplot_plugin.data._stream import Stream
+from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
+from tests.support import assert_same, seeded, write_arrays
 
 LABELS = np.arange(20) % 10
+NAMES, ROWS = ["fog", "snow"], ArraySamples(None, LABELS)
 
 
 def segments(setting, severities=(5,), limit=-1, seed=1, delta=0.0, labels=LABELS):
-    return Stream(setting, ["fog", "snow"], severities, limit, seed, delta).segments(labels)
+    stream = Stream(setting, severities, False, limit, seed, delta)
+    return stream.segments(NAMES, lambda *_: ArraySamples(None, labels))
 
 
 @seeded
@@ -60,18 +67,73 @@ def test_a_dirichlet_stream_has_every_sample_once_in_runs_that_delta_shortens():
         segments("correlated", delta=0.1)
 
 
+def test_mixed_severities_are_one_segment_for_each_corruption():
+    fog, snow = Stream("reset_each_shift", [3, 5], True, -1, 1, 0).segments(NAMES, lambda *_: ROWS)
+    assert (fog.name, fog.severity, fog.parts, snow.reset) == (
+        "fog",
+        0,
+        [("fog", 3), ("fog", 5)],
+        True,
+    )
+    assert sorted(fog.order) == list(range(40))
+    with pytest.raises(InputError, match="none to step through"):
+        Stream("gradual", [0], False, -1, 1, 0)
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_hold_the_segments_images_and_touch_no_global_generator(tmp_path, workers):
-    data = CorruptionFolder(write_arrays(tmp_path), ["fog", "snow"], 10)
+    data = CorruptionFolder(write_arrays(tmp_path), NAMES, 10)
     states = random.getstate(), torch.get_rng_state()
-    (segment,) = segments("mixed_domains", [3])
-    loaded = list(batches(data, segment, 13, workers))
-    assert [len(images) for images, _, _ in loaded] == [13, 13, 13, 1]
-    images, labels, domains = map(torch.cat, zip(*loaded, strict=True))
+    (segment,) = Stream("mixed_domains", [3], False, -1, 1, 0).segments(NAMES, data.samples)
+    loaded = list(load(segment.samples, in_order(segment.batches(13)), torch.clone, workers))
+    assert [len(images) for images, _ in loaded] == [13, 13, 13, 1]
+    images, labels = map(torch.cat, zip(*loaded, strict=True))
     corruption, severity, row = (images[:, :, 0, 0] * 255).round().long().T
     assert (20 * corruption + row).tolist() == segment.order.tolist()
     assert severity.unique().tolist() == [3]
     assert torch.equal(labels, row % 10)
-    assert torch.equal(domains, corruption)
+    assert segment.samples.locate(segment.order)[0].tolist() == corruption.tolist()
     assert random.getstate() == states[0]
     assert torch.equal(torch.get_rng_state(), states[1])
+
+
+def test_a_spawned_worker_is_sent_no_pixels(tmp_path):
+    samples = CorruptionFolder(write_arrays(tmp_path), NAMES, 10).samples("fog", 1)
+    image = samples.read(3)
+    assert len(pickle.dumps(samples)) < 1000
+    assert torch.equal(pickle.loads(pickle.dumps(samples)).read(3), image)
+
+
+@seeded
+@given(
+    st.lists(st.integers(0, 4), min_size=1, max_size=200), st.floats(0.05, 0.5), st.integers(0, 9)
+)
+def test_a_split_holds_out_its_share_of_each_class(labels, share, seed):
+    pixels = np.arange(len(labels), dtype=np.uint8).reshape(-1, 1, 1, 1)
+    parts = split(ArraySamples(pixels, np.array(labels)), share, seed)
+    assert sorted(int(part.read(at)) for part in parts for at in range(len(part))) == list(
+        range(len(labels))
+    )
+    for label in set(labels):
+        assert abs((parts[1].labels == label).sum() - share * labels.count(label)) <= 1
+
+
+@pytest.mark.parametrize("per_domain", [False, True])
+def test_source_batches_are_the_same_from_any_start_and_with_any_workers(per_domain):
+    pixels = np.arange(20, dtype=np.uint8).reshape(-1, 1, 1, 1)
+    domains = Joined([ArraySamples(pixels, LABELS[:7]), ArraySamples(pixels, LABELS[7:], first=7)])
+
+    def taken(first, workers):
+        loader = SourceLoader(domains, lambda x: x + torch.rand(()) / 2, 6, 1, workers, per_domain)
+        return [
+            images.flatten() * 255 for images, _ in islice(loader.batches_from(first), 9 - first)
+        ]
+
+    whole = taken(0, 0)
+    assert_same(taken(5, 2), whole[5:])
+    if per_domain:
+        assert all((batch < 7).tolist() == [True] * 6 + [False] * 6 for batch in whole)
+    else:
+        epochs = [torch.cat(whole[at : at + 4]).long().tolist() for at in (0, 4)]
+        assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(20))
+        assert epochs[0] != epochs[1]

@@ -1,7 +1,6 @@
 """The runner, through its command line."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -14,49 +13,14 @@ from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
 from cuplot_plugin.config._build import build_method
 from cuplot_plugin.config._load import load_config
-from cuplot_plugin.data._releases import RELEASES
+from cuplot_plugin.curriculum import _loop
+from cuplot_plugin.data._order import shuffled
 from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS
+from cuplot_plugin.data.sets._cifar_releases import RELEASES
 from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.models import _robustbench
 from tests.data.test_folders import publish
 from tests.support import ROOT, tiny_net, write_arrays
-
-MODEL = """
-from tests.support import tiny_net
-from tests.gradients.oracle import Lambda
-from torch import nn
-def ten(): return tiny_net(10)
-def seven(): return tiny_net(7)
-def grey(): return tiny_net(10)[3:]
-def no_backward(): return Lambda(lambda m, x: m.net(x).sigmoid().mul_(2), net=ten())
-def lazy(): return ten().append(nn.LazyLinear(10))
-def nan_on_fog(): return Lambda(lambda m, x: m.net(x) / x[:, :1, 0, 0], net=ten())
-"""
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_arrays(tmp_path / "data" / "CIFAR-10-C")
-    (tmp_path / "net.py").write_text(MODEL)
-    common = "MODEL.ARCH net.py:ten CORRUPTION.TYPE fog,snow TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0"
-    return lambda method, words="": [
-        "--cfg",
-        f"cfgs/cifar10_c/{method}.yaml",
-        *common.split(),
-        *words.split(),
-    ]
-
-
-@pytest.fixture
-def run(command, tmp_path, capsys):
-    def run(method, words=""):
-        assert main(["run", *command(method, words)]) == 0, capsys.readouterr().err
-        log = capsys.readouterr().out
-        path = tmp_path / re.search(r"results: (.*)", log)[1]
-        return json.loads(path.read_text()), path.parent, log
-
-    return run
 
 
 def test_counts_are_those_of_the_model_itself(run, tmp_path):
@@ -69,7 +33,9 @@ def test_counts_are_those_of_the_model_itself(run, tmp_path):
             errors = int((logits.argmax(1) != torch.arange(20) % 10).sum())
             expected.append({"name": name, "severity": severity, "samples": 20, "errors": errors})
             assert f"cifar10_c error % [{name}{severity}][#samples=20]: {5 * errors}.00%\n" in log
-    assert record["domains"] == [domain | {"non_finite": 0} for domain in expected]
+    assert record["domains"] == [
+        domain | {"non_finite": 0, "collapsed": False} for domain in expected
+    ]
     rates = [5 * domain["errors"] for domain in expected]
     assert record["mean_error"] == pytest.approx(np.mean(rates))
     summary = f"mean error: {np.mean(rates):.2f}%, mean error at 5: {np.mean(rates[::2]):.2f}%\n"
@@ -205,8 +171,71 @@ def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, 
     assert len(server.asked) == 2
 
 
-def test_in_the_demo_each_method_beats_the_one_before(tmp_path, capsys):
+def test_the_demo_ends_with_its_report_where_each_method_beats_the_one_before(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
-    table = dict(re.findall(r"^(\w+) +([\d.]+)%", capsys.readouterr().out, re.MULTILINE))
-    assert float(table["source"]) > float(table["norm_test"]) > float(table["cuplot"])
-    assert len(list(tmp_path.glob("*/results.json"))) == 3
+    assert capsys.readouterr().out.endswith(f"report: {tmp_path / 'report.html'}\n")
+    records = [json.loads(path.read_text()) for path in tmp_path.glob("*/results.json")]
+    errors = {record["method"]: record["mean_error"] for record in records}
+    assert errors["source"] > errors["norm_test"] > errors["cuplot"]
+    page = (tmp_path / "report.html").read_text()
+    for title in ("Along the stream", "Against time", "by stage", "Features: 3.", "first and last"):
+        assert title in page
+
+
+def test_cifar10_m35_mixes_two_severities_and_only_cuplot_at_is_told_them(run, monkeypatch):
+    told = []
+    monkeypatch.setattr(
+        _loop, "order", lambda costs, known, _: told.append(known) or costs.argsort()
+    )
+    record = run("../cifar10_m35/cuplot_at", "MODEL.CKPT_PATH= CURRICULUM.KNOWN_SHARE 0.5")[0]
+    fog = record["domains"][0]
+    assert (fog["name"], fog["severity"], fog["samples"]) == ("fog", 0, 40)
+    assert [(part["severity"], part["samples"]) for part in fog["parts"]] == [(3, 20), (5, 20)]
+    assert set(torch.cat(told[1:]).nan_to_num(0).tolist()) == {0, 3, 5}
+    assert all(known.isnan().sum() == 4 for known in told[1:])
+    told.clear()
+    run("../cifar10_m35/cuplot", "MODEL.CKPT_PATH=")
+    assert set(told) == {None}
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "samples"),
+    [
+        ("rmt", "RMT.NUM_SAMPLES_WARM_UP 16", 30),
+        ("rmt_curriculum", "RMT.NUM_SAMPLES_WARM_UP 0 SOURCE.PERCENTAGE 0.5", 15),
+        ("rmt_source_free", "", None),
+        ("eata", "SOURCE.NUM_SAMPLES 9", 9),
+        ("eata", "SOURCE.NUM_SAMPLES -1", None),
+        ("eta", "", None),
+        ("tent", "", None),
+    ],
+)
+def test_the_record_says_whether_source_data_was_used(run, config, words, samples):
+    record = run(config, f"SOURCE.DIR source SOURCE.NUM_WORKERS 0 {words}")[0]
+    assert record["used_source_data"] == (samples is not None)
+    assert (record["source"] or {}).get("samples") == samples
+
+
+def test_chance_and_collapse_are_warned_of_and_the_record_is_marked(run, tmp_path):
+    write_arrays(tmp_path / "many" / "CIFAR-10-C", images=600)
+    with pytest.warns(RuntimeWarning, match="collapsed"):
+        record, _, log = run("source", "DATA_DIR many CORRUPTION.TYPE fog TEST.BATCH_SIZE 300")
+    assert record["domains"][0]["collapsed"]
+    assert log.count("looks like chance") == log.count("collapsed to a few") == 1
+
+
+def test_the_trace_adds_up_to_the_record_and_stages_have_their_own_pseudo_labels(run, tmp_path):
+    words = "OPTIM.LR 0 CURRICULUM.CRITERION sequential TEST.KEEP_SAMPLES 9 TEST.BATCH_SIZE 20"
+    record, folder, _ = run("tent_curriculum", f"{words} CORRUPTION.TYPE fog")
+    trace, order = dict(np.load(folder / "trace.npz")), shuffled(20, 1, -1)
+    pixels = np.load(tmp_path / "data" / "CIFAR-10-C" / "fog.npy")[80:][order]
+    right = (
+        tiny_net(10).train()(torch.tensor(pixels).movedim(3, 1) / 255).argmax(1).numpy()
+        == order % 10
+    )
+    assert trace["batch_errors"].tolist() == [record["domains"][0]["errors"]] == [20 - right.sum()]
+    assert trace["stage_right"].tolist() == [right[:10].sum(), right[10:].sum()]
+    assert np.array_equal(trace["images_first"], pixels[:8])
+    assert np.array_equal(trace["images_last"], pixels[-8:])
+    assert trace["features_before"].shape == trace["features_after"].shape == (9, 32)
+    assert not np.allclose(trace["features_before"], trace["features_after"])

@@ -16,6 +16,7 @@ from utils.registry import ADAPTATION_REGISTRY
 from cuplot_plugin import adapt, with_curriculum
 from cuplot_plugin.config._schema import DEFAULTS
 from cuplot_plugin.data._order import correlated
+from cuplot_plugin.methods._augment import augment
 from tests.support import assert_same, tiny_net
 
 cfg.EATA.D_MARGIN = 2.0  # ETA would find this tiny model's predictions all alike
@@ -134,6 +135,22 @@ def hooked_names_get_the_same_views_and_the_hosts_names_stay():
     assert issubclass(ADAPTATION_REGISTRY.get("tent_curriculum"), methods.base.TTAMethod)
     for module in ("robustbench", "datasets"):
         assert Path(next(iter(sys.modules[module].__path__))).resolve().parent == Path.cwd()
+
+
+def our_augmentation_has_the_statistics_of_the_hosts():
+    from augmentations.transforms_cotta import get_tta_transforms
+
+    image = torch.nn.functional.interpolate(STREAM[0, :1, :, :6, :6], 32, mode="bilinear")
+    generator = torch.Generator().manual_seed(0)
+    torch.manual_seed(0)
+    for mild, padding in ((False, "edge"), (True, "reflect")):
+        theirs = get_tta_transforms((32, 32), padding_mode=padding, cotta_augs=not mild)
+        a = torch.cat([augment(image, generator, mild) for _ in range(2000)])
+        b = torch.cat([theirs(image) for _ in range(2000)])
+        # Each pixel's mean and spread, to within a few standard errors of 0.005.
+        assert (a.mean(0) - b.mean(0)).abs().max() < 0.03
+        assert (a.std(0) - b.std(0)).abs().max() < 0.02
+        assert abs(a.diff(dim=3).abs().mean() / b.diff(dim=3).abs().mean() - 1) < 0.03
 
 
 def the_dirichlet_order_is_the_hosts():

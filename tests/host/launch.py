@@ -3,23 +3,71 @@
 import os
 import runpy
 import sys
+from itertools import islice
 from pathlib import Path
 
 import torch
 
 sys.path[0] = "."
-if arch := os.environ.get("CUPLOT_TEST_MODEL"):
-    import models.model
+import models.model
+from conf import cfg
+from datasets import data_loading
 
-    from cuplot_plugin.models._checkpoint import load_weights, read_weights
-    from cuplot_plugin.models._user_file import build
+from cuplot_plugin.config._load import config_of
+from cuplot_plugin.experiment._inputs import data_set, method_source
+from cuplot_plugin.methods._augment import augment
+from cuplot_plugin.models._checkpoint import load_weights, read_weights
+from cuplot_plugin.models._user_file import build
 
-    model = build(arch)
-    if weights := os.environ.get("CUPLOT_TEST_WEIGHTS"):
-        load_weights(model, read_weights(Path(weights)), weights)
-    models.model.get_model = lambda cfg, classes, device: (model.to(device), None)
+model = build(os.environ["CUPLOT_TEST_MODEL"])
+if weights := os.environ.get("CUPLOT_TEST_WEIGHTS"):
+    load_weights(model, read_weights(Path(weights)), weights)
+models.model.get_model = lambda cfg, classes, device: (model.to(device), None)
 
-# The host's DeYO permutes tiles with the global generator. Give it one seeded as ours is.
-_rand, _tiles = torch.rand, torch.Generator().manual_seed(1)
-torch.rand = lambda *size, **options: _rand(*size, **{"generator": _tiles} | options)
+
+class Batches(list):
+    batch_size = 0  # which names the host's cache
+
+
+def source_loader(num_samples, batch_size, **_):
+    """Our batches of CUPLOT_TEST_SOURCE. The host would download, and fails as it calls its own."""
+    ours = config_of(
+        {
+            "CORRUPTION.DATASET": cfg.CORRUPTION.DATASET,
+            "SOURCE.DIR": os.environ["CUPLOT_TEST_SOURCE"],
+            "SOURCE.NUM_SAMPLES": num_samples,
+            "SOURCE.NUM_WORKERS": 0,
+            "TEST.BATCH_SIZE": batch_size,
+        }
+    )
+    loader = method_source(ours, data_set(ours), 32)
+    return None, Batches(islice(loader.batches_from(0), len(loader)))
+
+
+data_loading.get_source_loader = source_loader
+from methods import cotta, rmt, roid
+
+# The host's methods draw from the global generator. Give them our draws.
+draws, global_rand, warm_up = torch.Generator().manual_seed(1), torch.rand, rmt.RMT.warmup
+torch.rand = lambda *size, **options: global_rand(*size, **{"generator": draws} | options)
+for module in (cotta, rmt, roid):
+    module.get_tta_transforms = lambda size, cotta_augs=True, **_: (
+        lambda images: augment(images, draws, mild=not cotta_augs)
+    )
+
+
+def redraw_projector_and_warm_up(self):
+    for layer in self.projector[::2]:
+        for parameter in layer.parameters():
+            parameter.data = (2 * torch.rand(parameter.shape) - 1) / layer.in_features**0.5
+    warm_up(self)
+
+
+class SmallBody(torch.nn.Module):
+    def forward(self, images):
+        return model.body((images - 0.5) / 0.25)
+
+
+rmt.RMT.warmup = redraw_projector_and_warm_up
+rmt.split_up_model = lambda *_: (SmallBody(), model.fc)
 runpy.run_path("test_time.py", run_name="__main__")

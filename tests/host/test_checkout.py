@@ -16,7 +16,7 @@ from PIL import Image
 from cuplot_plugin.data._order import shuffled
 from cuplot_plugin.data.corruptions._catalogue import corrupt
 from cuplot_plugin.host._patch import flat_configs
-from tests.support import ROOT, SMALL_MODEL, cifar100_test, needs_shared
+from tests.support import ROOT, SMALL_MODEL, cifar100_test, needs_shared, write_classes
 
 CHECKOUT = os.environ.get("CUPLOT_HOST")
 pytestmark = pytest.mark.skipif(not CHECKOUT, reason="set CUPLOT_HOST to a checkout of the host")
@@ -84,6 +84,7 @@ def noise(host):
         "def cifar100_c(): return resnet18(num_classes=100)\n"
     )
     words = "CORRUPTION.TYPE ['contrast'] CORRUPTION.NUM_EX 9 TEST.BATCH_SIZE 4 TEST.NUM_WORKERS 0"
+    write_classes(host / "source", images[:8], range(8))
     return words.split()
 
 
@@ -102,11 +103,19 @@ def test_the_patch_applies_and_reverses_cleanly(tmp_path, start):
 
 
 @pytest.mark.parametrize(
-    "config", [name for name in flat_configs() if "100" in name or name.endswith("/cuplot.yaml")]
+    "config",
+    [
+        *(name for name in flat_configs() if "100" in name or name.endswith("/cuplot.yaml")),
+        *(
+            f"cfgs/cifar100_c/{name}.yaml MODEL.ADAPTATION {name}_curriculum"
+            for name in ("eata", "sar", "cotta", "roid", "pl", "tast", "tast_bn", "program")
+        ),
+    ],
 )
 def test_a_config_runs_in_the_host(host, noise, config):
-    model = f"nets.py:{config.split('/')[1]}"
-    lines = python(host, HERE / "launch.py", "--cfg", config, *noise, CUPLOT_TEST_MODEL=model)
+    words = ["--cfg", *config.split(), *noise, "RMT.NUM_SAMPLES_WARM_UP", 8]
+    given = {"CUPLOT_TEST_MODEL": f"nets.py:{config.split('/')[1]}", "CUPLOT_TEST_SOURCE": "source"}
+    lines = python(host, HERE / "launch.py", *words, **given)
     assert [line[:2] for line in lines] == [("contrast5", "9")]  # with a last batch of one
 
 
@@ -136,6 +145,7 @@ def test_with_the_hosts_classes(host, check):
 def real_images(tmp_path_factory):
     root = tmp_path_factory.mktemp("real")
     write_severity_5(root / "CIFAR-100-C", *cifar100_test())
+    write_classes(root / "source", *(array[:2400] for array in cifar100_test("train")))
     return root
 
 
@@ -147,6 +157,12 @@ def real_images(tmp_path_factory):
         ("shot_im_curriculum", ""),
         ("tent", ""),
         ("deyo", ""),
+        ("eata", ""),
+        ("eata", "EATA.FISHER_ALPHA 0.0"),
+        ("sar", "OPTIM.LR 0.01"),
+        ("roid", ""),
+        ("cotta", "TEST.N_AUGMENTATIONS 4"),
+        ("rmt", "SOURCE.NUM_SAMPLES 2000 RMT.NUM_SAMPLES_WARM_UP 600"),
         ("tent", "SETTING reset_each_shift OPTIM.METHOD SGD OPTIM.LR 0.1 OPTIM.STEPS 2"),
         ("tent", "TEST.BATCH_SIZE 1 TEST.WINDOW_LENGTH 16 CORRUPTION.NUM_EX 100"),
         ("norm_test", "SETTING mixed_domains_correlated CORRUPTION.NUM_EX 1500"),
@@ -162,10 +178,11 @@ def test_both_runners_give_the_same_errors(host, real_images, tmp_path, method, 
         tmp_path,
     ]
     words += ["CORRUPTION.TYPE", CORRUPTIONS, "CORRUPTION.NUM_EX", 600, "TEST.NUM_WORKERS", 0]
-    words += more.split()
-    ours = python(ROOT, "test_time.py", *words, *SMALL_MODEL)
+    words += ["CKPT_DIR", tmp_path, *more.split()]
+    source = real_images / "source"
+    ours = python(ROOT, "test_time.py", *words, *SMALL_MODEL, "SOURCE.DIR", source)
     model = {"CUPLOT_TEST_MODEL": SMALL_MODEL[1], "CUPLOT_TEST_WEIGHTS": SMALL_MODEL[3]}
-    theirs = python(host, HERE / "launch.py", *words, **model)
+    theirs = python(host, HERE / "launch.py", *words, **model, CUPLOT_TEST_SOURCE=str(source))
     print(method, more, ours, theirs)
     assert ours == theirs
     (record,) = tmp_path.glob("*/results.json")

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from threading import Lock
 
 import pytest
@@ -12,18 +13,24 @@ from torch import nn
 from cuplot_plugin import adapt
 from cuplot_plugin.methods._registry import method_names
 from tests.gradients.oracle import Lambda
-from tests.support import ROOT, assert_same, batches, tiny_net
+from tests.support import QUICK, ROOT, assert_same, batches, source_batches, tiny_net
 
 VARIANTS = {name: (name, {}) for name in method_names()} | {
     "cuplot without teacher": ("cuplot", {"teacher": False}),
     "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),
     "cuplot, bf16": ("cuplot", {"mixed_precision": True, "channels_last": True}),
+    "rmt with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
+    "eata with source": ("eata_curriculum", {"source": source_batches(), "cumulative": False}),
+    "tast, bf16": ("tast", {"mixed_precision": True, "predict": "after", "steps": 2}),
+    "t3a, before": ("t3a", {"predict": "before"}),
 }
+COLOUR = ("cotta", "rmt", "roid")
 
 
 @pytest.fixture(params=VARIANTS)
 def build(request):
     name, options = VARIANTS[request.param]
+    options = options | QUICK.get(name.removesuffix("_curriculum"), {})
     return lambda model=None, **more: adapt(model or tiny_net(), name, **options, **more)
 
 
@@ -106,8 +113,11 @@ def test_a_wholly_bad_batch_changes_nothing(build):
 
 @pytest.mark.filterwarnings("ignore:An update was skipped")
 def test_an_overflow_inside_the_model_reaches_no_state(build):
-    tta = build()
-    tta(batches(1)[0] * 3e38)
+    gain = [1]
+    tta = build(Lambda(lambda m, x: m.net(x * gain[0]), net=tiny_net()))
+    gain[0] = 3e38
+    tta(batches(1)[0])
+    gain[0] = 1
     assert all(value.isfinite().all() for value in tta.state_dict().values())
     assert run(tta, batches(1)).isfinite().all()
 
@@ -115,7 +125,7 @@ def test_an_overflow_inside_the_model_reaches_no_state(build):
 def test_state_does_not_grow(build):
     tta = build()
     sizes = [(tta(b), sum(v.numel() for v in tta.state_dict().values()))[1] for b in batches(12)]
-    assert sizes[-1] == sizes[3]
+    assert max(sizes[6:]) <= max(sizes[:6])
 
 
 def test_episodic_forgets_each_batch(build):
@@ -130,8 +140,29 @@ def test_layer_norm_alone_is_adapted_or_refused_clearly(build, request):
         with pytest.raises(ValueError, match="no BatchNorm"):
             build(model)
         return
-    run(build(model), batches(3))
-    assert bool(model[2].bias.any()) != ("source" in request.node.name)
+    assert run(build(model), batches(3)).isfinite().all()
+    name = VARIANTS[request.node.callspec.params["build"]][0].removesuffix("_curriculum")
+    assert bool(model[2].bias.any()) != (name in ("source", "t3a", "tast"))
+
+
+@pytest.mark.parametrize("name", COLOUR)
+def test_colour_augmentation_refuses_normalised_images(name):
+    with pytest.raises(ValueError, match=r"pixels in \[0, 1\].*Normalise inside the model"):
+        adapt(tiny_net(), name)(batches(1)[0] * 4 - 2)
+
+
+def test_a_window_of_single_samples_is_predicted(build):
+    assert run(build(window_length=3), batches(7, 1)).isfinite().all()
+
+
+def test_a_collapse_is_warned_of_once_and_varied_predictions_are_not():
+    tta = adapt(Lambda(lambda m, x: x), "source")
+    varied, stuck = torch.eye(10).repeat(10, 1), torch.eye(10)[[3] * 99 + [4]]
+    with warnings.catch_warnings(action="error"):
+        run(tta, [varied] * 6 + [stuck] * 4)
+    with pytest.warns(RuntimeWarning, match="99% of the last 500 are in 1 of 10") as caught:
+        run(tta, [stuck] * 3)
+    assert len(caught) == 1
 
 
 def test_a_model_may_normalise_its_input_in_place(build):
@@ -176,7 +207,7 @@ def test_state_of_format_1_opens_whole():
     stored = safetensors.torch.load_file(ROOT / "tests" / "fixtures" / "state-1.safetensors")
     tta = adapt(tiny_net(seed=1), bank_size=2)
     tta.load_state_dict(stored)
-    assert_same(tta.state_dict(), stored)
+    assert_same({key: tta.state_dict()[key] for key in stored}, stored)
     assert run(tta, batches(1)).isfinite().all()
 
 

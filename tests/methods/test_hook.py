@@ -1,5 +1,7 @@
 """`with_curriculum` on our own kind of class."""
 
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -7,31 +9,46 @@ from torch.testing import assert_close
 from cuplot_plugin import Method, adapt, stages, with_curriculum
 from cuplot_plugin.methods._registry import method_names
 from tests.methods.test_baselines import shot_im_loss
-from tests.support import assert_same, batches, tiny_net
+from tests.support import QUICK, assert_same, batches, tiny_net
 
 HOOKED = [name for name in method_names() if name.endswith("_curriculum")]
 
 
 @pytest.mark.parametrize("name", HOOKED)
 def test_one_stage_is_the_unhooked_method_bit_for_bit(name):
-    plain = adapt(tiny_net(), name.removesuffix("_curriculum"))
-    one, two = (adapt(tiny_net(), name, stages=count) for count in (1, 2))
+    options = QUICK.get(name.removesuffix("_curriculum"), {})
+    plain = adapt(tiny_net(), name.removesuffix("_curriculum"), **options)
+    one, two = (adapt(tiny_net(), name, stages=count, **options) for count in (1, 2))
     for images in batches(4):
         assert_same(one(images), plain(images))
         two(images)
     assert_same(one.state_dict(), plain.state_dict())
-    assert not torch.equal(two.model[1].weight, plain.model[1].weight)
+    assert not torch.equal(two._updater.adapted[0], plain._updater.adapted[0])
 
 
 @pytest.mark.parametrize("name", HOOKED)
 def test_admitting_nothing_takes_no_step(name, monkeypatch):
-    tta = adapt(tiny_net(), name)
+    tta = adapt(tiny_net(), name, **QUICK.get(name.removesuffix("_curriculum"), {}))
     for images in batches(2):  # so that the optimiser has momentum
         tta(images)
     monkeypatch.setattr("cuplot_plugin.curriculum._loop.shares", lambda samples, count: [0])
-    before = tta.state_dict()
+    monkeypatch.setattr(tta, "end_batch", lambda: None)  # where some pull towards the source
+    before = [p.clone() for p in tta._updater.adapted], copy.deepcopy(tta._updater.state_dict())
+    assert before[1]
     tta(batches(1)[0])
-    assert_same(tta.state_dict() | {"_updates": 0}, before | {"_updates": 0})
+    assert_same((tta._updater.adapted, tta._updater.state_dict()), before)
+
+
+@pytest.mark.parametrize("name", HOOKED)
+def test_what_is_done_once_for_a_batch_is_not_done_for_each_stage(name, monkeypatch):
+    tta, calls = adapt(tiny_net(), name, stages=3), []
+    for seam in ("begin_batch", "loss_calculation", "end_batch"):
+        own = getattr(tta, seam)
+        monkeypatch.setattr(tta, seam, lambda *a, f=own: (calls.append(f.__name__), f(*a))[1])
+    tta(batches(1)[0])
+    assert calls == ["begin_batch", *["loss_calculation"] * 3, "end_batch"]
+    if hasattr(tta, "_bank"):
+        assert len(tta._bank.entries()[0]) == 12 + 5 * ("tast_bn" not in name)
 
 
 def test_a_filter_that_leaves_nothing_takes_no_step():

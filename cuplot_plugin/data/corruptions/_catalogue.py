@@ -34,6 +34,7 @@ CORRUPTIONS: dict[str, Callable[[Images, int, np.random.Generator], Images]] = {
         _digital.saturate,
     )
 }
+BENCHMARK, HELD_OUT = tuple(CORRUPTIONS)[:15], tuple(CORRUPTIONS)[15:]
 APPROXIMATED = ("frost", "spatter")
 SEVERITIES = (1, 2, 3, 4, 5)
 _CHUNK = 250  # images at a time; part of what a seed means

@@ -1,0 +1,7 @@
+# Table 1's model, which `cuplot train` makes with this config.
+_BASE_: cuplot_online.yaml
+MODEL:
+  ARCH: cifar_resnet50
+  CKPT_PATH: "{CKPT_DIR}/cifar100/{MODEL.ARCH}.safetensors"
+TRAIN:
+  RECIPE: contrastive

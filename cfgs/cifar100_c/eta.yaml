@@ -1,0 +1,4 @@
+# EATA without source data.
+_BASE_: eata.yaml
+SOURCE:
+  ENABLED: false

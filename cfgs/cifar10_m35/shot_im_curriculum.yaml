@@ -1,0 +1,3 @@
+_BASE_: shot_im.yaml
+MODEL:
+  ADAPTATION: shot_im_curriculum

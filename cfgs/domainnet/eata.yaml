@@ -1,0 +1,5 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: eata
+SOURCE:
+  NUM_SAMPLES: 2000

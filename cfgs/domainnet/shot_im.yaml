@@ -1,0 +1,5 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: shot_im
+OPTIM:
+  LR: 1e-4

@@ -1,0 +1,5 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: cotta
+OPTIM:
+  LR: 1e-4

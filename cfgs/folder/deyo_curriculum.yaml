@@ -1,0 +1,3 @@
+_BASE_: deyo.yaml
+MODEL:
+  ADAPTATION: deyo_curriculum

@@ -1,0 +1,5 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: rmt
+OPTIM:
+  LR: 1e-4

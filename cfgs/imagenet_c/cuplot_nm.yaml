@@ -1,0 +1,4 @@
+# CUPLOT-NM: the whole batch in one stage.
+_BASE_: cuplot_online.yaml
+CURRICULUM:
+  STAGES: 1

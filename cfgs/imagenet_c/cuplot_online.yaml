@@ -1,0 +1,5 @@
+_BASE_: _online.yaml
+MODEL:
+  ADAPTATION: cuplot
+CUPLOT:
+  TEACHER: false

@@ -1,0 +1,3 @@
+_BASE_: deyo_online.yaml
+MODEL:
+  ADAPTATION: deyo_curriculum

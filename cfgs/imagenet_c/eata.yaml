@@ -1,0 +1,8 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: eata
+OPTIM:
+  METHOD: SGD
+  LR: 2.5e-4
+SOURCE:
+  NUM_SAMPLES: 2000

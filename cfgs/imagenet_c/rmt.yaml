@@ -1,0 +1,6 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: rmt
+OPTIM:
+  METHOD: SGD
+  LR: 0.01

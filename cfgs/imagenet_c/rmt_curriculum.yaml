@@ -1,0 +1,4 @@
+# RMT in CUPLOT's stages: the nearest working thing to the paper's Table 6 entry.
+_BASE_: rmt.yaml
+MODEL:
+  ADAPTATION: rmt_curriculum

@@ -1,0 +1,3 @@
+_BASE_: shot_im_online.yaml
+MODEL:
+  ADAPTATION: shot_im_curriculum

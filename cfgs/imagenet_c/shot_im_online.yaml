@@ -1,0 +1,5 @@
+_BASE_: _online.yaml
+MODEL:
+  ADAPTATION: shot_im
+OPTIM:
+  LR: 1e-4

@@ -1,0 +1,6 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: tent
+OPTIM:
+  METHOD: SGD
+  LR: 2.5e-4

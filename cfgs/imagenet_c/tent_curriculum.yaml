@@ -1,0 +1,3 @@
+_BASE_: tent.yaml
+MODEL:
+  ADAPTATION: tent_curriculum

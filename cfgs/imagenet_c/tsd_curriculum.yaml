@@ -1,0 +1,6 @@
+# TSD in disjoint stages: the nearest working thing to the CUPLOT of the paper's online tables.
+_BASE_: tsd.yaml
+MODEL:
+  ADAPTATION: tsd_curriculum
+CURRICULUM:
+  CUMULATIVE: false

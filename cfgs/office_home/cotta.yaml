@@ -1,0 +1,7 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: cotta
+OPTIM:
+  LR: 1e-4
+COTTA:
+  AP: 0.72

@@ -1,0 +1,6 @@
+# A reconstruction: PROGRAM has no public code.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: program
+OPTIM:
+  LR: 1e-4

@@ -1,0 +1,5 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: cuplot
+CUPLOT:
+  TEACHER: false

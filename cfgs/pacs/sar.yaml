@@ -1,0 +1,3 @@
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: sar

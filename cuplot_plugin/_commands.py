@@ -1,0 +1,98 @@
+"""What each command of `cli` does with its arguments. One that returns no status has succeeded."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from cuplot_plugin._text import printable
+
+
+def run(arguments: Namespace) -> None:
+    from cuplot_plugin.config._load import load_config
+    from cuplot_plugin.experiment._run import run_experiment
+
+    run_experiment(load_config(arguments.cfg, arguments.overrides), arguments.rerun)
+
+
+def demo(arguments: Namespace) -> None:
+    from cuplot_plugin.experiment._demo import run_demo
+    from cuplot_plugin.report._report import report
+
+    report(run_demo(arguments.out), arguments.out)
+
+
+def corrupt(arguments: Namespace) -> None:
+    from cuplot_plugin.data._clean_images import read_clean_images
+    from cuplot_plugin.data._regenerate import regenerate
+    from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS
+
+    names = [name for word in arguments.corruptions or CORRUPTIONS for name in word.split(",")]
+    clean = read_clean_images(arguments.images)
+    regenerate(clean, arguments.out, names, arguments.seed)
+    print(
+        f"{arguments.out} has {len(names)} regenerated corruptions of {len(clean.images)} images."
+    )
+
+
+def train(arguments: Namespace) -> None:
+    from cuplot_plugin.config._load import load_config
+    from cuplot_plugin.training._train import train
+
+    train(load_config(arguments.cfg, arguments.overrides))
+
+
+def tune(arguments: Namespace) -> int:
+    from cuplot_plugin.sweep._launch import Where
+    from cuplot_plugin.sweep._slurm import parse_slurm
+    from cuplot_plugin.sweep._study import split_overrides
+    from cuplot_plugin.sweep._tune import tune
+
+    slurm, forced = split_overrides(arguments.overrides)
+    where = Where(arguments.jobs, parse_slurm(slurm) if arguments.slurm else None)
+    return int(
+        not tune(arguments.cfg, forced, arguments.on, arguments.trials, arguments.out, where)
+    )
+
+
+def sweep(arguments: Namespace) -> int:
+    from cuplot_plugin.report._bundle import submit
+    from cuplot_plugin.report._report import report
+    from cuplot_plugin.sweep._jobs import read_manifest
+    from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
+    from cuplot_plugin.sweep._study import read_study
+
+    study = read_study(arguments.study, arguments.overrides)
+    folder = folder_of(study.jobs, study.name)
+    if arguments.status:
+        return int("failed" in show_status(read_manifest(folder), every_job=True))
+    for job in study.jobs:
+        job.check()
+    if arguments.dry_run:
+        print(*(printable(job.name) for job in study.jobs), sep="\n")
+        print(f"{len(study.jobs)} jobs, in {folder}")
+        return 0
+    slurm = study.slurm if arguments.slurm or arguments.detach else None
+    placed = launch(study.jobs, folder, Where(arguments.jobs, slurm, wait=not arguments.detach))
+    finished = [job.folder for job in placed if job.folder and job.state()[0] == "finished"]
+    if finished and not arguments.detach:
+        report(finished, folder)
+    if arguments.bundle and len(finished) == len(placed):
+        submit(finished, folder, unofficial=True)
+    counts = show_status(placed, every_job=False)
+    return int("failed" in counts if arguments.detach else set(counts) != {"finished"})
+
+
+def report(arguments: Namespace) -> None:
+    from cuplot_plugin.report._report import report
+
+    report(arguments.paths, _out(arguments), arguments.accuracy, arguments.reference)
+
+
+def submit(arguments: Namespace) -> None:
+    from cuplot_plugin.report._bundle import submit
+
+    submit(arguments.paths, _out(arguments), arguments.unofficial)
+
+
+def _out(arguments: Namespace) -> Path:
+    first: Path = arguments.paths[0]
+    return arguments.out or (first.parent if first.is_file() else first)

@@ -1,0 +1,54 @@
+"""Reading results.json, in every released format."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from cuplot_plugin._errors import InputError, first_line
+
+RESULTS = "results.json"
+TRACE = "trace.npz"
+FORMAT_VERSION = 1
+_FIELDS = {
+    "method": str,
+    "seed": int,
+    "predict": str,
+    "used_source_data": bool,
+    "seconds": int | float,
+    "mean_error": int | float,
+    "domains": list,
+    **dict.fromkeys(["tuning", "data", "model", "versions", "device", "settings", "config"], dict),
+}
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    try:
+        record = dict(json.loads(path.read_bytes()))
+        if (version := record["format_version"]) == FORMAT_VERSION:
+            _check(record)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is damaged, or is no record of ours ({first_line(error)}). Remove it, or "
+            "repeat its run with --rerun."
+        ) from error
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}. Upgrade cuplot_plugin to read it.")
+    return record
+
+
+def error_rate(domain: dict[str, Any]) -> float:
+    return float(domain["errors"] / domain["samples"])
+
+
+def domain_name(domain: dict[str, Any]) -> str:
+    """As in the host's log: `fog5`. A domain without a severity has its name alone."""
+    return f"{domain['name']}{domain['severity'] or ''}"
+
+
+def _check(record: dict[str, Any]) -> None:
+    for field, kind in _FIELDS.items():
+        if not isinstance(record[field], kind):
+            raise TypeError(f"{field} is {type(record[field]).__name__}")
+    for domain in record["domains"] or [{}]:
+        if not (0 <= domain["errors"] <= domain["samples"] > 0 and domain_name(domain)):
+            raise ValueError(f"{domain['name']} has impossible counts")

@@ -1,0 +1,46 @@
+"""The user's own labelled images: `<domain>/<class>/<image>`, or class folders alone."""
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin.data._class_folders import class_samples, labels_for
+from cuplot_plugin.data._image_files import images_in, subfolders
+from cuplot_plugin.data._samples import Samples
+from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
+
+_ONLY_DOMAIN = "images"  # not the folder's name, so that the folder can move
+_LARGEST_SIDE = 224
+
+
+class OwnFolder(ImageSet):
+    def __init__(self, request: DataRequest) -> None:
+        super().__init__(request)
+        root = request.root
+        children = subfolders(root) if root.is_dir() else []
+        if not children:
+            raise InputError(
+                f"DATA_DIR {root} is no folder of folders. Point it at your images, laid out as "
+                "<domain>/<class>/<image> or <class>/<image>."
+            )
+        has_classes = any(images_in(child) and not subfolders(child) for child in children)
+        self._folders = {_ONLY_DOMAIN: root} if has_classes else {c.name: c for c in children}
+        self._labels, self.classes = labels_for(self._folders.values(), request.classes)
+        self.domains = self._chosen(self._folders, list(self._folders))
+        # From the first domain, whichever is streamed, so that training and tests agree.
+        first = self.samples(next(iter(self._folders)), 0).read(0)
+        self.side = min(_LARGEST_SIDE, max(first.shape[1:]))
+
+    def samples(self, domain: str, severity: int) -> Samples:
+        return class_samples(self._folders[domain], self._labels, upright=True)
+
+    def _own_source(self) -> dict[str, Samples]:
+        others = [name for name in self._folders if name not in self.domains]
+        if not others:
+            raise InputError(
+                f"All of {self.folder} is in the stream, which leaves no source images. Name only "
+                "the targets in CORRUPTION.TYPE, or class folders in SOURCE.DIR."
+            )
+        return {name: self.samples(name, 0) for name in others}
+
+    def source(self) -> dict[str, Samples]:
+        if folder := self.request.source_folder:
+            return {"source": class_samples(folder, self._labels, upright=True)}
+        return self._own_source()

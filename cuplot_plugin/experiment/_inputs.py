@@ -1,0 +1,127 @@
+"""From a config to its data and its model."""
+
+import math
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
+from cuplot_plugin._modules import logits_of
+from cuplot_plugin._paths import user_path
+from cuplot_plugin.config._build import source_batch_size
+from cuplot_plugin.config._schema import DEFAULTS
+from cuplot_plugin.data._samples import Joined, Samples, Subset, split
+from cuplot_plugin.data._source import SourceLoader
+from cuplot_plugin.data.sets._catalogue import open_data_set
+from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
+from cuplot_plugin.models._load import ModelRequest
+from cuplot_plugin.models._preprocess import Preprocessed
+
+_TRIAL_IMAGES = 4
+
+
+def data_set(cfg: CfgNode) -> ImageSet:
+    domains = cfg.CORRUPTION.TYPE
+    request = DataRequest(
+        cfg.CORRUPTION.DATASET,
+        user_path(cfg.DATA_DIR),
+        domains=() if domains == DEFAULTS["CORRUPTION.TYPE"] else domains,
+        classes=cfg.MODEL.NUM_CLASSES,
+        whole=cfg.CORRUPTION.NUM_EX != -1 or "correlated" in cfg.SETTING,  # as the host decides
+        source_folder=user_path(cfg.SOURCE.DIR) if cfg.SOURCE.DIR else None,
+    )
+    return open_data_set(request)
+
+
+def source_splits(cfg: CfgNode, data: ImageSet) -> tuple[dict[str, Samples], dict[str, Samples]]:
+    """The source's training and validation images, each by domain."""
+    training, validation = {}, {}
+    for name, samples in data.source().items():
+        parts = split(samples, cfg.SOURCE.VALIDATION, cfg.SOURCE.SPLIT_SEED)
+        if not all(parts):
+            raise InputError(
+                f"The source domain {name} has {len(samples)} images, too few to hold out "
+                f"{cfg.SOURCE.VALIDATION:.0%}. Add images, or change SOURCE.VALIDATION."
+            )
+        training[name], validation[name] = parts
+    return training, validation
+
+
+def method_source(cfg: CfgNode, data: ImageSet, side: int) -> SourceLoader:
+    """What RMT and EATA get. Where they may be tuned on validation images, those stay out."""
+    whole = data.graded and cfg.TEST.SPLIT == "test"
+    samples = Joined(list((data.source() if whole else source_splits(cfg, data)[0]).values()))
+    count, wanted = len(samples), cfg.SOURCE.NUM_SAMPLES
+    if wanted == 0:
+        raise InputError("SOURCE.NUM_SAMPLES is 0. Give -1 for all, or set SOURCE.ENABLED false.")
+    kept = min(count, wanted) if wanted > 0 else math.ceil(count * cfg.SOURCE.PERCENTAGE)
+    if kept < count:
+        chosen = random.Random(cfg.RNG_SEED).sample(range(count), kept)
+        samples = Joined([Subset(samples, np.array(chosen))])
+    frame, size = partial(data.frame_source, side=side), source_batch_size(cfg)
+    return SourceLoader(samples, frame, size, cfg.RNG_SEED, cfg.SOURCE.NUM_WORKERS)
+
+
+def model_request(cfg: CfgNode, classes: int, source_dataset: str) -> ModelRequest:
+    return ModelRequest(
+        arch=cfg.MODEL.ARCH.strip(),
+        classes=classes,
+        source_dataset=source_dataset,
+        checkpoint=user_path(cfg.MODEL.CKPT_PATH) if cfg.MODEL.CKPT_PATH else None,
+        checkpoint_dir=user_path(cfg.CKPT_DIR),
+        torchvision_weights=cfg.MODEL.WEIGHTS,
+        side=cfg.MODEL.INPUT_SIZE,
+        mean=tuple(cfg.MODEL.MEAN),
+        std=tuple(cfg.MODEL.STD),
+    )
+
+
+def image_side(data: ImageSet, model: Preprocessed) -> int:
+    """What images are read at. Where that is not the model's side, the model resizes them."""
+    return data.side if data.fixed_side else model.side or data.side
+
+
+def set_up_device(cfg: CfgNode) -> torch.device:
+    torch.backends.cudnn.deterministic = cfg.DETERMINISM
+    torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK and not cfg.DETERMINISM
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def trial_batch(side: int) -> Tensor:
+    """Noise, which shows what would fail at the first real batch."""
+    return torch.rand(_TRIAL_IMAGES, 3, side, side, generator=torch.Generator().manual_seed(0))
+
+
+def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> None:
+    remedy = "Check MODEL.ARCH, or set MODEL.INPUT_SIZE to the side that it takes."
+    with blaming(f"The model fails on RGB images of {trial.shape[-1]} px", remedy), torch.no_grad():
+        logits = logits_of(model, trial)
+    if logits.shape[1] != classes:
+        raise InputError(
+            f"The model has {logits.shape[1]} classes, and {classes} are expected. Check "
+            "MODEL.ARCH and CORRUPTION.DATASET, or set MODEL.NUM_CLASSES."
+        )
+
+
+def check_writable(folder: Path, key: str) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"Nothing can be written in {existing}. Choose another {key}.")
+
+
+@contextmanager
+def blaming(fault: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the model may be anyone's code
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        raise InputError(f"{fault} ({first_line(error)}). {remedy}") from error

@@ -1,0 +1,51 @@
+"""trace.npz: what the report's plots need. docs/formats.md describes it."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from yacs.config import CfgNode
+
+from cuplot_plugin._files import replacing
+from cuplot_plugin._head import find_head, forward_with_features
+from cuplot_plugin.data._loader import in_order, load
+from cuplot_plugin.experiment._prepare import Prepared
+from cuplot_plugin.experiment._tally import Tally
+
+_FORMAT_VERSION = 1
+
+
+def write_trace(path: Path, cfg: CfgNode, run: Prepared, tally: Tally) -> None:
+    segments, samples, errors, seconds = tally.batches.numpy().T
+    arrays: dict[str, Any] = {
+        "format_version": _FORMAT_VERSION,
+        "batch_domain": segments.astype(np.int32),
+        "batch_samples": samples.astype(np.int32),
+        "batch_errors": errors.astype(np.int32),
+        "batch_seconds": seconds,
+        "stage_samples": tally.stages[:, 0].numpy(),
+        "stage_right": tally.stages[:, 1].numpy(),
+    }
+    if run.unadapted is not None:
+        arrays["features_before"], arrays["labels"] = _features(cfg, run, run.unadapted)
+        arrays["features_after"], _ = _features(cfg, run, run.method.model)
+    if len(tally.strips):
+        arrays["images_first"], arrays["images_last"] = tally.strips.movedim(2, -1).numpy()
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+@torch.no_grad()
+def _features(cfg: CfgNode, run: Prepared, model: nn.Module) -> tuple[Any, Any]:
+    """Of a sample of the last domain, in shuffled batches however the stream is sorted."""
+    segment = run.segments[-1]
+    chosen = np.random.default_rng(0).permutation(segment.order)[: cfg.TEST.KEEP_SAMPLES]
+    batches = np.array_split(chosen, max(1, len(chosen) // max(cfg.TEST.BATCH_SIZE, 32)))
+    frame, head, features = partial(run.data.frame, side=run.side), None, []
+    for images, _ in load(segment.samples, in_order(batches), frame, cfg.TEST.NUM_WORKERS):
+        head = head or find_head(model, images.to(run.device))
+        features.append(forward_with_features(model, head, images.to(run.device))[1].cpu())
+    return torch.cat(features).numpy(), segment.samples.labels[chosen]

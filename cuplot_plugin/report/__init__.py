@@ -1,0 +1,1 @@
+"""Tables, plots and the submission bundle, from records alone. Private."""

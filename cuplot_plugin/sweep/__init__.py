@@ -1,0 +1,1 @@
+"""Many runs: studies and tuning, on this machine or on Slurm. Private."""

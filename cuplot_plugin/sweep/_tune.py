@@ -1,0 +1,101 @@
+"""`cuplot tune`: choose each config's settings away from the test stream, at one budget for all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin._files import write_text
+from cuplot_plugin._results import RESULTS, read_results
+from cuplot_plugin._text import printable
+from cuplot_plugin.config._load import config_of, config_text, read_values
+from cuplot_plugin.data.corruptions._catalogue import HELD_OUT
+from cuplot_plugin.data.sets._catalogue import data_set_class
+from cuplot_plugin.sweep._jobs import MOST_JOBS, Job, Placed
+from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
+from cuplot_plugin.sweep._search import trials
+
+# Overrides of these shape the trials, and stay out of the tuned config.
+_FOR_TRIALS = {"CORRUPTION.NUM_EX", "RNG_SEED", "SAVE_DIR", "TEST.NUM_WORKERS", "PRINT_EVERY"}
+_WRITTEN_BY = "Written by `cuplot tune`"
+
+
+@dataclass(frozen=True)
+class _Search:
+    out: Path
+    values: dict[str, Any]  # of the tuned config, but for the choice
+    trials: list[dict[str, Any]]
+    jobs: list[Job]
+
+
+def tune(
+    configs: Sequence[str],
+    forced: dict[str, Any],
+    on: str | None,
+    budget: int,
+    out: Path,
+    where: Where,
+) -> bool:
+    """Write a tuned copy of each config into `out`. Returns whether every trial finished."""
+    if not 0 < budget * len(configs) <= MOST_JOBS:
+        raise InputError(f"That is {budget * len(configs):,} trials. Ask for 1 to {MOST_JOBS:,}.")
+    searches = [_search(name, forced, on, budget, out) for name in configs]
+    if len({search.out for search in searches}) < len(searches):
+        raise InputError(f"Two configs would have one name in {out}. Tune them apart.")
+    jobs = [job for search in searches for job in search.jobs]
+    for job in jobs:
+        job.check()
+    placed = launch(jobs, folder_of(jobs, "tuning"), where)
+    counts, left = show_status(placed, every_job=False), iter(placed)
+    for search in searches:
+        own = [next(left) for _ in search.jobs]
+        if all(job.state()[0] == "finished" for job in own):
+            _choose(search, own)
+    return set(counts) == {"finished"}
+
+
+def _search(name: str, forced: dict[str, Any], on: str | None, budget: int, out: Path) -> _Search:
+    written = read_values(name)
+    cfg, path = config_of(written | forced), out / Path(name).name
+    if path.exists() and _WRITTEN_BY.encode() not in path.read_bytes().partition(b"\n")[0]:
+        raise InputError(f"{path} exists, and tuning did not write it. Choose another --out.")
+    graded = data_set_class(cfg.CORRUPTION.DATASET).graded
+    on = on or ("held_out" if graded else "validation")
+    stream: dict[str, Any] = {"TEST.SPLIT": "validation" if on == "validation" else "test"}
+    kept = {key: value for key, value in forced.items() if key not in _FOR_TRIALS}
+    if on == "held_out":
+        if not graded:
+            raise InputError(
+                f"{cfg.CORRUPTION.DATASET} has no held-out corruptions. Use --on validation."
+            )
+        stream["CORRUPTION.TYPE"] = kept.pop("CORRUPTION.TYPE", list(HELD_OUT))
+        if tested := [name for name in stream["CORRUPTION.TYPE"] if name not in HELD_OUT]:
+            raise InputError(
+                f"{', '.join(tested)} is not held out. Choose from {', '.join(HELD_OUT)}, or use "
+                "--on oracle, which labels every result."
+            )
+    # A label is for good: what was chosen on the test stream stays in the config that is tuned on.
+    label = {"TUNING.SELECTION": "oracle" if "oracle" in (on, cfg.TUNING.SELECTION) else on}
+    tried = trials(cfg, budget, set(forced))
+    jobs = [
+        Job(f"{path.stem} trial {number}", written | forced | stream | label | trial)
+        for number, trial in enumerate(tried, start=1)
+    ]
+    history = {
+        "TUNING.TRIALS": cfg.TUNING.TRIALS + len(tried),
+        "TUNING.DOMAINS": sorted({*cfg.TUNING.DOMAINS, *stream.get("CORRUPTION.TYPE", ())}),
+    }
+    return _Search(path, written | kept | label | history, tried, jobs)
+
+
+def _choose(search: _Search, placed: Sequence[Placed]) -> None:
+    errors = [read_results(job.folder / RESULTS)["mean_error"] for job in placed if job.folder]
+    best = errors.index(min(errors))  # a tie goes to the config as it stood
+    for number, (trial, error) in enumerate(zip(search.trials, errors, strict=True)):
+        settings = " ".join(f"{key} {value}" for key, value in trial.items())
+        print(printable(f"{'*' * (number == best):1} {error:6.2f}%  {search.out.stem} {settings}"))
+    search.out.parent.mkdir(parents=True, exist_ok=True)
+    comment = f"{_WRITTEN_BY}: trial {best + 1} of {len(errors)}, with {errors[best]:.2f}% error."
+    write_text(search.out, config_text(search.values | search.trials[best], comment))
+    print(f"tuned config: {search.out}")

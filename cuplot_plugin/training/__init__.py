@@ -1,0 +1,1 @@
+"""`cuplot train`: source models. Private."""

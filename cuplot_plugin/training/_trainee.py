@@ -1,0 +1,75 @@
+"""A model in training, with all the state that its training needs to continue."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin._head import find_head, forward_with_features
+from cuplot_plugin._modules import accepts, at_least_float32, logits_of
+from cuplot_plugin.methods._optimiser import Updater
+from cuplot_plugin.models._preprocess import Preprocessed
+from cuplot_plugin.training._recipes import Recipe
+
+_PROJECTED = 128
+
+
+class Trainee(nn.Module):
+    steps: Tensor  # taken so far
+    best_accuracy: Tensor
+    best_step: Tensor
+
+    def __init__(self, model: Preprocessed, recipe: Recipe, trial: Tensor, half: bool) -> None:
+        super().__init__()
+        self.best = copy.deepcopy(model.network).requires_grad_(False)
+        self._recipe, self._half, self._head = recipe, half, ""
+        projector: nn.Module = nn.Identity()
+        if any(phase.projects for phase in recipe.phases):
+            self._head = find_head(model, trial)
+            with torch.no_grad():
+                width = forward_with_features(model, self._head, trial)[1].shape[1]
+            layers = nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _PROJECTED)
+            projector = nn.Sequential(*layers).to(trial.device)
+        self.model, self.projector = model, projector
+        laid_out = accepts(model, trial.contiguous(memory_format=torch.channels_last))
+        self._layout = torch.channels_last if laid_out else torch.contiguous_format
+        learners = nn.ModuleDict({"model": model, "projector": projector})
+        learning = [parameter for parameter in learners.parameters() if parameter.requires_grad]
+        self.updaters = nn.ModuleList(
+            Updater(learners, [{"params": learning}], phase.optim, half) for phase in recipe.phases
+        )
+        self.register_buffer("steps", torch.tensor(0))
+        self.register_buffer("best_accuracy", torch.tensor(-1.0, dtype=torch.float64))
+        self.register_buffer("best_step", torch.tensor(0))
+
+    def learn(self, at: int, step: int, views: Tensor, labels: Tensor) -> Tensor:
+        """The `step`-th step of the `at`-th phase, on (n, v, 3, H, W) views. Returns the loss."""
+        phase, updater = self._recipe.phases[at], self.updaters[at]
+        assert isinstance(updater, Updater)
+        updater.set_rate(phase.rate(step))
+        images = views.transpose(0, 1).flatten(0, 1).contiguous(memory_format=self._layout)
+        self.model.train()
+        with torch.autocast(images.device.type, enabled=self._half):
+            if phase.projects:
+                logits, features = forward_with_features(self.model, self._head, images)
+                projected = self.projector(features)
+            else:
+                logits = projected = logits_of(self.model, images)
+        logits, projected = (
+            at_least_float32(rows).unflatten(0, (-1, len(labels))) for rows in (logits, projected)
+        )
+        loss = phase.loss(logits, labels, projected)
+        updater.step(loss)
+        self.steps += 1
+        return loss.detach()
+
+    @torch.no_grad()
+    def count_right(self, images: Tensor, labels: Tensor) -> int:
+        logits = logits_of(self.model.eval(), images.contiguous(memory_format=self._layout))
+        return int((logits.argmax(1) == labels).sum())
+
+    def keep_if_best(self, accuracy: float) -> None:
+        if accuracy >= self.best_accuracy:
+            self.best.load_state_dict(self.model.network.state_dict())
+            self.best_accuracy.fill_(accuracy)
+            self.best_step.copy_(self.steps)

@@ -1,0 +1,10 @@
+# Table 15: arrival order and random order.
+base: "{dataset}/{method}.yaml"
+grid:
+  - dataset: [cifar10_c, cifar100_c]
+    method: cuplot_resnet50
+    CURRICULUM.CRITERION: &criteria [sequential, random, gradient]
+  - dataset: imagenet_c
+    method: cuplot_online
+    CURRICULUM.CRITERION: *criteria
+seeds: [1, 2, 3]
