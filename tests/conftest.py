@@ -1,17 +1,17 @@
+"""Imports stay inside the fixtures, since `benchmarks.cuda` runs with few packages installed."""
+
 import json
 import os
 import re
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-
-from cuplot_plugin.cli import main
-from tests.support import ROOT, noise, write_arrays, write_classes
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before anything imports Triton
@@ -43,8 +43,8 @@ def server(tmp_path, monkeypatch):
 
 
 MODEL = f"""
-import sys, time, torch
-sys.path.append({str(ROOT)!r})
+import glob, os, sys, time, torch
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})  # before the `tests` that robustbench installs
 from tests.support import tiny_net
 from tests.gradients.oracle import Lambda
 from torch import nn
@@ -54,7 +54,9 @@ def grey(): return tiny_net(10)[3:]
 def no_backward(): return Lambda(lambda m, x: m.net(x).sigmoid().mul_(2), net=ten())
 def lazy(): return ten().append(nn.LazyLinear(10))
 def noisy(): return Lambda(lambda m, x: m.net(x + torch.rand_like(x)), net=ten())
-def slow(): return Lambda(lambda m, x: time.sleep(0.02) or m.net(x), net=ten())
+def held(): return glob.glob(os.environ.get("HOLD_WHEN", "")) and not os.path.exists("go")
+def hold(): time.sleep(0.5 * bool(held()))
+def gated(): return Lambda(lambda m, x: hold() or m.net(x), net=ten())  # slow once that file exists
 def nan_on_fog(): return Lambda(lambda m, x: m.net(x) / x[:, :1, 0, 0], net=ten())
 """
 
@@ -62,6 +64,8 @@ def nan_on_fog(): return Lambda(lambda m, x: m.net(x) / x[:, :1, 0, 0], net=ten(
 @pytest.fixture
 def command(tmp_path, monkeypatch):
     """Puts us in a folder with data and models, and gives the arguments to run a config there."""
+    from tests.support import noise, write_arrays, write_classes
+
     monkeypatch.chdir(tmp_path)
     write_arrays(tmp_path / "data" / "CIFAR-10-C")
     write_classes(tmp_path / "source", noise(30), np.arange(30) % 10)
@@ -77,10 +81,12 @@ def command(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(command, tmp_path, capsys):
+    from cuplot_plugin.cli import main
+
     def run(method, words=""):
         assert main(["run", *command(method, words)]) == 0, capsys.readouterr().err
         log = capsys.readouterr().out
-        path = tmp_path / re.search(r"results: (.*)", log)[1]
+        path = tmp_path / re.findall(r"results: (.*)", log)[-1]
         return json.loads(path.read_text()), path.parent, log
 
     return run

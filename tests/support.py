@@ -1,6 +1,7 @@
 """Models, data and paths that several test files use."""
 
 import runpy
+import time
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from torch import nn
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+FIXTURES = ROOT / "tests" / "fixtures"
 needs_shared = pytest.mark.skipif(
     not (SHARED / "models" / "small_resnet.py").is_file(),
     reason="needs the real images and the small model in ../shared",
@@ -60,6 +62,15 @@ def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
+def wait_for(condition):
+    """The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 180
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
 def write_arrays(folder, names=("fog", "snow"), images=20, classes=10):
     """Noise in the released layout. An image's first pixel is (corruption, severity, row)."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -90,11 +101,11 @@ def noise(count, side=32, seed=0):
     return np.random.default_rng(seed).integers(256, size=(count, side, side, 3), dtype=np.uint8)
 
 
-def write_classes(folder, images, labels):
+def write_classes(folder, images, labels, suffix="png"):
     """Class folders, named by index."""
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         (folder / str(label)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(folder / str(label) / f"{number}.png")
+        Image.fromarray(image).save(folder / str(label) / f"{number}.{suffix}")
     return folder
 
 

@@ -104,7 +104,7 @@ def test_the_core_and_the_benchmarks_need_few_packages():
 
 
 def test_the_wheel_has_every_module_and_config(tmp_path):
-    for name in ("cuplot_plugin", "cfgs"):
+    for name in ("cuplot_plugin", "cfgs", "studies"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, tmp_path)
@@ -112,7 +112,6 @@ def test_the_wheel_has_every_module_and_config(tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
     shipped = set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())
     modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("cuplot_plugin/**/*.py")}
-    configs = {
-        f"cuplot_plugin/{p.relative_to(ROOT).as_posix()}" for p in ROOT.glob("cfgs/*/*.yaml")
-    }
-    assert modules | configs | {"cuplot_plugin/py.typed"} <= shipped
+    files = [*ROOT.glob("cfgs/**/*.yaml"), *ROOT.glob("studies/*.yaml")]
+    names = [*(p.relative_to(ROOT).as_posix() for p in files), "py.typed", "report/page.html.jinja"]
+    assert modules | {f"cuplot_plugin/{name}" for name in names} <= shipped

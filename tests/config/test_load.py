@@ -4,9 +4,11 @@ from hypothesis import strategies as st
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin.config._build import build_method, changed_settings
+from cuplot_plugin.config._build import build_method, ignored_keys
 from cuplot_plugin.config._load import SHIPPED, load_config, value_of
 from cuplot_plugin.config._schema import KEYS
+from cuplot_plugin.data.sets._catalogue import DATA_SETS
+from cuplot_plugin.methods._registry import METHODS
 from tests.support import batches, seeded, tiny_net
 
 TENT = "cfgs/cifar100_c/tent.yaml"
@@ -39,11 +41,16 @@ def test_the_main_config_is_the_protocol_of_table_6():
 )
 def test_every_shipped_config_builds_the_method_that_it_is_named_for(path):
     cfg = load_config(path)
-    assert path.stem.startswith(cfg.MODEL.ADAPTATION)
+    assert path.stem.replace("eta", "eata").startswith(cfg.MODEL.ADAPTATION)
     assert path.parent.name == cfg.CORRUPTION.DATASET
-    assert changed_settings(cfg)[1] == {}
+    assert ignored_keys(cfg) == []
     method = build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION)
     assert method(batches(1)[0]).isfinite().all()
+
+
+@pytest.mark.parametrize("dataset", sorted(set(DATA_SETS) - {"digits_c"}))
+def test_every_data_set_has_a_config_for_every_method(dataset):
+    assert set(METHODS) <= {path.stem for path in (SHIPPED / dataset).iterdir()}
 
 
 def test_a_shipped_config_is_found_from_anywhere(tmp_path, monkeypatch):
@@ -127,7 +134,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("# nothing", [], "sets nothing"),
         ("OPTIM: 3", [], "OPTIM must hold"),
         ("OPTIM:\n  LR: {a: 1}", [], "nested too deeply"),
-        ("DESC: &a [*a]", [], "nested too deeply"),
+        ("DESC: &a [*a]", [], "Remove its aliases"),
         ("- a", [], "a config must hold"),
         ("OPTIM:\n\tLR: 1", [], "not valid YAML"),
         ("DESC: café".encode("cp1252"), [], "save as UTF-8"),

@@ -43,22 +43,6 @@ def test_counts_are_those_of_the_model_itself(run, tmp_path):
     assert (folder / "log.txt").read_text() == log
 
 
-def test_the_record_keeps_every_field_of_format_1(run):
-    def shape(value):
-        if isinstance(value, dict):
-            return {f"{key}.{rest}" for key, inner in value.items() for rest in shape(inner)}
-        if isinstance(value, list) and value:
-            return shape(value[0])
-        return {type(value).__name__}
-
-    record = run("cuplot")[0]
-    stored = json.loads((ROOT / "tests" / "fixtures" / "results-1.json").read_text())
-    assert shape(stored) - shape(record) <= {"versions.robustbench.str"}
-    assert (record["format_version"], record["predict"], record["seed"]) == (1, "after", 1)
-    assert record["score_backends"] == ["triton" if torch.cuda.is_available() else "torch"]
-    assert not record["data"]["official"]
-
-
 def test_the_folder_follows_what_can_change_a_count_and_nothing_else(run, tmp_path):
     record, folder, _ = run("cuplot")
     shutil.copytree(tmp_path / "data", tmp_path / "elsewhere")

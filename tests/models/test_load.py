@@ -172,7 +172,7 @@ class TestReleasedWeights:
         self.weights = tiny_net(seed=3).state_dict()
 
     def build(self):
-        return _robustbench.build({"model": tiny_net, "gdrive_id": "id"}, self.cached, None)
+        return _robustbench.build({"model": tiny_net, "gdrive_id": "id"}, self.cached)
 
     def test_a_quota_page_is_never_kept_and_a_retry_mends_it(self, server):
         self.served.write_text("<html>Too many users</html>")
@@ -200,6 +200,6 @@ class TestReleasedWeights:
             return nn.ModuleDict({"models": nn.ModuleList([tiny_net(), tiny_net()])})
 
         torch.save(self.weights, self.served)
-        model = _robustbench.build({"model": ensemble, "gdrive_id": ["id"] * 2}, self.cached, None)
+        model = _robustbench.build({"model": ensemble, "gdrive_id": ["id"] * 2}, self.cached)
         assert_same(model.models[1].state_dict(), self.weights)
         assert self.cached.with_name("net.pt_m1.pt").exists()

@@ -1,0 +1,81 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cuplot_plugin.cli import main
+from cuplot_plugin.report._leaderboard import BOARDS
+from tests.report.records import write_record
+
+PUBLISHED = BOARDS["cifar100_c"].source_errors
+
+
+def write_runs(folder, source=PUBLISHED, seeds=range(1, 6), **changes):
+    if source:
+        write_record(folder, "source", source)
+    for seed in seeds:
+        write_record(folder, "cuplot", [27 + seed / 10] * 15, seed, **changes)
+
+
+def test_runs_that_follow_the_protocol_give_an_official_bundle(tmp_path):
+    write_runs(tmp_path)
+    for _ in range(2):
+        assert main(["submit", str(tmp_path)]) == 0
+    (bundle,) = tmp_path.glob("submission-*")
+    manifest = json.loads((bundle / "bundle.json").read_text())
+    assert (manifest["official"], manifest["problems"]) == (True, [])
+    assert (bundle / "benchmark.md").read_text().splitlines() == [
+        "#### CIFAR100-C",
+        "| Architecture | Source | CUPLOT |",
+        "| --- | --- | --- |",
+        "| ResNext-29 | 46.4 | 27.3&plusmn;0.16 |",
+    ]
+    assert "cfgs/cifar100_c/submitted_2_cifar100_c_cuplot.yaml" in (
+        bundle / "cuplot.patch"
+    ).read_text("utf-8")
+    assert len(list(bundle.glob("records/*/results.json"))) == 6
+    for name, digest in manifest["files"].items():
+        assert hashlib.sha256((bundle / name).read_bytes()).hexdigest() == digest
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"seeds": [1, 2, 4]}, "seeds are missing: 3,5"),
+        ({"seeds": range(1, 7)}, "not the protocol's: 6"),
+        ({"data": {"official": False, "origin": "regenerated"}}, "The data is regenerated"),
+        ({"settings": {"TEST.BATCH_SIZE": 128}}, "TEST.BATCH_SIZE is 128. Set it to 200"),
+        ({"settings": {"SETTING": "reset_each_shift"}}, "Set it to continual"),
+        ({"settings": {"MODEL.ARCH": "resnet50"}}, "MODEL.ARCH is resnet50"),
+        ({"names": ["fog"] * 15}, "not the 15 corruptions"),
+        ({"tuning": {"selection": "oracle"}}, "chosen on the test stream"),
+        ({"model": {"sha256": "0"}}, "to vouch for them"),
+        ({"source": None}, "to vouch for them"),
+        ({"source": [60, *PUBLISHED[1:]]}, "gaussian_noise5 is 60.00, not 73.0"),
+    ],
+)
+def test_a_broken_protocol_gives_at_most_an_unofficial_bundle(tmp_path, capsys, changes, problem):
+    write_runs(tmp_path, **changes)
+    assert main(["submit", str(tmp_path)]) == 2
+    assert problem in capsys.readouterr().err
+    assert not list(tmp_path.glob("submission*"))
+    assert main(["submit", str(tmp_path), "--unofficial"]) == 0
+    (bundle,) = tmp_path.glob("submission-unofficial-*")
+    assert not json.loads((bundle / "bundle.json").read_text())["official"]
+    for name in ("README.md", "benchmark.md"):
+        assert "UNOFFICIAL" in (bundle / name).read_text()
+
+
+def test_a_bundles_script_repeats_its_run(run, tmp_path):
+    record, folder, _ = run("cuplot", "OPTIM.LR 0.02 RNG_SEED 3")
+    assert main(["submit", "output", "--unofficial"]) == 0
+    (script,) = tmp_path.glob("output/submission-*/repeat.sh")
+    words = ["DATA_DIR", tmp_path / "data", "MODEL.ARCH", tmp_path / "net.py:ten"]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", script, *words], check=True, env=os.environ | {"PATH": path})
+    repeated = json.loads((script.parent / "output" / folder.name / "results.json").read_text())
+    assert repeated["domains"] == record["domains"]

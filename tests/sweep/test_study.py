@@ -1,0 +1,83 @@
+import pytest
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin.sweep._study import STUDIES, read_study
+from tests.support import ROOT
+
+CLEAN = """\
+base: cifar10_c/{method}.yaml
+set:
+  TEST:
+    BATCH_SIZE: 8
+grid:
+  method: [tent, cuplot]
+  OPTIM.LR: [0.001, 0.01]
+seeds: [1, 2]
+"""
+
+
+def read(tmp_path, text, words=""):
+    (tmp_path / "mine.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_study(tmp_path / "mine.yaml", words.split())
+
+
+def points(study):
+    keys = "MODEL.ADAPTATION", "OPTIM.LR", "RNG_SEED", "TEST.BATCH_SIZE"
+    return [tuple(job.values[key] for key in keys) for job in study.jobs]
+
+
+def test_a_study_is_its_bases_times_its_grid_times_its_seeds(tmp_path):
+    assert points(read(tmp_path, CLEAN)) == [
+        (method, rate, seed, 8)
+        for method in ("tent", "cuplot")
+        for rate in (0.001, 0.01)
+        for seed in (1, 2)
+    ]
+
+
+def test_overrides_win_and_narrow_it(tmp_path):
+    study = read(tmp_path, CLEAN, "method cuplot OPTIM.LR 1 TEST.BATCH_SIZE 4 slurm.time 9")
+    assert points(study) == [("cuplot", 1, 1, 4), ("cuplot", 1, 2, 4)]
+    assert study.slurm["time"] == 9
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("0.001", "1e-3").replace("[1, 2]", "['1', '2']"),
+        CLEAN.replace("seeds", "slurm:\nSeeds"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
+    assert read(tmp_path, text) == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds", "seed", "Did you mean 'seeds'"),
+        ("OPTIM.LR", "OPTIM.RL", "line 7: .*Did you mean 'OPTIM.LR'"),
+        ("tent,", "tnet,", "Did you mean 'cfgs/cifar10_c/tent.yaml'"),
+        ("  method: [tent, cuplot]\n", "", r"has \{method\}"),
+        ("[0.001, 0.01]", "[]", "has no values"),
+        ("OPTIM.LR: [0.001, 0.01]", "RNG_SEED: 3", "both seeds and RNG_SEED"),
+        ("OPTIM.LR: [0.001, 0.01]", "CORRUPTION.TYPE: [fog, snow]", "carries its state"),
+        ("[1, 2]", str(list(range(2501))), "10,004 jobs"),
+        ("seeds", "slurm: {partition: 'a; b'}\nseeds", "Give one word"),
+        ("base: cifar10_c/{method}.yaml", "", "names no config"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_mistake_is_named(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize("path", sorted(STUDIES.glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_shipped_study_is_valid_and_in_the_docs(path):
+    for job in read_study(path.name, ["RNG_SEED", "1"]).jobs:
+        job.check()
+    assert f"`{path.name}`" in (ROOT / "docs" / "studies.md").read_text()

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from cuplot_plugin.cli import main
+from cuplot_plugin.config._build import method_keys
+from cuplot_plugin.config._load import load_config, parse_setting
+from cuplot_plugin.data.corruptions._catalogue import HELD_OUT
+from cuplot_plugin.methods._registry import method_names
+from cuplot_plugin.sweep import _launch
+from cuplot_plugin.sweep._search import trials
+from tests.support import write_arrays
+
+COMMON = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0 --out tuned --trials 3"
+
+
+@pytest.fixture(autouse=True)
+def _in_this_process(command, monkeypatch):
+    def run_locally(folders, *_):
+        assert not any(main(["run", f"--cfg={folder}/config.yaml"]) for folder in folders)
+
+    monkeypatch.setattr(_launch, "run_locally", run_locally)
+
+
+def tune(words):
+    return main(f"tune {COMMON} {words}".split())
+
+
+def tried(method):
+    return [json.loads(p.read_text()) for p in Path("output/tuning").glob(f"{method}-*/res*.json")]
+
+
+def test_each_method_gets_the_same_budget_and_sees_held_out_corruptions_only(run):
+    write_arrays(Path("data/CIFAR-10-C"), [*HELD_OUT, "fog", "snow"], images=60)
+    assert tune("--cfg cifar10_c/tent.yaml --cfg cifar10_c/cuplot.yaml CORRUPTION.NUM_EX 48") == 0
+    for method in ("tent", "cuplot"):
+        records, cfg = tried(method), load_config(f"tuned/{method}.yaml")
+        assert [[d["name"] for d in r["domains"]] for r in records] == [list(HELD_OUT)] * 3
+        errors = {r["config"]["OPTIM"]["LR"]: r["mean_error"] for r in records}
+        assert errors[cfg.OPTIM.LR] == min(errors.values()) < max(errors.values())
+        assert (len(errors), len(cfg.CORRUPTION.TYPE), cfg.CORRUPTION.NUM_EX) == (3, 15, -1)
+    tuned = "--cfg tuned/tent.yaml"
+    assert run("tent", tuned)[0]["tuning"] == {"selection": "held_out", "trials": 3}
+    assert run("tent", f"{tuned} CORRUPTION.TYPE spatter")[0]["tuning"]["selection"] == "oracle"
+
+
+def test_the_test_stream_can_be_chosen_on_only_as_an_oracle(run, capsys):
+    assert tune("--cfg cifar10_c/tent.yaml CORRUPTION.TYPE fog") == 2
+    assert "fog is not held out" in capsys.readouterr().err
+    assert tune("--cfg cifar10_c/tent.yaml CORRUPTION.TYPE fog --on oracle") == 0
+    assert {record["tuning"]["selection"] for record in tried("tent")} == {"oracle"}
+    assert tune("--cfg tuned/tent.yaml --on validation SOURCE.DIR source") == 0
+    assert run("tent", "--cfg tuned/tent.yaml SAVE_DIR final")[0]["tuning"]["trials"] == 6
+    assert main(["report", "final"]) == 0
+    for name in ("tables.md", "tables.tex", "tables.csv", "report.html"):
+        assert "oracle" in Path("final", name).read_text()
+
+
+def test_validation_tuning_needs_no_test_data():
+    assert tune("--cfg cifar10_c/tent.yaml --on validation SOURCE.DIR source DATA_DIR none") == 0
+    assert {(d["name"], d["samples"]) for r in tried("tent") for d in r["domains"]} == {
+        ("source", 6)
+    }
+
+
+def test_a_users_config_is_never_overwritten(capsys):
+    Path("tuned").mkdir()
+    Path("tuned/tent.yaml").write_text("DESC: mine")
+    assert tune("--cfg cifar10_c/tent.yaml") == 2
+    assert "tuning did not write it" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", method_names())
+def test_trials_differ_in_keys_that_the_method_reads(name):
+    cfg = load_config("cifar10_c/source.yaml", ["MODEL.ADAPTATION", name])
+    found = trials(cfg, 8, set())
+    assert len({repr(trial) for trial in found}) == {"source": 1, "norm_test": 1, "t3a": 5}.get(
+        name, 8
+    )
+    assert trials(cfg, 3, set()) == found[:3]
+    for key, value in (item for trial in found for item in trial.items()):
+        assert key in method_keys(name)
+        assert parse_setting(key, value) == (key, value)

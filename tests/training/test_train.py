@@ -1,0 +1,135 @@
+import math
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import load_file
+
+from cuplot_plugin._tensor_files import read_note
+from cuplot_plugin.cli import main
+from cuplot_plugin.config._load import load_config
+from cuplot_plugin.models._architectures import cifar_resnet50
+from cuplot_plugin.models._checkpoint import load_weights, read_weights
+from cuplot_plugin.training import _recipes
+from cuplot_plugin.training._trainee import Trainee
+from tests.support import assert_same, noise, write_classes
+
+SHORT = "TRAIN.STEPS 6 TRAIN.BATCH_SIZE 4 TRAIN.VALIDATE_EVERY 2 SOURCE.NUM_WORKERS 0"
+
+
+@pytest.fixture
+def train(command):
+    def train(words="", path="net.safetensors"):
+        own = f"SOURCE.DIR source MODEL.CKPT_PATH {path} {SHORT} {words}"
+        return main(["train", *command("source", own)])
+
+    return train
+
+
+def stop_at(step, monkeypatch):
+    learn = Trainee.learn
+
+    def interrupted(self, *arguments):
+        if self.steps == step - 1:
+            signal.raise_signal(signal.SIGINT)
+        return learn(self, *arguments)
+
+    monkeypatch.setattr(Trainee, "learn", interrupted)
+
+
+def test_a_model_learns_from_the_other_domains_and_its_own_are_refused_as_targets(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    labels = np.arange(70) % 7
+    colours = np.array([[label >> bit & 1 for bit in range(3)] for label in labels], np.uint8)
+    for seed, domain in enumerate(("art_painting", "cartoon", "photo", "sketch")):
+        images = noise(70, 8, seed) // 4 + 190 * colours[:, None, None]
+        write_classes(tmp_path / "data" / "PACS" / domain, images, labels)
+    words = (
+        "--cfg pacs/source.yaml MODEL.ARCH digits_cnn MODEL.INPUT_SIZE 16 TRAIN.PRETRAINED false "
+        "TRAIN.STEPS 40 TRAIN.BATCH_SIZE 8 TRAIN.LR 0.01 TRAIN.AUGMENTATION crop "
+        "SOURCE.NUM_WORKERS 0 TEST.NUM_WORKERS 0 CORRUPTION.TYPE photo"
+    ).split()
+    assert main(["run", *words]) == 2
+    assert "cuplot train" in capsys.readouterr().err
+    assert main(["train", *words]) == 0
+    path = tmp_path / "ckpt" / "pacs" / "digits_cnn-photo.safetensors"
+    assert "on 168 images of art_painting, cartoon, sketch" in capsys.readouterr().out
+    assert read_note(path)["validation_accuracy"] > 95
+    assert main(["run", *words, "MODEL.INPUT_SIZE", "0"]) == 0  # the checkpoint knows its side
+    assert "[photo][#samples=70]: 0.00%" in capsys.readouterr().out
+    assert main(["run", *words, "TEST.SPLIT", "validation"]) == 0
+    assert "[sketch][#samples=14]" in capsys.readouterr().out
+    assert main(["run", *words, "CORRUPTION.TYPE", "sketch", "MODEL.CKPT_PATH", str(path)]) == 2
+    assert "was trained on sketch" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("recipe", ["erm", "plain", "contrastive", "augmix"])
+def test_interrupted_training_ends_with_the_same_weights(train, recipe, monkeypatch, capsys):
+    words = f"TRAIN.RECIPE {recipe} MODEL.ARCH net.py:noisy"
+    assert train(words, "whole.safetensors") == 0
+    for step in (2, 5):
+        with monkeypatch.context() as patch:
+            stop_at(step, patch)
+            assert train(words) == 130
+    assert train(f"{words} SOURCE.NUM_WORKERS 2") == 0
+    assert "continuing from step 5" in capsys.readouterr().out
+    assert_same(load_file("net.safetensors"), load_file("whole.safetensors"))
+    assert load_file("net.safetensors")["net.1.bias"].any()
+
+
+def test_a_checkpoint_is_never_overwritten(train, tmp_path, capsys):
+    assert train() == train() == 0
+    assert "trained already" in capsys.readouterr().out
+    before = (tmp_path / "net.safetensors").read_bytes()
+    assert train("TRAIN.SEED 1") == 2
+    shutil.rmtree(tmp_path / "source" / "9")
+    assert train() == 2
+    assert capsys.readouterr().err.count("is never overwritten") == 2
+    assert (tmp_path / "net.safetensors").read_bytes() == before
+
+
+def test_the_recipes_have_their_published_lengths_and_rates():
+    def phases(config, images):
+        return _recipes.recipe_of(load_config(config).TRAIN, images).phases
+
+    (erm,) = phases("pacs/cuplot.yaml", 5000)
+    assert [erm.rate(step) for step in (0, 3500, 4999)] == pytest.approx([5e-5, 5e-6, 5e-7])
+    assert [p.steps for p in phases("cifar10_c/cuplot_resnet50.yaml", 2560)] == [5000, 5000]
+    (augmix,) = phases("cifar100_c/cuplot_augmix.yaml", 1280)
+    assert (augmix.steps, augmix.rate(1000)) == (2000, pytest.approx(0.05, abs=1e-4))
+
+
+def test_augmix_adds_twelve_times_the_jensen_shannon_divergence():
+    chances = torch.tensor([[[0.5, 0.5]], [[0.9, 0.1]], [[0.1, 0.9]]])
+    divergence = 2 / 3 * (0.9 * math.log(1.8) + 0.1 * math.log(0.2))
+    loss = _recipes._augmix(chances.log(), torch.tensor([0]), None)
+    assert float(loss) == pytest.approx(math.log(2) + 12 * divergence)
+
+
+def test_a_checkpoint_in_tsds_names_loads(tmp_path):
+    trained, model = (torchvision.models.resnet18(num_classes=7) for _ in range(2))
+    stored = {}
+    for name, tensor in trained.state_dict().items():
+        head = name.startswith("fc.")
+        stored[f"{'classifier' if head else 'featurizer'}.{name}"] = tensor
+        stored[f"network.{int(head)}.{name}"] = tensor
+    torch.save({"args": {"lr": 1}, "model_dict": stored}, tmp_path / "model.pkl")
+    load_weights(model, read_weights(tmp_path / "model.pkl"), tmp_path)
+    assert_same(model.state_dict(), trained.state_dict())
+
+
+def test_a_checkpoint_in_tttpps_names_loads(tmp_path):
+    trained, model = (cifar_resnet50(10)[0] for _ in range(2))
+    stored = {"head.0.weight": torch.ones(1)} | {
+        ("" if name.startswith("fc.") else "encoder.module.")
+        + name.replace("downsample", "shortcut"): tensor
+        for name, tensor in trained.state_dict().items()
+    }
+    torch.save({"model": stored, "epoch": 1000}, tmp_path / "ckpt.pth")
+    load_weights(model, read_weights(tmp_path / "ckpt.pth"), tmp_path)
+    assert_same(model.state_dict(), trained.state_dict())
