@@ -20,6 +20,17 @@ def demo(arguments: Namespace) -> None:
     report(run_demo(arguments.out), arguments.out)
 
 
+def predict(arguments: Namespace) -> None:
+    from cuplot_plugin.config._load import config_of, read_values
+    from cuplot_plugin.prediction._predict import Files, predict
+
+    files = Files(
+        arguments.images, arguments.out, arguments.names, arguments.load_state, arguments.save_state
+    )
+    values = {"CORRUPTION.DATASET": "folder"} | read_values(arguments.cfg, arguments.overrides)
+    predict(config_of(values), files, arguments.keep_order)
+
+
 def corrupt(arguments: Namespace) -> None:
     from cuplot_plugin.data._clean_images import read_clean_images
     from cuplot_plugin.data._regenerate import regenerate

@@ -1,7 +1,8 @@
 """The error for a mistake of the user's, and help with wording it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _MOST_LISTED = 25
 
@@ -28,5 +29,28 @@ def first_line(error: BaseException) -> str:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """torch's CPU allocator raises a plain RuntimeError, so only the text tells."""
-    signs = ("out of memory", "can't allocate memory")
+    signs = ("out of memory", "can't allocate memory", "std::bad_alloc")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Running out of memory keeps its type, which callers catch, and gets the outermost advice."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            error.__notes__ = [advice]
+        raise
+
+
+def explanation(error: BaseException) -> str:
+    """For the end of a command or a job."""
+    if isinstance(error, InputError):
+        return str(error)
+    if is_out_of_memory(error):
+        advice = getattr(error, "__notes__", ["Close other programs, or use a larger machine."])
+        return f"out of memory ({first_line(error)}). {advice[-1]}"
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and free space."
+    return first_line(error)

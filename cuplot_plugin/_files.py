@@ -37,9 +37,9 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, errors: str = "backslashreplace") -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, "utf-8", "backslashreplace", newline="")
+        scratch.write_text(text, "utf-8", errors, newline="")
 
 
 def write_json(path: Path, content: object) -> None:

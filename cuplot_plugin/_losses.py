@@ -25,6 +25,11 @@ def hard_cross_entropy(logits: Tensor, target_logits: Tensor) -> Tensor:
     return -logits.log_softmax(1).gather(1, target_logits.argmax(1, keepdim=True)).squeeze(1)
 
 
+def own_cross_entropy(logits: Tensor) -> Tensor:
+    """Against the predicted class: what a curriculum scores by default."""
+    return hard_cross_entropy(logits, logits)
+
+
 def contrastive(views: Tensor, temperature: float) -> Tensor:
     """NT-Xent of (v, n, d) embeddings: each view must tell its siblings from all other views."""
     kinds, count, _ = views.shape

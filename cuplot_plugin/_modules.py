@@ -2,15 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from cuplot_plugin._compat import RMS_NORM_LAYERS
+from cuplot_plugin._compat import RMS_NORM_LAYERS, eagerly
 from cuplot_plugin._errors import InputError
 
 _NORMALISATIONS = (_NormBase, nn.LayerNorm, nn.GroupNorm, *RMS_NORM_LAYERS)
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside torch.compile's and the data-parallel wrappers. It has the same weights."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model is {describe(model)}. Pass a torch.nn.Module.")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    inner = dict(model.named_children()).get("_orig_mod")
+    return model if inner is None else unwrapped(inner)
 
 
 def norm_parameters(model: nn.Module) -> list[nn.Parameter]:
@@ -48,7 +59,7 @@ def accepts(model: nn.Module, inputs: Tensor) -> bool:
     """Whether the model runs on `inputs`. One that calls `view` may refuse a memory layout."""
     try:
         with trial_pass(model, inputs), torch.no_grad():
-            model(inputs.clone())
+            output_of(model, inputs)
     except RuntimeError:
         return False
     return True
@@ -66,13 +77,19 @@ def check_batch(inputs: object) -> None:
         )
 
 
-def logits_of(model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
+def output_of(model: Callable[[Tensor], object], inputs: Tensor) -> Any:
     """From a copy: a batch is run many times, and some models normalise their input in place."""
-    logits, count = model(inputs.clone()), len(inputs)
+    with eagerly():
+        output = model(inputs.clone())
+    return getattr(output, "logits", output)  # as Hugging Face's models have them
+
+
+def logits_of(model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
+    logits, count = output_of(model, inputs), len(inputs)
     if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != count:
         raise InputError(
             f"The model returned {describe(logits)} for {count} samples. Wrap it so that it "
-            f"returns logits of shape ({count}, classes)."
+            f"returns logits of shape ({count}, classes), or an object with those as .logits."
         )
     return logits
 

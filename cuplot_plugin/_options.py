@@ -36,6 +36,8 @@ class Option:
             value = [entry.strip(" '\"") for entry in value.strip().strip("[]()").split(",")]
             value = [entry for entry in value if entry]
         entries = value if isinstance(value, list | tuple) else [value]
+        if list(entries) == [""]:  # the host's way to say that a key does not apply
+            return list(self.default)
         if self.default and not entries:
             raise InputError(f"{name} is empty. Give at least one value.")
         return [self._parse_one(name, entry, self.item) for entry in entries]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cuplot_plugin._errors import InputError, first_line
+from cuplot_plugin._text import domain_name
 
 RESULTS = "results.json"
 TRACE = "trace.npz"
@@ -40,9 +41,8 @@ def error_rate(domain: dict[str, Any]) -> float:
     return float(domain["errors"] / domain["samples"])
 
 
-def domain_name(domain: dict[str, Any]) -> str:
-    """As in the host's log: `fog5`. A domain without a severity has its name alone."""
-    return f"{domain['name']}{domain['severity'] or ''}"
+def name_of(domain: dict[str, Any]) -> str:
+    return domain_name(domain["name"], domain["severity"])
 
 
 def _check(record: dict[str, Any]) -> None:
@@ -50,5 +50,5 @@ def _check(record: dict[str, Any]) -> None:
         if not isinstance(record[field], kind):
             raise TypeError(f"{field} is {type(record[field]).__name__}")
     for domain in record["domains"] or [{}]:
-        if not (0 <= domain["errors"] <= domain["samples"] > 0 and domain_name(domain)):
+        if not (0 <= domain["errors"] <= domain["samples"] > 0 and name_of(domain)):
             raise ValueError(f"{domain['name']} has impossible counts")

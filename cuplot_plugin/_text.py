@@ -11,3 +11,19 @@ def shown(value: object) -> str:
     if isinstance(value, list):
         return ",".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def domain_name(name: str, severity: int) -> str:
+    """As in the host's log: `fog5`. A domain without a severity has its name alone."""
+    return f"{name}{severity or ''}"
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would take some texts for formulas."""
+    if not isinstance(value, str):
+        return value
+    return "'" * looks_like_a_formula(value) + printable(value)
+
+
+def looks_like_a_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@"))

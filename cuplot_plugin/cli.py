@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 from cuplot_plugin import _commands
-from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
+from cuplot_plugin._errors import InputError, explanation, is_out_of_memory
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._version import __version__
 
@@ -19,20 +20,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unexpected := [word for word in left if "overrides" not in arguments or word[:2] == "--"]:
         parser.error(f"unrecognized arguments: {' '.join(unexpected)}")
     arguments.overrides = left
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         return arguments.command(arguments) or 0
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-    except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and free space.", file=sys.stderr)
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
+    except Exception as error:
+        if not (isinstance(error, InputError | OSError) or is_out_of_memory(error)):
             raise
-        print(
-            f"error: out of memory ({first_line(error)}). Lower TEST.BATCH_SIZE, set "
-            "MIXED_PRECISION true, or use cuplot_fast.yaml.",
-            file=sys.stderr,
-        )
+        print(f"error: {explanation(error)}", file=sys.stderr)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
@@ -60,6 +54,25 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "compare three methods on digits, with no download")
     demo.add_argument("--out", type=user_path, default="output/demo", help="default: %(default)s")
+
+    predict = command(
+        "predict",
+        "adapt to a folder of unlabelled images, and write their classes",
+        "IMAGES --cfg FILE --out FILE.csv [options]",
+    )
+    predict.add_argument("images", metavar="IMAGES", type=user_path, help="read at any depth")
+    _add_config(predict)
+    for flag, meaning in (
+        ("--out", "the CSV to write"),
+        ("--names", "a text file with a class name on each line"),
+        ("--load-state", "carry on from this state"),
+        ("--save-state", "save the adapted state here"),
+    ):
+        required = flag == "--out"
+        predict.add_argument(flag, type=user_path, required=required, metavar="FILE", help=meaning)
+    predict.add_argument(
+        "--keep-order", action="store_true", help="for a time series; default: a seeded shuffle"
+    )
 
     corrupt = command("corrupt", "write CIFAR-C's corruptions of clean images")
     corrupt.add_argument(

@@ -44,7 +44,7 @@ def server(tmp_path, monkeypatch):
 
 MODEL = f"""
 import glob, os, sys, time, torch
-sys.path.insert(0, {str(Path(__file__).parents[1])!r})  # before the `tests` that robustbench installs
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})  # robustbench has a `tests` too
 from tests.support import tiny_net
 from tests.gradients.oracle import Lambda
 from torch import nn

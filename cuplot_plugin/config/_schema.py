@@ -53,7 +53,9 @@ RUN_KEYS = {
         "", "Weights, as safetensors or a torch file. `{KEY}` in it stands for that key's value."
     ),
     "MODEL.NUM_CLASSES": Option(0, "The number of logits. 0: the data set's classes.", least=0),
-    "MODEL.INPUT_SIZE": Option(0, "Resize images to this side. 0: as the model needs.", least=0),
+    "MODEL.INPUT_SIZE": Option(
+        0, "Resize images to this side. 0: as the model needs.", least=0, most=8192
+    ),
     "MODEL.MEAN": Option((), "Subtracted from RGB in [0, 1]. Unset: the model's own.", item=float),
     "MODEL.STD": Option((), "Then divided by. Unset: the model's own.", item=float, above=0),
     "CORRUPTION.DATASET": Option(

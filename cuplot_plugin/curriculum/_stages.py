@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin._head import find_head
-from cuplot_plugin._losses import hard_cross_entropy
+from cuplot_plugin._losses import own_cross_entropy
+from cuplot_plugin._modules import unwrapped
 from cuplot_plugin._options import fill
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum._loop import Learner, needs_head, stage_loop
@@ -38,14 +39,14 @@ def stages(
     A sample with a NaN or an infinity is never admitted, and its logits are NaN.
     """
     curriculum = cast(Curriculum, fill([Curriculum], {"stages": count} | options)[Curriculum])
-    batch = FiniteBatch(images, difficulty)
+    model, batch = unwrapped(model), FiniteBatch(images, difficulty)
     if not len(batch.images):
         return iter(())
     head = find_head(model, batch.images) if needs_head(curriculum) else None
 
     def scored(logits: Tensor) -> Tensor:
         if loss_fn is None:
-            return hard_cross_entropy(logits, logits)
+            return own_cross_entropy(logits)
         return batch.select(checked_losses(loss_fn, batch.expand(logits, 0), len(images)))
 
     def with_mask(logits: Tensor, admitted: Tensor) -> tuple[Tensor, Tensor]:

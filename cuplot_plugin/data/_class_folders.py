@@ -51,6 +51,11 @@ def labels_for(folders: Iterable[Path], classes: int) -> tuple[Mapping[str, int]
     return {name: rank for rank, name in enumerate(names)}, len(names)
 
 
+def names_by_label(labels: Mapping[str, int]) -> list[str]:
+    """Empty if the folders are named by index, which says nothing more."""
+    return [] if all(map(str.isdecimal, labels)) else sorted(labels, key=labels.__getitem__)
+
+
 def class_samples(folder: Path, labels: Mapping[str, int], upright: bool = False) -> FileSamples:
     found = []
     for inner in subfolders(folder):

@@ -3,8 +3,9 @@
 import math
 import os
 import random
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +14,18 @@ import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from cuplot_plugin._errors import InputError, first_line, is_out_of_memory
+from cuplot_plugin._errors import InputError, first_line, is_out_of_memory, memory_advice
 from cuplot_plugin._modules import logits_of
 from cuplot_plugin._paths import user_path
 from cuplot_plugin.config._build import source_batch_size
 from cuplot_plugin.config._schema import DEFAULTS
+from cuplot_plugin.data._loader import Transform
 from cuplot_plugin.data._samples import Joined, Samples, Subset, split
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data.sets._catalogue import open_data_set
 from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
+from cuplot_plugin.data.sets._own_folder import OwnFolder
+from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.models._load import ModelRequest
 from cuplot_plugin.models._preprocess import Preprocessed
 
@@ -59,6 +63,10 @@ def method_source(cfg: CfgNode, data: ImageSet, side: int) -> SourceLoader:
     """What RMT and EATA get. Where they may be tuned on validation images, those stay out."""
     whole = data.graded and cfg.TEST.SPLIT == "test"
     samples = Joined(list((data.source() if whole else source_splits(cfg, data)[0]).values()))
+    return source_loader(cfg, samples, partial(data.frame_source, side=side))
+
+
+def source_loader(cfg: CfgNode, samples: Joined, frame: Transform) -> SourceLoader:
     count, wanted = len(samples), cfg.SOURCE.NUM_SAMPLES
     if wanted == 0:
         raise InputError("SOURCE.NUM_SAMPLES is 0. Give -1 for all, or set SOURCE.ENABLED false.")
@@ -66,15 +74,16 @@ def method_source(cfg: CfgNode, data: ImageSet, side: int) -> SourceLoader:
     if kept < count:
         chosen = random.Random(cfg.RNG_SEED).sample(range(count), kept)
         samples = Joined([Subset(samples, np.array(chosen))])
-    frame, size = partial(data.frame_source, side=side), source_batch_size(cfg)
-    return SourceLoader(samples, frame, size, cfg.RNG_SEED, cfg.SOURCE.NUM_WORKERS)
+    return SourceLoader(
+        samples, frame, source_batch_size(cfg), cfg.RNG_SEED, cfg.SOURCE.NUM_WORKERS
+    )
 
 
-def model_request(cfg: CfgNode, classes: int, source_dataset: str) -> ModelRequest:
+def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
     return ModelRequest(
         arch=cfg.MODEL.ARCH.strip(),
         classes=classes,
-        source_dataset=source_dataset,
+        source_dataset=re.sub("_(c|m35)$", "", cfg.CORRUPTION.DATASET),
         checkpoint=user_path(cfg.MODEL.CKPT_PATH) if cfg.MODEL.CKPT_PATH else None,
         checkpoint_dir=user_path(cfg.CKPT_DIR),
         torchvision_weights=cfg.MODEL.WEIGHTS,
@@ -86,7 +95,18 @@ def model_request(cfg: CfgNode, classes: int, source_dataset: str) -> ModelReque
 
 def image_side(data: ImageSet, model: Preprocessed) -> int:
     """What images are read at. Where that is not the model's side, the model resizes them."""
+    if isinstance(data, OwnFolder) and model.framing:
+        return model.framing.side
     return data.side if data.fixed_side else model.side or data.side
+
+
+def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -> Transform:
+    """A published set has its protocol. The user's photos are framed as their model expects."""
+    if cfg.TEST.SPLIT == "validation":
+        return partial(data.frame_source, side=side)
+    if isinstance(data, OwnFolder) and model.framing:
+        return model.framing
+    return partial(data.frame, side=side)
 
 
 def set_up_device(cfg: CfgNode) -> torch.device:
@@ -100,15 +120,34 @@ def trial_batch(side: int) -> Tensor:
     return torch.rand(_TRIAL_IMAGES, 3, side, side, generator=torch.Generator().manual_seed(0))
 
 
-def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> None:
+def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
+    """Returns the model's number of classes. `classes` may be 0, for any."""
     remedy = "Check MODEL.ARCH, or set MODEL.INPUT_SIZE to the side that it takes."
-    with blaming(f"The model fails on RGB images of {trial.shape[-1]} px", remedy), torch.no_grad():
+    fault = f"The model fails on RGB images of {trial.shape[-1]} px"
+    with _blaming(fault, remedy), torch.no_grad():
         logits = logits_of(model, trial)
-    if logits.shape[1] != classes:
+    if classes not in (0, logits.shape[1]):
         raise InputError(
             f"The model has {logits.shape[1]} classes, and {classes} are expected. Check "
             "MODEL.ARCH and CORRUPTION.DATASET, or set MODEL.NUM_CLASSES."
         )
+    return logits.shape[1]
+
+
+def check_adapts(method: Adapter, trial: Tensor) -> None:
+    remedy = "Check the OPTIM keys, and that the model's backward pass works."
+    with _blaming("The method fails on this model", remedy):
+        method(trial)
+    method.reset()
+    method._take_diagnostics()
+
+
+def advice_on_memory(cfg: CfgNode) -> AbstractContextManager[None]:
+    return memory_advice(
+        f"TEST.BATCH_SIZE is {cfg.TEST.BATCH_SIZE}. Lower it or MODEL.INPUT_SIZE, set "
+        "MIXED_PRECISION true, or use a cheaper config: cuplot_fast.yaml, tent.yaml or "
+        "norm_test.yaml."
+    )
 
 
 def check_writable(folder: Path, key: str) -> None:
@@ -118,7 +157,7 @@ def check_writable(folder: Path, key: str) -> None:
 
 
 @contextmanager
-def blaming(fault: str, remedy: str) -> Iterator[None]:
+def _blaming(fault: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the model may be anyone's code

@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from cuplot_plugin._results import domain_name, error_rate
+from cuplot_plugin._results import error_rate, name_of
 from cuplot_plugin.config._build import ignored_keys
 from cuplot_plugin.experiment._prepare import Prepared
 
@@ -53,6 +53,10 @@ def log_start(cfg: CfgNode, run: Prepared) -> None:
     _logger.info(f"data: {run.data.folder} ({run.fingerprint['data']['origin']})")
     if run.source is not None:
         _logger.info(f"the method first learns from {len(run.source.samples)} source images")
+    log_ignored(cfg)
+
+
+def log_ignored(cfg: CfgNode) -> None:
     if ignored := ignored_keys(cfg):
         _logger.warning(f"{cfg.MODEL.ADAPTATION} does not use {', '.join(ignored)}")
 
@@ -73,12 +77,12 @@ def log_progress(cfg: CfgNode, number: int, before: int, counts: Tensor, classes
 
 def log_domain(dataset: str, domain: dict[str, Any]) -> None:
     _logger.info(
-        f"{dataset} error % [{domain_name(domain)}][#samples={domain['samples']}]: "
+        f"{dataset} error % [{name_of(domain)}][#samples={domain['samples']}]: "
         f"{error_rate(domain):.2%}"
     )
     for part in domain.get("parts", ()):
         if part["samples"]:
-            name = part["name"] if domain["severity"] else domain_name(part)
+            name = part["name"] if domain["severity"] else name_of(part)
             _logger.info(f"{name:<20} error: {error_rate(part):.2%}")
     if domain["non_finite"]:
         _logger.warning(f"{domain['non_finite']} predictions were not finite, and count as errors")

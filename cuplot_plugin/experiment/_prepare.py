@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError
@@ -13,6 +13,7 @@ from cuplot_plugin._head import find_head
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._tensor_files import read_note
 from cuplot_plugin.config._build import build_method, check_method, wants_source
+from cuplot_plugin.data._loader import Transform
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data._stream import Segment, Stream, streamed
 from cuplot_plugin.data.sets._image_set import ImageSet
@@ -33,7 +34,7 @@ class Prepared:
     unadapted: nn.Module | None  # a copy of the model, for TEST.KEEP_SAMPLES
     device: torch.device
     data: ImageSet
-    side: int
+    frame: Transform
     segments: list[Segment]
     source: SourceLoader | None
     fingerprint: dict[str, Any]  # the record's `data`, `model` and `source`
@@ -50,7 +51,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
 
     torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
     device = _inputs.set_up_device(cfg) if to_run else torch.device("cpu")
-    request = _inputs.model_request(cfg, data.classes, data.source_name)
+    request = _inputs.model_request(cfg, data.classes)
     model = load_model(request)
     side = _inputs.image_side(data, model)
     model_record = _model_record(request, model, side)
@@ -58,7 +59,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     _inputs.check_classifies(model.to(device), trial, data.classes)
     unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
-    _check_adapts(method, trial)
+    _inputs.check_adapts(method, trial)
 
     if cfg.TEST.SPLIT == "test":
         _refuse_seen_domains(cfg, data, model_record["trained_on"])
@@ -72,7 +73,8 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     wanted = wants_source(cfg, cfg.MODEL.ADAPTATION)
     source = _inputs.method_source(cfg, data, side) if wanted else None
     fingerprint = {"data": data_record, "model": model_record, "source": _source_record(source)}
-    return Prepared(method, unadapted, device, data, side, segments, source, fingerprint)
+    frame = _inputs.stream_frame(cfg, data, model, side)
+    return Prepared(method, unadapted, device, data, frame, segments, source, fingerprint)
 
 
 def with_source(cfg: CfgNode, run: Prepared) -> Adapter:
@@ -124,11 +126,3 @@ def _refuse_seen_domains(cfg: CfgNode, data: ImageSet, trained_on: dict[str, Any
             "stream. Use the checkpoint that was trained for this CORRUPTION.TYPE, or for the "
             "held-out source images TEST.SPLIT validation."
         )
-
-
-def _check_adapts(method: Adapter, trial: Tensor) -> None:
-    remedy = "Check the OPTIM keys, and that the model's backward pass works."
-    with _inputs.blaming("The method fails on this model", remedy):
-        method(trial)
-    method.reset()
-    method._take_diagnostics()

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from cuplot_plugin._files import write_json
-from cuplot_plugin._results import RESULTS, TRACE, domain_name, read_results
+from cuplot_plugin._results import RESULTS, TRACE, read_results
 from cuplot_plugin._tensor_files import read_tensors
+from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._loader import in_order, load
 from cuplot_plugin.data._samples import Indices
-from cuplot_plugin.experiment import _log
+from cuplot_plugin.experiment import _inputs, _log
 from cuplot_plugin.experiment._prepare import Prepared, prepare, with_source
 from cuplot_plugin.experiment._record import make_record, peak_memory_bytes, run_folder
 from cuplot_plugin.experiment._resume import Saver, State, locked
@@ -29,7 +29,7 @@ _logger = logging.getLogger(__name__)
 
 def run_experiment(cfg: CfgNode, rerun: bool = False) -> Path:
     """Run the config, unless it has been run. Returns the path of its results.json."""
-    with _log.logging_to(None):
+    with _log.logging_to(None), _inputs.advice_on_memory(cfg):
         run = prepare(cfg)
         folder = run_folder(cfg, run.fingerprint)
         folder.mkdir(parents=True, exist_ok=True)
@@ -88,14 +88,12 @@ class _Run:
 
     def _run_segment(self, at: int, saver: Saver, bar: "tqdm[Any]") -> None:
         cfg, run, tally, segment = self._cfg, self._run, self._tally, self._run.segments[at]
-        bar.set_description(domain_name(vars(segment)), refresh=False)
+        bar.set_description(domain_name(segment.name, segment.severity), refresh=False)
         done = int(tally.position) - tally.starts[at]
         if segment.reset and not done:
             self._method.reset()
         left = segment.batches(cfg.TEST.BATCH_SIZE)[done:]
-        frame = run.data.frame if cfg.TEST.SPLIT == "test" else run.data.frame_source
-        framed = partial(frame, side=run.side)
-        loaded = load(segment.samples, in_order(left), framed, cfg.TEST.NUM_WORKERS)
+        loaded = load(segment.samples, in_order(left), run.frame, cfg.TEST.NUM_WORKERS)
         # `left` comes first, so that zip ends before it asks for a pause and a batch in vain.
         batches = zip(left, saver.between_batches(loaded), strict=False)
         for number, (index, (images, labels)) in enumerate(batches, start=done + 1):

@@ -1,6 +1,5 @@
 """trace.npz: what the report's plots need. docs/formats.md describes it."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +43,8 @@ def _features(cfg: CfgNode, run: Prepared, model: nn.Module) -> tuple[Any, Any]:
     segment = run.segments[-1]
     chosen = np.random.default_rng(0).permutation(segment.order)[: cfg.TEST.KEEP_SAMPLES]
     batches = np.array_split(chosen, max(1, len(chosen) // max(cfg.TEST.BATCH_SIZE, 32)))
-    frame, head, features = partial(run.data.frame, side=run.side), None, []
-    for images, _ in load(segment.samples, in_order(batches), frame, cfg.TEST.NUM_WORKERS):
+    head, features = None, []
+    for images, _ in load(segment.samples, in_order(batches), run.frame, cfg.TEST.NUM_WORKERS):
         head = head or find_head(model, images.to(run.device))
         features.append(forward_with_features(model, head, images.to(run.device))[1].cpu())
     return torch.cat(features).numpy(), segment.samples.labels[chosen]

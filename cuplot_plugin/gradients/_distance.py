@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node, get_gradient_edge
 
 from cuplot_plugin._errors import InputError, unknown
-from cuplot_plugin._modules import at_least_float32, buffers_preserved, check_batch, describe
+from cuplot_plugin._modules import (
+    at_least_float32,
+    buffers_preserved,
+    check_batch,
+    describe,
+    output_of,
+    unwrapped,
+)
 from cuplot_plugin.gradients._graph import graph_of
 from cuplot_plugin.gradients._layout import rows_per_sample
 from cuplot_plugin.gradients._one_by_one import (
@@ -38,7 +45,7 @@ def gradient_distance(
 ) -> Tensor:
     """The (n,) distances ‖G − g_i‖₁, over the parameters that require grad.
 
-    `loss_fn` maps the model's output to (n,) losses. g_i is the gradient of sample i's loss, and
+    `loss_fn` maps the model's logits to (n,) losses. g_i is the gradient of sample i's loss, and
     G is their "mean" or "sum". Where samples interact, through batch statistics or through
     `loss_fn`, g_i is sample i's share of the batch's gradient; `exact=True` takes one backward
     pass per sample there instead. The model's weights, buffers, modes and `.grad` stay as they are.
@@ -48,11 +55,12 @@ def gradient_distance(
     if reference not in REFERENCES:
         raise unknown("reference", reference, REFERENCES)
     check_batch(inputs)
+    model = unwrapped(model)
     with torch.inference_mode(False), torch.enable_grad(), buffers_preserved(model):
         inputs = inputs.detach()
         scorer = Scorer(model, inputs, list(model.parameters()), Backend(backend))
         with scorer.tape:
-            logits = model(inputs.clone())
+            logits = output_of(model, inputs)
         return scorer.distances(logits, loss_fn, None, reference, exact)
 
 

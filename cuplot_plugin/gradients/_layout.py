@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from cuplot_plugin._modules import trial_pass
+from cuplot_plugin._modules import output_of, trial_pass
 from cuplot_plugin.gradients._graph import graph_of
 from cuplot_plugin.gradients._tape import Call, Tape
 from cuplot_plugin.gradients.rules._layer import Layer
@@ -75,7 +75,7 @@ def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> 
     with trial_pass(model, inputs):
         try:
             with tape:
-                leaves = tree_leaves(model(inputs))
+                leaves = tree_leaves(output_of(model, inputs))
         except torch.cuda.OutOfMemoryError:
             raise
         except (RuntimeError, AssertionError, ValueError):  # a model for one batch size only

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from cuplot_plugin._compat import grad_scaler
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._head import find_head
-from cuplot_plugin._losses import hard_cross_entropy
+from cuplot_plugin._losses import own_cross_entropy
 from cuplot_plugin._options import fill
 from cuplot_plugin.curriculum._batch import FiniteBatch
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
@@ -128,7 +128,9 @@ class _Stages:
         if self._head is None and needs_head(self._curriculum):
             self._head = find_head(model, images)
         adapted = [p for group in method.optimizer.param_groups for p in group["params"]]
-        learner = Learner(model, adapted, _score_loss, self._head, self._generator, self._backend)
+        learner = Learner(
+            model, adapted, own_cross_entropy, self._head, self._generator, self._backend
+        )
         loop = stage_loop(learner, images, self._curriculum)
         half = images.is_cuda and getattr(method, "mixed_precision", False)  # as the host decides
         scaler = method.scaler if half else grad_scaler(images.device.type, enabled=False)
@@ -138,10 +140,6 @@ class _Stages:
                     loss = _loss_of(method, next(loop), views)
                 if loss is not None:
                     take_step(loss, method.optimizer, scaler)
-
-
-def _score_loss(logits: Tensor) -> Tensor:
-    return hard_cross_entropy(logits, logits)
 
 
 def _loss_of(method: Any, stage: Stage, views: list[Tensor]) -> Tensor | None:

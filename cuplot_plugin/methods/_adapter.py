@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin._compat import is_autocast_enabled
-from cuplot_plugin._errors import InputError
-from cuplot_plugin._modules import accepts, describe, logits_of
+from cuplot_plugin._errors import InputError, memory_advice
+from cuplot_plugin._modules import accepts, check_batch, logits_of, unwrapped
 from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._collapse import CollapseWatch
+from cuplot_plugin.methods._half import widened
 from cuplot_plugin.methods._window import SlidingWindow
 
 _O = TypeVar("_O", bound=Options)
@@ -78,16 +79,15 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     _start: dict[str, Tensor]
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
-        if not isinstance(model, nn.Module):
-            raise InputError(f"The model is {describe(model)}. Pass a torch.nn.Module.")
         super().__init__()
-        self.model = model
+        self.model = unwrapped(model)
         self._options = fill(list(self._option_groups), self._defaults | options)
         self._protocol = self._group(Protocol)
         self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
         self._window = SlidingWindow(self._protocol.window_length, self._device)
         self._watch = CollapseWatch()
         self._admissions: list[Admission] = []
+        self._half: torch.dtype | None = None  # the type that the weights had, if we widened them
         self._channels_last: bool | None = None  # whether the model takes it, once that is known
         self.configure_model()
 
@@ -101,7 +101,13 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
         """Adapt to a batch and return its (n, c) logits; NaN for a sample that is not finite."""
-        with torch.inference_mode(False), torch.enable_grad():
+        check_batch(images)
+        advice = (
+            f"The batch has {len(images)} samples. Pass fewer, set mixed_precision=True, or learn "
+            "in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
+        )
+        with torch.inference_mode(False), torch.enable_grad(), memory_advice(advice):
+            images = self._as_the_model_takes(images)
             batch = FiniteBatch(images, difficulty)
             if self._protocol.episodic:
                 self._reset_learning()
@@ -173,8 +179,14 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     def _autocast(self, device_type: str) -> torch.autocast:
         """Ours or the caller's, but never with the cache: its casts would outlive a step."""
-        enabled = self._protocol.mixed_precision or is_autocast_enabled(device_type)
-        return torch.autocast(device_type, enabled=enabled, cache_enabled=False)
+        asked = self._protocol.mixed_precision or self._half is not None
+        enabled = asked or is_autocast_enabled(device_type)
+        return torch.autocast(device_type, self._half, enabled, cache_enabled=False)
+
+    def _as_the_model_takes(self, images: Tensor) -> Tensor:
+        if images.device.type == "cpu":  # DataParallel, which is gone, would have moved them
+            images = images.to(self._device)
+        return widened(images) if self._half else images
 
     def _laid_out(self, images: Tensor) -> Tensor:
         if not self._protocol.channels_last or images.dim() != 4:

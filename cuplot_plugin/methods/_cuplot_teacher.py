@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin._head import forward_with_features
 from cuplot_plugin._losses import symmetric_cross_entropy
-from cuplot_plugin._modules import at_least_float32
+from cuplot_plugin._modules import at_least_float32, logits_of
 from cuplot_plugin._options import Options, fill, keyword_of, option
 from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.methods._adapter import Adapter
@@ -37,7 +37,7 @@ class CuplotWithTeacher(Cuplot):
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        self._teacher = make_teacher(model)
+        self._teacher = make_teacher(self.model)
 
     @classmethod
     def _create(cls, model: nn.Module, options: dict[str, Any]) -> Adapter:
@@ -69,5 +69,5 @@ class CuplotWithTeacher(Cuplot):
     def _losses(self, stage: Stage, labels: Tensor) -> Tensor:
         teaching = self._group(Teaching)
         view = flip_and_shift(stage.images, teaching.flip, teaching.shift, self.generator)
-        view_logits = at_least_float32(self.model(view))
+        view_logits = at_least_float32(logits_of(self.model, view))
         return super()._losses(stage, labels) + symmetric_cross_entropy(view_logits, labels)

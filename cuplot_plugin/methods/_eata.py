@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-from cuplot_plugin._losses import entropy, hard_cross_entropy
+from cuplot_plugin._losses import entropy, own_cross_entropy
 from cuplot_plugin._modules import at_least_float32, logits_of
 from cuplot_plugin._options import Options, option
 from cuplot_plugin.curriculum._loop import Stage
@@ -74,7 +74,7 @@ class Eata(Method):
         parameters, squares = self._updater.adapted, []
         for images, _ in source.one_pass(self._device):
             logits = logits_of(self.model, images)
-            loss = hard_cross_entropy(logits, logits).mean()
+            loss = own_cross_entropy(logits).mean()
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             squares.append(parameters_to_vector(gradients) ** 2)
         return torch.stack(squares).mean(0)

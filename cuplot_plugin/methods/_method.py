@@ -8,13 +8,14 @@ from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._head import find_head
-from cuplot_plugin._losses import hard_cross_entropy
+from cuplot_plugin._losses import own_cross_entropy
 from cuplot_plugin._modules import describe, norm_parameters
 from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.methods._adapter import Adapter, Admission, Protocol
+from cuplot_plugin.methods._half import widen
 from cuplot_plugin.methods._optimiser import Optim, Updater
 from cuplot_plugin.methods._statistics import use_batch_statistics
 
@@ -39,15 +40,17 @@ class Method(Adapter):
         self._curriculum = self._group(Curriculum) if staged else Curriculum(stages=1)
         self._backend = Backend(self._curriculum.backend)
         self._head: str | None = None
+        self._half = widen(self.model)
         self._add_parts()
         parameters = self.collect_params()
         _check_adaptable(parameters, type(self).__name__)
-        in_model = set(model.parameters())
+        in_model = set(self.model.parameters())
         self._scorable = [parameter for parameter in parameters if parameter in in_model]
         if not self._scorable and self._curriculum.parameters == "adapted":
             self._curriculum = replace(self._curriculum, parameters="head")
         groups = self._parameter_groups(parameters)
-        self._updater = Updater(model, groups, self._optim, self._protocol.mixed_precision)
+        scaled = self._protocol.mixed_precision or self._half == torch.float16
+        self._updater = Updater(self.model, groups, self._optim, scaled)
         self.register_buffer("_updates", torch.tensor(0))
 
     def configure_model(self) -> None:
@@ -66,7 +69,7 @@ class Method(Adapter):
 
     def score_loss(self, logits: Tensor) -> Tensor:
         """The (n,) losses that a curriculum orders by."""
-        return hard_cross_entropy(logits, logits)
+        return own_cross_entropy(logits)
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         """The loss on the samples `stage.admitted`, or None to take no step."""
@@ -155,11 +158,6 @@ def _check_adaptable(parameters: list[nn.Parameter], method: str) -> None:
             f"{method} finds nothing to adapt: the model has no parameters of the kind that it "
             "updates. Use a model with affine BatchNorm, LayerNorm or GroupNorm layers, or a "
             "method that adapts all layers (cuplot)."
-        )
-    if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in parameters):
-        raise InputError(
-            "The model's weights are in half precision, where small steps are rounded away. Call "
-            "model.float(), and pass mixed_precision=True."
         )
     if any(parameter.is_inference() for parameter in parameters):
         raise InputError(

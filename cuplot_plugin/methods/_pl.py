@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from cuplot_plugin._losses import hard_cross_entropy
+from cuplot_plugin._losses import own_cross_entropy
 from cuplot_plugin._options import Options, option
 from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.methods._extractor import WholeModelMethod
@@ -27,4 +27,4 @@ class PseudoLabel(WholeModelMethod):
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         logits = stage.logits[stage.admitted]
         sure = logits[logits.softmax(1).amax(1) > self._group(PlOptions).threshold]
-        return hard_cross_entropy(sure, sure).mean() if len(sure) else None
+        return own_cross_entropy(sure).mean() if len(sure) else None

@@ -46,11 +46,7 @@ def load_weights(
     state = model.state_dict()
     tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
     own_names = {_unwrapped(name): name for name in tensors}
-    given = {_unwrapped(name): tensor for name, tensor in weights.items()}
-    if given.keys().isdisjoint(own_names):  # saved from a trainer that holds it as `self.model`
-        given = {name.removeprefix("model."): tensor for name, tensor in given.items()}
-    if "conv1.weight" in own_names:
-        given = in_torchvision_names(given)
+    given = _renamed(weights, own_names)
     shared = {own_names[name]: tensor for name, tensor in given.items() if name in own_names}
     # A weight that two layers share may be stored under one of its names.
     stored = {state[name].data_ptr() for name in shared}
@@ -83,6 +79,14 @@ def load_weights(
     model.load_state_dict(state | shared)
 
 
+def classes_in(weights: Mapping[str, Tensor], model: nn.Module, built_with: int) -> int:
+    """How many classes the weights have, by the tensors whose length is the model's own number."""
+    own = {_unwrapped(name): tensor for name, tensor in model.state_dict().items()}
+    given = _renamed(weights, own)
+    heads = [name for name in own if name in given and own[name].shape[:1] == (built_with,)]
+    return len(torch.atleast_1d(given[heads[-1]])) if heads else built_with
+
+
 def weights_sha256(model: nn.Module) -> str:
     """Of the tensors as loaded, so the same weights in another file format hash the same."""
     digest = hashlib.sha256()
@@ -91,6 +95,13 @@ def weights_sha256(model: nn.Module) -> str:
             digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
             digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
+
+
+def _renamed(weights: Mapping[str, Tensor], own_names: Collection[str]) -> dict[str, Tensor]:
+    given = {_unwrapped(name): tensor for name, tensor in weights.items()}
+    if given.keys().isdisjoint(own_names):  # saved from a trainer that holds it as `self.model`
+        given = {name.removeprefix("model."): tensor for name, tensor in given.items()}
+    return in_torchvision_names(given) if "conv1.weight" in own_names else given
 
 
 def _unwrapped(name: str) -> str:

@@ -1,11 +1,15 @@
 """Models from torchvision and timm, each with the input that its library states."""
 
+from typing import Any
+
 import timm
+import timm.data
 import torch
 from torch import nn
 from torchvision import models
 
 from cuplot_plugin._errors import InputError, first_line, unknown
+from cuplot_plugin.models._framing import Framing
 from cuplot_plugin.models._preprocess import InputFormat
 
 _HUB = "hf-hub:"
@@ -31,16 +35,21 @@ def from_torchvision(
         raise unknown(f"MODEL.WEIGHTS of {arch}", weights_name, published)
     weights = published[weights_name]
     transform = weights.transforms()
+    side, resize = transform.crop_size[0], transform.resize_size[0]
+    stated = (
+        transform.mean,
+        transform.std,
+        Framing(side, resize, False, transform.interpolation.value),
+    )
     if start == "published":
         _check_classes(arch, len(weights.meta["categories"]), classes)
-        side = transform.crop_size[0]
-        return _downloaded(arch, weights), InputFormat(side, transform.mean, transform.std)
+        return _downloaded(arch, weights), InputFormat(side, *stated, weights.meta["categories"])
     model = models.get_model(arch, num_classes=classes)
     if start == "new_head":
         own, body = model.state_dict(), _downloaded(arch, weights).state_dict()
         fitting = {k: v for k, v in body.items() if k in own and v.shape == own[k].shape}
         model.load_state_dict(own | fitting)
-    return model, InputFormat(getattr(model, "image_size", 0), transform.mean, transform.std)
+    return model, InputFormat(getattr(model, "image_size", 0), *stated)
 
 
 def from_timm(arch: str, start: str, classes: int) -> tuple[nn.Module, InputFormat]:
@@ -58,8 +67,17 @@ def from_timm(arch: str, start: str, classes: int) -> tuple[nn.Module, InputForm
             "or name a local file in MODEL.CKPT_PATH."
         ) from error
     stated = model.pretrained_cfg
-    resize = published or stated.get("fixed_input_size", False)
-    return model, InputFormat(stated["input_size"][-1] * resize, stated["mean"], stated["std"])
+    side = stated["input_size"][-1] * (published or stated.get("fixed_input_size", False))
+    names = _timm_class_names(model) if published else []
+    return model, InputFormat(side, stated["mean"], stated["std"], Framing.of_timm(stated), names)
+
+
+def _timm_class_names(model: Any) -> list[str]:
+    if names := model.pretrained_cfg.get("label_names"):
+        return list(names)
+    subset = timm.data.infer_imagenet_subset(model)
+    descriptions = timm.data.ImageNetInfo(subset).label_descriptions() if subset else []
+    return [description.partition(",")[0] for description in descriptions]
 
 
 def _downloaded(arch: str, weights: models.WeightsEnum) -> nn.Module:
@@ -73,7 +91,7 @@ def _downloaded(arch: str, weights: models.WeightsEnum) -> nn.Module:
 
 
 def _check_classes(arch: str, published: int, wanted: int) -> None:
-    if published != wanted:
+    if wanted not in (0, published):
         raise InputError(
             f"The published weights of {arch} have {published} classes, not {wanted}. Give "
             "weights for this data set in MODEL.CKPT_PATH."

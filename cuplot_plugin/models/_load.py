@@ -2,25 +2,27 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError, unknown
+from cuplot_plugin._modules import unwrapped
 from cuplot_plugin._tensor_files import read_note
 from cuplot_plugin.models import _robustbench, _user_file
 from cuplot_plugin.models._architectures import ARCHITECTURES
-from cuplot_plugin.models._checkpoint import load_weights, read_weights
+from cuplot_plugin.models._checkpoint import classes_in, load_weights, read_weights
 from cuplot_plugin.models._preprocess import InputFormat, Preprocessed
 
 _Loader = Callable[[nn.Module, dict[str, Tensor], Path], None]
+_ANY_CLASSES = 997  # a prime, so that no hidden layer has this width
 
 
 @dataclass(frozen=True)
 class ModelRequest:
     arch: str
-    classes: int
+    classes: int  # 0: as many as the weights have
     source_dataset: str  # as RobustBench names it
     checkpoint: Path | None
     checkpoint_dir: Path
@@ -38,15 +40,31 @@ def load_model(request: ModelRequest) -> Preprocessed:
             raise InputError(
                 f"{key} has {len(values)} values. Give one, or one each for R, G and B."
             )
-    network, own, load = _built(request)
-    if checkpoint := request.checkpoint:
-        load(network, read_weights(checkpoint), checkpoint)
-        if trained_on := read_note(checkpoint).get("input"):
-            own = InputFormat(**trained_on)
-    expected = InputFormat(
-        request.side or own.side, request.mean or own.mean, request.std or own.std
-    )
-    return Preprocessed(network, expected).eval()
+    if request.checkpoint:
+        network, own = _from_checkpoint(request, request.checkpoint)
+    else:
+        network, own, _ = _built(request)
+        if request.start != "published":  # it is about to be trained, on frames of our own
+            own = replace(own, framing=None)
+    own = replace(own, mean=request.mean or own.mean, std=request.std or own.std)
+    if request.side:
+        own = replace(own, side=request.side, framing=None)
+    network = unwrapped(network)
+    if any(parameter.element_size() == 2 for parameter in network.parameters()):
+        network.float()  # a run's precision is that of its config
+    return Preprocessed(network, own).eval()
+
+
+def _from_checkpoint(request: ModelRequest, path: Path) -> tuple[nn.Module, InputFormat]:
+    network, own, load = _built(replace(request, classes=request.classes or _ANY_CLASSES))
+    weights = read_weights(path)
+    if not request.classes and not _user_file.names_a_file(request.arch):
+        classes = classes_in(weights, network, _ANY_CLASSES)
+        network, own, load = _built(replace(request, classes=classes))
+    load(network, weights, path)
+    if "input" in (note := read_note(path)):
+        own = InputFormat(**note["input"], class_names=note.get("class_names", ()))
+    return network, own
 
 
 def _built(request: ModelRequest) -> tuple[nn.Module, InputFormat, _Loader]:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cuplot_plugin.models._framing import Framing
+
 
 @dataclass(frozen=True)
 class InputFormat:
@@ -15,6 +17,8 @@ class InputFormat:
     side: int = 0
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
+    framing: Framing | None = None  # of photos, as its library states it
+    class_names: Sequence[str] = ()
 
 
 class Preprocessed(nn.Module):
@@ -24,7 +28,8 @@ class Preprocessed(nn.Module):
     def __init__(self, network: nn.Module, expected: InputFormat) -> None:
         super().__init__()
         self.network = network
-        self.side = expected.side
+        self.side, self.framing = expected.side, expected.framing
+        self.class_names = list(expected.class_names)
         self.register_buffer("mean", torch.tensor(expected.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(expected.std).view(-1, 1, 1))
 

@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from cuplot_plugin._text import printable
+from cuplot_plugin._text import csv_cell, printable
 from cuplot_plugin.report import _protocol
 from cuplot_plugin.report._sheet import NAMING, Sheet
 from cuplot_plugin.report._statistics import against, row_mean, summarise
@@ -120,18 +120,9 @@ def comma_separated(sheets: Sequence[Sheet]) -> str:
                     [sheet.value(cell.mean), cell.deviation, cell.seeds] if cell else ["", "", 0]
                 )
                 writer.writerow(
-                    map(
-                        _csv_cell, [sheet.title, number, row.label, column, *figures, *facts, *rest]
-                    )
+                    map(csv_cell, [sheet.title, number, row.label, column, *figures, *facts, *rest])
                 )
     return out.getvalue()
-
-
-def _csv_cell(value: object) -> object:
-    """A spreadsheet would take some texts for formulas."""
-    if not isinstance(value, str):
-        return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
 
 
 def _latex_text(text: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._results import RESULTS, domain_name, error_rate, read_results
+from cuplot_plugin._results import RESULTS, error_rate, name_of, read_results
 from cuplot_plugin._text import shown
 
 BUNDLE = "bundle.json"
@@ -29,7 +29,7 @@ class Run:
         seen: Counter[str] = Counter()
         errors = {}
         for domain in self.record["domains"]:
-            name = domain_name(domain)
+            name = name_of(domain)
             seen[name] += 1
             errors[name + f" ({seen[name]})" * (seen[name] > 1)] = 100 * error_rate(domain)
         return errors

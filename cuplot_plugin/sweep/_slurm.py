@@ -12,7 +12,7 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError
 
-from cuplot_plugin._errors import InputError, first_line, unknown
+from cuplot_plugin._errors import InputError, explanation, unknown
 from cuplot_plugin._files import write_text
 from cuplot_plugin._options import Option
 from cuplot_plugin.config._load import load_config
@@ -104,6 +104,5 @@ class _Requeued(submitit.helpers.Checkpointable):
         try:
             run_experiment(load_config(folder / CONFIG))
         except Exception as error:
-            reason = str(error) if isinstance(error, InputError) else first_line(error)
-            write_text(folder / FAILURE, reason)
+            write_text(folder / FAILURE, explanation(error))
             raise

@@ -15,7 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from cuplot_plugin._errors import InputError
+from cuplot_plugin._errors import InputError, memory_advice
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._tensor_files import read_note, read_tensors, write_tensors
 from cuplot_plugin._version import __version__
@@ -53,6 +53,7 @@ class _Job:
     side: int
     frame: Transform
     note: dict[str, Any]  # all that the result depends on
+    class_names: list[str]
 
 
 def train(cfg: CfgNode) -> Path:
@@ -71,7 +72,9 @@ def train(cfg: CfgNode) -> Path:
                 _refuse_another(path, job)
                 _logger.info("trained already")
             else:
-                _train_to(path, job)
+                size = job.recipe.batch_size
+                with memory_advice(f"TRAIN.BATCH_SIZE is {size}. Lower it or MODEL.INPUT_SIZE."):
+                    _train_to(path, job)
         note = read_note(path)
         _logger.info(
             f"{path}: {note['validation_accuracy']:.2f}% on validation, from step {note['step']}"
@@ -81,7 +84,7 @@ def train(cfg: CfgNode) -> Path:
 
 def _prepare(cfg: CfgNode) -> _Job:
     data, device = _inputs.data_set(cfg), _inputs.set_up_device(cfg)
-    request = _inputs.model_request(cfg, data.classes, data.source_name)
+    request = _inputs.model_request(cfg, data.classes)
     torch.manual_seed(cfg.TRAIN.SEED)
     start = "new_head" if cfg.TRAIN.PRETRAINED else "random"
     model = load_model(replace(request, checkpoint=None, start=start)).to(device)
@@ -106,7 +109,9 @@ def _prepare(cfg: CfgNode) -> _Job:
     }
     trainee = Trainee(model, recipe, trial, cfg.MIXED_PRECISION)
     frame = partial(data.frame_source, side=side)
-    return _Job(cfg, recipe, trainee, device, training, validation, side, frame, note)
+    return _Job(
+        cfg, recipe, trainee, device, training, validation, side, frame, note, data.class_names
+    )
 
 
 def _refuse_another(path: Path, job: _Job) -> None:
@@ -149,8 +154,10 @@ def _train_to(path: Path, job: _Job) -> None:
         result = {
             "validation_accuracy": float(trainee.best_accuracy),
             "step": int(trainee.best_step),
+            "class_names": job.class_names,
+            "version": __version__,
         }
-        write_tensors(path, trainee.best.state_dict(), job.note | result | {"version": __version__})
+        write_tensors(path, trainee.best.state_dict(), job.note | result)
         state.unlink(missing_ok=True)
 
 

@@ -67,9 +67,9 @@ def test_a_run_stopped_after_any_batch_ends_the_same(run, command, after_batches
 def test_a_signal_to_the_whole_job_loses_nothing(run, command, tmp_path, capsys, number):
     write_arrays(tmp_path / "data" / "CIFAR-10-C", images=160)
     words = "MODEL.ARCH net.py:gated TEST.KEEP_SAMPLES 8"
+    with_a_worker = command("cuplot", f"{words} TEST.NUM_WORKERS 1")
     job = subprocess.Popen(
-        [sys.executable, "-m", "cuplot_plugin", "run", *command("cuplot", words)]
-        + ["TEST.NUM_WORKERS", "1"],
+        [sys.executable, "-m", "cuplot_plugin", "run", *with_a_worker],
         env=os.environ | {"HOLD_WHEN": "output/*/state.safetensors"},
         start_new_session=True,
     )

@@ -221,8 +221,6 @@ def test_state_of_format_1_opens_whole():
         (tiny_net, "tent", {"optim_method": "SGD", "dampening": 0.1}, "OPTIM.NESTEROV"),
         (tiny_net, "source_curriculum", {}, "no gradient steps"),
         (tiny_net, "cuplot_curriculum", {}, "has a curriculum already"),
-        (lambda: tiny_net().half(), "tent", {}, "mixed_precision=True"),
-        (lambda: tiny_net().bfloat16(), "tent", {}, "mixed_precision=True"),
         (tiny_net, "deyo", {"aug_type": "occ", "margin": 0}, "OCCLUSION_SIZE"),
         (lambda: Lambda(lambda m, x: m.a(x), a=tiny_net(), lock=Lock()), "cuplot", {}, "TEACHER"),
         (

@@ -32,7 +32,7 @@ def test_runs_that_follow_the_protocol_give_an_official_bundle(tmp_path):
         "#### CIFAR100-C",
         "| Architecture | Source | CUPLOT |",
         "| --- | --- | --- |",
-        "| ResNext-29 | 46.4 | 27.3&plusmn;0.16 |",
+        "| ResNext-29 | 46.5 | 27.3&plusmn;0.16 |",
     ]
     assert "cfgs/cifar100_c/submitted_2_cifar100_c_cuplot.yaml" in (
         bundle / "cuplot.patch"

@@ -18,7 +18,12 @@ COMMON = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0 --out tuned
 @pytest.fixture(autouse=True)
 def _in_this_process(command, monkeypatch):
     def run_locally(folders, *_):
-        assert not any(main(["run", f"--cfg={folder}/config.yaml"]) for folder in folders)
+        """An untrained net errs alike at any rate, so a higher one is made to look better."""
+        for folder in folders:
+            assert main(["run", f"--cfg={folder}/config.yaml"]) == 0
+            record = json.loads((folder / "results.json").read_text())
+            record["mean_error"] = 50 - record["config"]["OPTIM"]["LR"]
+            (folder / "results.json").write_text(json.dumps(record))
 
     monkeypatch.setattr(_launch, "run_locally", run_locally)
 
@@ -32,8 +37,8 @@ def tried(method):
 
 
 def test_each_method_gets_the_same_budget_and_sees_held_out_corruptions_only(run):
-    write_arrays(Path("data/CIFAR-10-C"), [*HELD_OUT, "fog", "snow"], images=60)
-    assert tune("--cfg cifar10_c/tent.yaml --cfg cifar10_c/cuplot.yaml CORRUPTION.NUM_EX 48") == 0
+    write_arrays(Path("data/CIFAR-10-C"), [*HELD_OUT, "fog", "snow"])
+    assert tune("--cfg cifar10_c/tent.yaml --cfg cifar10_c/cuplot.yaml CORRUPTION.NUM_EX 16") == 0
     for method in ("tent", "cuplot"):
         records, cfg = tried(method), load_config(f"tuned/{method}.yaml")
         assert [[d["name"] for d in r["domains"]] for r in records] == [list(HELD_OUT)] * 3

@@ -49,11 +49,12 @@ def test_a_model_learns_from_the_other_domains_and_its_own_are_refused_as_target
     for seed, domain in enumerate(("art_painting", "cartoon", "photo", "sketch")):
         images = noise(70, 8, seed) // 4 + 190 * colours[:, None, None]
         write_classes(tmp_path / "data" / "PACS" / domain, images, labels)
-    words = (
+    line = (
         "--cfg pacs/source.yaml MODEL.ARCH digits_cnn MODEL.INPUT_SIZE 16 TRAIN.PRETRAINED false "
         "TRAIN.STEPS 40 TRAIN.BATCH_SIZE 8 TRAIN.LR 0.01 TRAIN.AUGMENTATION crop "
         "SOURCE.NUM_WORKERS 0 TEST.NUM_WORKERS 0 CORRUPTION.TYPE photo"
-    ).split()
+    )
+    words = line.split()
     assert main(["run", *words]) == 2
     assert "cuplot train" in capsys.readouterr().err
     assert main(["train", *words]) == 0

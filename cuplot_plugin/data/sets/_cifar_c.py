@@ -32,7 +32,6 @@ class CifarC(ImageSet):
             self.severities = (3, 5)
         self._release = RELEASES[request.name.replace("_m35", "_c")]
         self.classes = request.classes or self._release.classes
-        self.source_name = self._release.source
         self.domains = self._chosen(CORRUPTIONS, BENCHMARK)
 
     def check(self) -> None:
@@ -51,9 +50,9 @@ class CifarC(ImageSet):
         return self._arrays.provenance(self._release)
 
     def _own_source(self) -> dict[str, Samples]:
-        if self.source_name not in _CLEAN:
+        if self._release.source not in _CLEAN:
             raise InputError(f"{self.request.name} has no source images. Set SOURCE.DIR.")
-        clean, root = _CLEAN[self.source_name], self.request.root
+        clean, root = _CLEAN[self._release.source], self.request.root
         names = [name for name, _ in clean.train_list]
         folder = locate(root, [clean.base_folder], lambda folder: (folder / names[0]).is_file())
         if folder is None:
@@ -68,7 +67,9 @@ class CifarC(ImageSet):
             labels = np.concatenate([file.get("labels") or file["fine_labels"] for file in files])
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
-                f"{folder} is not the published {self.source_name} ({error}). Move it away to "
+                f"{folder} is not the published {self._release.source} ({error}). Move it away to "
                 "download that."
             ) from error
-        return {self.source_name: ArraySamples(images.transpose(0, 2, 3, 1), labels.astype(int))}
+        return {
+            self._release.source: ArraySamples(images.transpose(0, 2, 3, 1), labels.astype(int))
+        }

@@ -10,7 +10,7 @@ from pathlib import Path
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._files import download
 from cuplot_plugin.data._archives import unpacked
-from cuplot_plugin.data._class_folders import class_samples, labels_for
+from cuplot_plugin.data._class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data._locate import locate, named
 from cuplot_plugin.data._samples import Samples
 from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
@@ -62,6 +62,10 @@ class DomainGeneralisation(ImageSet):
         self.domains = self._chosen(layout.domains, layout.domains)
         found = locate(request.root, layout.folders, lambda folder: named(folder, layout.domains))
         self.folder = found or request.root / layout.folders[0]
+
+    @property
+    def class_names(self) -> list[str]:
+        return names_by_label(self._labels)
 
     def check(self) -> None:
         if self._layout.drive_id:

@@ -37,6 +37,10 @@ class Evis(ImageSet):
         later = [month for month in self._months if month[:4] > _SOURCE_YEARS[-1]]
         self.domains = self._chosen(self._months, later)
 
+    @property
+    def class_names(self) -> list[str]:
+        return list(_CLASSES)
+
     def samples(self, domain: str, severity: int) -> Samples:
         return class_samples(self._months[domain], {name: at for at, name in enumerate(_CLASSES)})
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as F
 
 from cuplot_plugin._errors import unknown
+from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._class_folders import class_samples, labels_for
 from cuplot_plugin.data._locate import spelling
 from cuplot_plugin.data._samples import Indices, Samples
@@ -36,11 +37,15 @@ class ImageSet(ABC):
     side: int  # of its images, for a model that names no size
     classes: int
     domains: list[str]  # of the stream
-    source_name = ""  # as RobustBench names the clean data set
     severities: Sequence[int] = ()  # if set, a stream always mixes these
 
     def __init__(self, request: DataRequest) -> None:
         self.request, self.folder = request, request.root
+
+    @property
+    def class_names(self) -> list[str]:
+        """By label. Empty where the files do not name them."""
+        return []
 
     def check(self) -> None:  # noqa: B027
         """Refuse a fault in what is on disk already."""
@@ -75,11 +80,11 @@ class ImageSet(ABC):
             "origin": "unverified",
             "approximated": [],
             "sha256": {
-                part_name(part): hashlib.sha256(samples.labels.tobytes()).hexdigest()
+                domain_name(*part): hashlib.sha256(samples.labels.tobytes()).hexdigest()
                 for part, (samples, _) in streamed.items()
             },
             "images_sha256": {
-                part_name(part): samples.digest(index)
+                domain_name(*part): samples.digest(index)
                 for part, (samples, index) in streamed.items()
             },
         }
@@ -93,7 +98,3 @@ class ImageSet(ABC):
                 raise unknown(f"CORRUPTION.TYPE for {self.request.name}", name, known)
             chosen.append(by_spelling.get(name) or by_spelling[spelling(name)])
         return chosen
-
-
-def part_name(part: Part) -> str:
-    return f"{part[0]}{part[1] or ''}"

@@ -15,6 +15,7 @@ from torchvision.transforms.v2 import functional as F
 
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._files import download
+from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._archives import unpacked
 from cuplot_plugin.data._class_folders import class_samples, imagenet_labels
 from cuplot_plugin.data._image_files import subfolders
@@ -22,7 +23,7 @@ from cuplot_plugin.data._locate import locate, named
 from cuplot_plugin.data._provenance import read_note, write_note
 from cuplot_plugin.data._samples import FileSamples, Indices, Samples
 from cuplot_plugin.data.corruptions._catalogue import BENCHMARK, CORRUPTIONS, HELD_OUT
-from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet, Part, part_name
+from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet, Part
 
 _FOLDER = "ImageNet-C"
 ARCHIVE_URL = "https://zenodo.org/records/2235448/files/{}.tar"
@@ -51,7 +52,6 @@ LISTS = {  # by whether it is the whole set: the address, and the SHA-256
 class ImageNetC(ImageSet):
     graded = fixed_side = True
     side = 224
-    source_name = "imagenet"
 
     def __init__(self, request: DataRequest) -> None:
         super().__init__(request)
@@ -142,7 +142,7 @@ class ImageNetC(ImageSet):
             for corruption in corruptions:
                 for level in subfolders(staging / corruption):
                     digest = self._listed(level, names).digest(np.arange(len(names)))
-                    digests[part_name((corruption, int(level.name)))] = digest
+                    digests[domain_name(corruption, int(level.name))] = digest
             self.folder.mkdir(exist_ok=True)
             with FileLock(self.folder / ".lock"):
                 files = read_note(self.folder)["files"] | digests

@@ -1,13 +1,20 @@
 """The user's own labelled images: `<domain>/<class>/<image>`, or class folders alone."""
 
+from torch import Tensor
+
 from cuplot_plugin._errors import InputError
-from cuplot_plugin.data._class_folders import class_samples, labels_for
+from cuplot_plugin.data._class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data._image_files import images_in, subfolders
 from cuplot_plugin.data._samples import Samples
 from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
 
 _ONLY_DOMAIN = "images"  # not the folder's name, so that the folder can move
 _LARGEST_SIDE = 224
+
+
+def side_for(image: Tensor) -> int:
+    """What images like this one are read at, for a model that names no size."""
+    return min(_LARGEST_SIDE, max(image.shape[1:]))
 
 
 class OwnFolder(ImageSet):
@@ -26,7 +33,11 @@ class OwnFolder(ImageSet):
         self.domains = self._chosen(self._folders, list(self._folders))
         # From the first domain, whichever is streamed, so that training and tests agree.
         first = self.samples(next(iter(self._folders)), 0).read(0)
-        self.side = min(_LARGEST_SIDE, max(first.shape[1:]))
+        self.side = side_for(first)
+
+    @property
+    def class_names(self) -> list[str]:
+        return names_by_label(self._labels)
 
     def samples(self, domain: str, severity: int) -> Samples:
         return class_samples(self._folders[domain], self._labels, upright=True)

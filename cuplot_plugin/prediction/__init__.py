@@ -1,0 +1,1 @@
+"""`cuplot predict`: classes for a folder of unlabelled images. Private."""

@@ -1,0 +1,187 @@
+import csv
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from PIL import Image
+
+from cuplot_plugin import adapt
+from cuplot_plugin.cli import main
+from cuplot_plugin.data._image_files import read_image
+from cuplot_plugin.data._order import shuffled
+from cuplot_plugin.methods._adapter import Adapter
+from cuplot_plugin.models import _libraries
+from tests.support import FIXTURES, noise, tiny_net
+
+PIXELS = noise(20, 16)
+
+
+@pytest.fixture
+def predict(command):
+    Path("photos/b").mkdir(parents=True)
+    for number, image in enumerate(PIXELS):
+        Image.fromarray(image).save(f"photos/{'b/' * (number >= 10)}{number:02}.png")
+
+    def predict(words="", method="cuplot"):
+        common = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0 --out out.csv"
+        return main(f"predict photos --cfg folder/{method}.yaml {common} {words}".split())
+
+    return predict
+
+
+def rows():
+    with Path("out.csv").open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_rows_are(tta, order):
+    logits = torch.empty(20, 10)
+    for index in np.array_split(order, 3):
+        logits[index] = tta(torch.tensor(PIXELS[index]).movedim(3, 1) / 255)
+    assert [int(row["class"]) for row in rows()] == logits.argmax(1).tolist()
+    confidences = [float(row["confidence"]) for row in rows()]
+    assert confidences == pytest.approx(logits.softmax(1).amax(1).tolist(), abs=1e-4)
+
+
+def test_images_are_fed_in_a_seeded_shuffle_or_in_order_and_written_by_path(predict):
+    for words, order in (("RNG_SEED 4", shuffled(20, 4, -1)), ("--keep-order", np.arange(20))):
+        assert predict(words, "tent") == 0
+        assert_rows_are(adapt(tiny_net(10), "tent"), order)
+    assert list(rows()[0]) == ["path", "class", "confidence"]
+    assert [row["path"] for row in rows()[9:11]] == ["09.png", "b/10.png"]
+
+
+def test_the_next_folder_carries_on_from_the_saved_state(predict):
+    tta = adapt(tiny_net(10), "tent", lr=0.05)
+    for words in ("", "--load-state kept/state", "--load-state kept/state"):
+        assert predict(f"--keep-order OPTIM.LR 0.05 --save-state kept/state {words}", "tent") == 0
+        assert_rows_are(tta, np.arange(20))
+
+
+def test_a_state_of_format_1_is_carried_on_from(predict):
+    words = "MODEL.CKPT_PATH net.safetensors OPTIM.LR 0.05 CUPLOT.BANK_SIZE 2"
+    shutil.copy(FIXTURES / "checkpoint-1.safetensors", "net.safetensors")
+    shutil.copy(FIXTURES / "adapted-1.safetensors", "old")
+    assert predict(f"{words} --save-state new") == predict(f"{words} --load-state new") == 0
+    expected = [float(row["confidence"]) for row in rows()]
+    assert predict(f"{words} --load-state old") == 0
+    assert [float(row["confidence"]) for row in rows()] == pytest.approx(expected, abs=0.01)
+
+
+def test_an_interrupted_run_leaves_the_earlier_csv_whole(predict, monkeypatch):
+    assert predict() == 0
+    before = sorted(Path().iterdir()), rows()
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    assert predict("RNG_SEED 2 --save-state state") == 130
+    assert (sorted(Path().iterdir()), rows()) == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_names_and_paths_stay_text(predict, encoding):
+    odd = ["=1+1.png", 'a,"b"\n.png', "é 日.png", os.fsdecode(b"\xff.png")]
+    for name in odd:
+        shutil.copy("photos/00.png", Path("photos", name))
+    Path("names.txt").write_text("".join(f"=é,{n}\r\n" for n in range(10)) + "\r\n", encoding)
+    assert predict("--names names.txt") == 0
+    assert {row["path"] for row in rows()} > {f"./{odd[0]}", *odd[1:]}
+    assert all(row["name"] == f"'=é,{row['class']}" for row in rows())
+
+
+def test_a_prediction_that_is_not_finite_is_left_empty(predict, capsys):
+    Image.new("RGB", (16, 16)).save("photos/00.png")
+    assert predict("MODEL.ARCH net.py:nan_on_fog", "source") == 0
+    assert rows()[0] == {"path": "00.png", "class": "", "confidence": ""}
+    assert "not finite" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_preprocessing_is_the_librarys_own(predict, monkeypatch, library):
+    if library == "timm":
+        arch, network = "timm/resnet10t", timm.create_model("resnet10t", num_classes=3)
+        expected = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    else:
+        arch, network = "resnet18", torchvision.models.resnet18(num_classes=3)
+        expected = torchvision.models.ResNet18_Weights.IMAGENET1K_V1.transforms()
+    torch.save(network.state_dict(), "mine.pt")
+    shutil.rmtree("photos")
+    Path("photos").mkdir()
+    photo = Image.fromarray(noise(1, 24)[0]).resize((451, 300), Image.Resampling.BICUBIC)
+    photo.save("photos/a.png")
+    seen, forward = [], type(network).forward
+    monkeypatch.setattr(type(network), "forward", lambda m, x: seen.append(x) or forward(m, x))
+    assert predict(f"MODEL.ARCH {arch} MODEL.CKPT_PATH mine.pt", "source") == 0
+    torch.testing.assert_close(seen[-1][0], expected(photo), rtol=0, atol=0.04)  # two grey levels
+    assert list(rows()[0]) == ["path", "class", "confidence"]
+
+
+def test_published_weights_have_their_class_names(predict, monkeypatch):
+    network = torch.nn.Sequential(*tiny_net(1000))
+    network[-1].bias.data[1] = 100
+    monkeypatch.setattr(_libraries, "_downloaded", lambda *_: network)
+    assert predict("MODEL.ARCH resnet50", "source") == 0
+    assert {row["name"] for row in rows()} == {"goldfish"}
+    assert _libraries._timm_class_names(timm.create_model("resnet10t"))[1] == "goldfish"
+
+
+def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict):
+    for name in ("cat", "dog"):
+        shutil.copytree("photos/b", f"mine/day/{name}")
+        shutil.copytree("photos/b", f"mine/night/{name}")
+    model = "MODEL.ARCH digits_cnn MODEL.CKPT_PATH pets.safetensors"
+    training = "DATA_DIR mine CORRUPTION.TYPE night TRAIN.STEPS 1 TRAIN.PRETRAINED false"
+    assert main(f"train --cfg folder/cuplot.yaml {model} {training}".split()) == 0
+    assert predict(model) == 0
+    assert {(row["class"], row["name"]) for row in rows()} <= {("0", "cat"), ("1", "dog")}
+
+
+def test_a_thin_strip_is_framed_without_being_blown_up(tmp_path):
+    Image.new("RGB", (2_000_000, 1), (9, 9, 9)).save(tmp_path / "strip.png")
+    framed = _libraries.Framing(224, 256, False)(read_image(tmp_path / "strip.png"))
+    assert (framed.shape, framed.unique().tolist()) == ((3, 224, 224), [9])
+
+
+@pytest.mark.parametrize(
+    ("words", "method", "message"),
+    [
+        ("--out photos/00.png", "cuplot", "ends in .csv"),
+        ("--out net.py/out.csv", "cuplot", "Choose another --out"),
+        ("--save-state out.csv", "cuplot", "named twice"),
+        ("--save-state net.py", "cuplot", "is no adapted state"),
+        ("--load-state absent", "cuplot", "is missing"),
+        ("--load-state state", "tent", "differs in its method"),
+        ("--load-state state MODEL.ARCH net.py:seven", "cuplot", "differs in its weights"),
+        ("--load-state state CUPLOT.BANK_SIZE 3", "cuplot", "does not fit"),
+        ("--names photos/00.png", "cuplot", "Save it as UTF-8"),
+        ("--names net.py", "cuplot", "has 10 classes"),
+        ("", "rmt", "SOURCE.ENABLED false"),
+    ],
+)
+def test_a_mistake_is_named_and_writes_nothing(predict, capsys, words, method, message):
+    assert predict("--out first.csv --save-state state") == 0
+    assert predict(words, method) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("out.csv").exists()
+
+
+def test_an_empty_folder_and_a_broken_image_are_named(predict, capsys):
+    Path("photos/b/broken.jpg").write_text("")
+    assert predict() == 2
+    assert "broken.jpg" in capsys.readouterr().err
+    shutil.rmtree("photos")
+    Path("photos").mkdir()
+    assert predict() == 2
+    assert "no images under" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_names_the_batch_size(predict, monkeypatch, capsys):
+    monkeypatch.setattr(Adapter, "_laid_out", lambda *_: torch.empty(2**50))
+    assert predict() == 2
+    assert "TEST.BATCH_SIZE is 8. Lower it" in capsys.readouterr().err
+    with pytest.raises(RuntimeError, match="The batch has 5 samples"):
+        adapt(tiny_net())(torch.rand(5, 3, 8, 8))
