@@ -51,7 +51,10 @@ def test_links_and_keys_in_the_docs_exist(page):
         headings = re.findall(
             r"^#+ (.*)", (page.parent / (target or page)).read_text(), re.MULTILINE
         )
-        assert anchor in ["", *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings)]
+        assert anchor in [
+            "",
+            *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings),
+        ]
     assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= set(KEYS)
 
 

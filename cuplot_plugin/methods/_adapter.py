@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -15,6 +16,7 @@ from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._collapse import CollapseWatch
 from cuplot_plugin.methods._half import widened
+from cuplot_plugin.methods._robust import Robustness, RobustOptions
 from cuplot_plugin.methods._window import SlidingWindow
 
 _O = TypeVar("_O", bound=Options)
@@ -73,7 +75,7 @@ class _RemembersItsStart(type):
 class Adapter(nn.Module, metaclass=_RemembersItsStart):
     """A model that adapts as it predicts. All its state is in parameters and buffers."""
 
-    _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol,)
+    _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol, RobustOptions)
     _defaults: ClassVar[dict[str, Any]] = {}  # keywords; a config gives every value itself
     _takes_source: ClassVar[bool] = False  # as the keyword `source`
     _start: dict[str, Tensor]
@@ -86,6 +88,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
         self._window = SlidingWindow(self._protocol.window_length, self._device)
         self._watch = CollapseWatch()
+        robust = self._group(RobustOptions)
+        self._robust = Robustness(robust, self._device) if robust.robust else None
         self._admissions: list[Admission] = []
         self._half: torch.dtype | None = None  # the type that the weights had, if we widened them
         self._channels_last: bool | None = None  # whether the model takes it, once that is known
@@ -114,6 +118,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             with self._autocast(images.device.type):
                 if not len(batch.images):  # the model still has to tell how many classes there are
                     logits = Adapter._predict(self, images.new_zeros(images.shape))[:0]
+                elif self._robust is not None:
+                    logits = self._forward_robustly(self._robust, batch)
                 elif len(images) == 1 and self._window.length > 1:
                     logits = self._forward_in_window(self._laid_out(batch.images))
                 else:
@@ -205,6 +211,21 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         row = self._window.push(sample)
         run = self.forward_and_adapt if row == self._window.length - 1 else self._predict
         return run(self._window.samples)[row : row + 1]
+
+    def _forward_robustly(self, robust: Robustness, batch: FiniteBatch) -> Tensor:
+        images, self._admissions = self._laid_out(batch.images), []
+        logits = robust.predict(self, partial(self._predict, images), len(images))
+        learns = type(self).forward_and_adapt is not Adapter.forward_and_adapt
+        if not learns or (gathered := robust.gather(images, logits)) is None:
+            return logits
+        if len(gathered) == len(images):
+            self.forward_and_adapt(images, batch.difficulty)
+        else:
+            self.forward_and_adapt(self._laid_out(gathered))
+            self._admissions = []  # their rows are not the batch's
+        if self._timing == "after":
+            return robust.predict(self, partial(self._predict, images), 0)
+        return logits
 
     def _reset_learning(self) -> None:
         """Reset, but for what spans many batches: the window, the watch and the loss scale."""

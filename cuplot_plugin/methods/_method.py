@@ -14,7 +14,7 @@ from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients.backends._choice import Backend
-from cuplot_plugin.methods._adapter import Adapter, Admission, Protocol
+from cuplot_plugin.methods._adapter import Adapter, Admission
 from cuplot_plugin.methods._half import widen
 from cuplot_plugin.methods._optimiser import Optim, Updater
 from cuplot_plugin.methods._statistics import use_batch_statistics
@@ -27,7 +27,7 @@ class Method(Adapter):
     buffers or submodules is saved and reset with the model's.
     """
 
-    _option_groups: ClassVar[tuple[type[Options], ...]] = (Protocol, Optim)
+    _option_groups: ClassVar[tuple[type[Options], ...]] = (*Adapter._option_groups, Optim)
     _habit: ClassVar[str] = "before"  # when it predicts, if TEST.PREDICT is unset
     _uses_head: ClassVar[bool] = False
     _repeats_whole: ClassVar[bool] = False  # each of OPTIM.STEPS begins and ends as a batch does

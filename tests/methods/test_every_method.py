@@ -22,6 +22,8 @@ VARIANTS = {name: (name, {}) for name in method_names()} | {
     "rmt with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
     "eata with source": ("eata_curriculum", {"source": source_batches(), "cumulative": False}),
     "tast, bf16": ("tast", {"mixed_precision": True, "predict": "after", "steps": 2}),
+    "cuplot, robust": ("cuplot", {"robust": True, "gather": 20, "most_imbalance": 1}),
+    "rmt, robust": ("rmt", {"robust": True, "gather": 20, "most_imbalance": 1}),
     "t3a, before": ("t3a", {"predict": "before"}),
 }
 COLOUR = ("cotta", "rmt", "roid")

@@ -1,0 +1,72 @@
+"""Any method on tiny or class-sorted batches: predicting and learning are taken apart.
+
+Predictions use lasting statistics. The method learns as it always does, from the batch's own
+statistics, but only once enough samples have gathered, and only if their classes are varied.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin._options import Options, option
+from cuplot_plugin.methods._lasting import LastingStatistics, class_shares, imbalance
+from cuplot_plugin.methods._state import Growing
+
+
+@dataclass(frozen=True)
+class RobustOptions(Options):
+    node = "ROBUST"
+
+    robust: bool = option(
+        False,
+        "For tiny or class-sorted batches: predict with statistics that outlive a batch, and learn "
+        "from varied samples only. It replaces TEST.WINDOW_LENGTH.",
+        key="ROBUST.ENABLED",
+    )
+    memory: int = option(1000, "The images that the statistics are averaged over.", least=1)
+    caution: float = option(
+        4.0, "How much of a layer's shift is put down to the predictions' imbalance.", least=0
+    )
+    gather: int = option(128, "The samples that are gathered before the method learns.", least=1)
+    most_imbalance: float = option(
+        0.01, "Learn them only if Σ (p − 1/c)² of their classes is within this of chance.", least=0
+    )
+
+
+class Robustness(Growing):
+    gathered: Tensor  # (fewer than `gather`, ...)
+    predicted: Tensor  # their classes
+
+    def __init__(self, options: RobustOptions, device: torch.device) -> None:
+        super().__init__()
+        self._options = options
+        self.statistics = LastingStatistics(options.memory, options.caution, device)
+        self.register_buffer("gathered", torch.empty(0, device=device))
+        self.register_buffer("predicted", torch.empty(0, dtype=torch.long, device=device))
+
+    def predict(self, networks: nn.Module, logits_of: Callable[[], Tensor], new: int) -> Tensor:
+        """`new` is the number of samples, or 0 if they have been seen."""
+        statistics = self.statistics
+        if not len(statistics.shares):  # the source's statistics give the first predictions
+            with statistics.in_use(networks, 0):
+                statistics.note(logits_of(), 1)
+        weight = statistics.weight_of(new) if new else 0
+        with statistics.in_use(networks, weight):
+            logits = logits_of()
+        statistics.note(logits, weight)
+        return logits
+
+    def gather(self, images: Tensor, logits: Tensor) -> Tensor | None:
+        """The samples to learn now, if there are any."""
+        predicted = logits.argmax(1)
+        if self.gathered.shape[1:] == images.shape[1:]:  # or the images have changed their size
+            images = torch.cat([self.gathered.to(images), images])
+            predicted = torch.cat([self.predicted, predicted])
+        kept = slice(None if len(images) < self._options.gather else 0)
+        self.gathered, self.predicted = images[kept].clone(), predicted[kept]
+        if len(self.gathered):
+            return None
+        excess = imbalance(class_shares(predicted, logits.shape[1])) - 1 / len(images)
+        return images if excess <= self._options.most_imbalance else None
