@@ -24,7 +24,7 @@ def test_without_caution_single_samples_add_up_to_the_statistics_of_them_all():
     tta = adapt(nn.Sequential(layer, nn.Flatten()), "norm_test", robust=True, caution=0)
     images = batches(1)[0]
     last = [tta(image[None]) for image in images][-1]
-    expected = nn.functional.batch_norm(images, None, None, training=True)[-1:]
+    expected = nn.functional.batch_norm(images, None, None, training=True, eps=1e-12)[-1:]
     torch.testing.assert_close(last, expected.flatten(1), rtol=0, atol=1e-4)
     assert layer.running_mean.tolist() == pytest.approx([0.3] * 3)
 
