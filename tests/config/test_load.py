@@ -107,6 +107,7 @@ def test_any_override_is_read_or_refused_clearly(key, text):
         CLEAN.replace("0.0001", "1e-4").replace("true", "yes"),
         CLEAN.replace("0.0001", "'0.0001'").replace("tent", "Tent "),
         CLEAN + "TEST:\nCURRICULUM: {}\n",
+        CLEAN + "CORRUPTION:\n  SEVERITY: ['']\n",  # as the host writes a key that does not apply
         CLEAN.replace("OPTIM:\n  LR", "OPTIM.LR"),
         CLEAN.replace("  EPISODIC", "MODEL:\n  CKPT_PATH: null\n  EPISODIC"),
     ],
@@ -145,6 +146,23 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
 def test_a_mistake_is_named_with_its_remedy(tmp_path, text, overrides, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text, *overrides)
+
+
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(15))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "#" * 256_000, "over 256,000 bytes"),
+        ("DESC: " + "[" * 100_000, "nested over 20 deep"),
+        (BOMB, "over 100,000 values"),
+    ],
+    ids=["size", "depth", "aliases"],
+)
+def test_a_file_beyond_a_limit_is_refused_before_it_is_expanded(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, text)
 
 
 def test_a_python_tag_is_only_text(tmp_path):

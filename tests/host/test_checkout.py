@@ -13,9 +13,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cuplot_plugin.config._build import ignored_keys
+from cuplot_plugin.config._load import load_config
 from cuplot_plugin.data._order import shuffled
 from cuplot_plugin.data.corruptions._catalogue import corrupt
 from cuplot_plugin.host._patch import flat_configs
+from cuplot_plugin.methods._registry import METHODS
 from tests.support import ROOT, SMALL_MODEL, cifar100_test, needs_shared, write_classes
 
 CHECKOUT = os.environ.get("CUPLOT_HOST")
@@ -117,6 +120,14 @@ def test_a_config_runs_in_the_host(host, noise, config):
     given = {"CUPLOT_TEST_MODEL": f"nets.py:{config.split('/')[1]}", "CUPLOT_TEST_SOURCE": "source"}
     lines = python(host, HERE / "launch.py", *words, **given)
     assert [line[:2] for line in lines] == [("contrast5", "9")]  # with a last batch of one
+
+
+def test_the_hosts_configs_for_the_methods_that_we_share_load_unchanged():
+    paths = [path for path in Path(CHECKOUT).glob("*/cfgs/*/*.yaml") if path.stem in METHODS]
+    assert len(paths) > 50
+    for path in paths:
+        cfg = load_config(path)
+        assert (cfg.MODEL.ADAPTATION, ignored_keys(cfg)) == (path.stem, [])
 
 
 def test_the_hosts_own_script_runs_cuplot_on_its_resnext(host, noise):

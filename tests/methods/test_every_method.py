@@ -1,6 +1,7 @@
 """What holds for every registered name."""
 
 import copy
+import gc
 import math
 import warnings
 from threading import Lock
@@ -128,6 +129,20 @@ def test_state_does_not_grow(build):
     tta = build()
     sizes = [(tta(b), sum(v.numel() for v in tta.state_dict().values()))[1] for b in batches(12)]
     assert max(sizes[6:]) <= max(sizes[:6])
+
+
+@pytest.mark.parametrize("name", ["cuplot", "rmt_curriculum", "sar", "tast_bn"])
+def test_ten_times_the_stream_keeps_no_more_tensors_or_graphs(name):
+    def alive():
+        gc.collect()
+        kinds = torch.Tensor, torch.autograd.function.BackwardCFunction
+        return sum(issubclass(type(thing), kinds) for thing in gc.get_objects())
+
+    tta = adapt(tiny_net(), name, **QUICK.get(name, {}))
+    run(tta, batches(4))
+    before = alive()
+    run(tta, batches(40))
+    assert alive() < before + 10
 
 
 def test_episodic_forgets_each_batch(build):
