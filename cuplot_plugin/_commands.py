@@ -65,20 +65,23 @@ def tune(arguments: Namespace) -> int:
 
 
 def sweep(arguments: Namespace) -> int:
+    from cuplot_plugin.config._build import ignored_keys
     from cuplot_plugin.report._bundle import submit
     from cuplot_plugin.report._report import report
-    from cuplot_plugin.sweep._jobs import read_manifest
+    from cuplot_plugin.sweep._jobs import as_placed
     from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
     from cuplot_plugin.sweep._study import read_study
 
     study = read_study(arguments.study, arguments.overrides)
     folder = folder_of(study.jobs, study.name)
     if arguments.status:
-        return int("failed" in show_status(read_manifest(folder), every_job=True))
+        return int("failed" in show_status(as_placed(study.jobs, folder), every_job=True))
     for job in study.jobs:
         job.check()
     if arguments.dry_run:
-        print(*(printable(job.name) for job in study.jobs), sep="\n")
+        for job in study.jobs:
+            unused = ", ".join(ignored_keys(job.cfg))
+            print(printable(job.name) + f" (does not use {unused})" * bool(unused))
         print(f"{len(study.jobs)} jobs, in {folder}")
         return 0
     slurm = study.slurm if arguments.slurm or arguments.detach else None

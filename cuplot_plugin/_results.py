@@ -45,6 +45,11 @@ def name_of(domain: dict[str, Any]) -> str:
     return domain_name(domain["name"], domain["severity"])
 
 
+def streamed_names(domains: list[dict[str, Any]]) -> list[str]:
+    """In order, with a mixed stream's parts for it."""
+    return [part["name"] for domain in domains for part in domain.get("parts", [domain])]
+
+
 def _check(record: dict[str, Any]) -> None:
     for field, kind in _FIELDS.items():
         if not isinstance(record[field], kind):

@@ -49,6 +49,7 @@ from tests.support import tiny_net
 from tests.gradients.oracle import Lambda
 from torch import nn
 def ten(): return tiny_net(10)
+def frozen(): return ten().requires_grad_(False)
 def seven(): return tiny_net(7)
 def grey(): return tiny_net(10)[3:]
 def no_backward(): return Lambda(lambda m, x: m.net(x).sigmoid().mul_(2), net=ten())

@@ -44,9 +44,9 @@ def test_a_state_continues_to_a_record_with_every_stored_field(run):
 
 def test_a_study_has_its_status_and_its_report(tmp_path, capsys):
     shutil.copytree(STUDY, tmp_path / "study")
-    (tmp_path / "study.yaml").write_text("base: cifar10_c/cuplot.yaml")
+    (tmp_path / "study.yaml").write_text(f"base: study/{RUN.name}/config.yaml")
     assert main(["sweep", str(tmp_path / "study.yaml"), "--status", "SAVE_DIR", str(tmp_path)]) == 0
-    assert capsys.readouterr().out == "finished  cifar10_c/cuplot\n1 finished\n"
+    assert capsys.readouterr().out.endswith("\n1 finished\n")
     assert main(["report", str(tmp_path)]) == 0
     assert f"{STORED['mean_error']:.2f}" in capsys.readouterr().out
     assert (tmp_path / "report.html").read_text().count("<figure>") == 5

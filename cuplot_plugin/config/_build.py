@@ -32,6 +32,8 @@ def wants_source(cfg: CfgNode, name: str) -> bool:
 
 
 def source_batch_size(cfg: CfgNode) -> int:
+    if cfg.ROBUST.ENABLED:
+        return int(max(cfg.TEST.BATCH_SIZE, cfg.ROBUST.GATHER))
     return int(cfg.TEST.BATCH_SIZE if cfg.TEST.BATCH_SIZE > 1 else cfg.TEST.WINDOW_LENGTH)
 
 
@@ -49,8 +51,9 @@ def changed(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def ignored_keys(cfg: CfgNode) -> list[str]:
-    """Those of other methods that the config changes."""
+    """Those that the config changes, of other methods or of an option that is off."""
     own = method_keys(cfg.MODEL.ADAPTATION)
+    own = [key for key in own if cfg.ROBUST.ENABLED or not key.startswith("ROBUST.")]
     return list(changed({key: value_of(cfg, key) for key in METHOD_KEYS if key not in own}))
 
 

@@ -65,6 +65,8 @@ def entries(path: Path, node: yaml.Node | None, what: str) -> Iterator[tuple[str
     if not isinstance(node, yaml.MappingNode):
         raise InputError(f"{place(path, node)}: {what} must hold lines of the form `KEY: value`.")
     for name, value in node.value:
+        if name.tag == "tag:yaml.org,2002:merge":
+            raise InputError(f"{place(path, name)}: << is not read. Write the keys out.")
         yield text(name), value
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from cuplot_plugin._paths import user_path
 from cuplot_plugin.config._build import source_batch_size
 from cuplot_plugin.config._schema import DEFAULTS
 from cuplot_plugin.data._loader import Transform
+from cuplot_plugin.data._locate import spelling
 from cuplot_plugin.data._samples import Joined, Samples, Subset, split
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data.sets._catalogue import open_data_set
@@ -124,7 +125,7 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
     """Returns the model's number of classes. `classes` may be 0, for any."""
     remedy = "Check MODEL.ARCH, or set MODEL.INPUT_SIZE to the side that it takes."
     fault = f"The model fails on RGB images of {trial.shape[-1]} px"
-    with _blaming(fault, remedy), torch.no_grad():
+    with blaming(fault, remedy), torch.no_grad():
         logits = logits_of(model, trial)
     if classes not in (0, logits.shape[1]):
         raise InputError(
@@ -136,15 +137,31 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
 
 def check_adapts(method: Adapter, trial: Tensor) -> None:
     remedy = "Check the OPTIM keys, and that the model's backward pass works."
-    with _blaming("The method fails on this model", remedy):
+    method._is_first_batch = False  # the trial is tiny, and no cause for a warning
+    with blaming("The method fails on this model", remedy):
         method(trial)
     method.reset()
     method._take_diagnostics()
+    method._is_first_batch = True
+    if method._robust is not None:
+        method._robust.unlearned = 0
+
+
+def check_class_names(model: Preprocessed, names: Sequence[str]) -> None:
+    """A class that both name must have one index. Names that differ wholly say nothing."""
+    known = list(map(spelling, model.class_names))
+    for label, (own, name) in enumerate(zip(known, map(spelling, names), strict=False)):
+        if name != own and name in known:
+            raise InputError(
+                f"The folder {names[label]} has the label {label}, and the model's index for it is "
+                f"{known.index(name)}. Name the class folders as in training, or by index."
+            )
 
 
 def advice_on_memory(cfg: CfgNode) -> AbstractContextManager[None]:
+    gathers = f"ROBUST.GATHER is {cfg.ROBUST.GATHER}, and " * cfg.ROBUST.ENABLED
     return memory_advice(
-        f"TEST.BATCH_SIZE is {cfg.TEST.BATCH_SIZE}. Lower it or MODEL.INPUT_SIZE, set "
+        f"{gathers}TEST.BATCH_SIZE is {cfg.TEST.BATCH_SIZE}. Lower it or MODEL.INPUT_SIZE, set "
         "MIXED_PRECISION true, or use a cheaper config: cuplot_fast.yaml, tent.yaml or "
         "norm_test.yaml."
     )
@@ -157,7 +174,7 @@ def check_writable(folder: Path, key: str) -> None:
 
 
 @contextmanager
-def _blaming(fault: str, remedy: str) -> Iterator[None]:
+def blaming(fault: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the model may be anyone's code

@@ -90,6 +90,14 @@ def log_domain(dataset: str, domain: dict[str, Any]) -> None:
         _logger.warning("predictions collapsed to a few classes in this domain")
 
 
+def log_unlearned(samples: int) -> None:
+    if samples:
+        _logger.warning(
+            f"{samples} samples were not learned from, as their predicted classes were too uneven "
+            "for ROBUST.MOST_IMBALANCE"
+        )
+
+
 def log_end(results: Path, domains: list[dict[str, Any]]) -> None:
     _logger.info(f"results: {results}")
     line = f"mean error: {fmean(map(error_rate, domains)):.2%}"

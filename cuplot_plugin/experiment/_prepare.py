@@ -70,6 +70,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
         held = _inputs.source_splits(cfg, data)[1]
         segments = stream.segments(list(held), lambda name, _: held[name])
         data_record = ImageSet.provenance(data, streamed(segments))
+    _inputs.check_class_names(model, data.class_names)
     wanted = wants_source(cfg, cfg.MODEL.ADAPTATION)
     source = _inputs.method_source(cfg, data, side) if wanted else None
     fingerprint = {"data": data_record, "model": model_record, "source": _source_record(source)}

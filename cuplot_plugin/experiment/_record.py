@@ -13,7 +13,7 @@ import torch
 from yacs.config import CfgNode
 
 from cuplot_plugin._paths import user_path
-from cuplot_plugin._results import FORMAT_VERSION, error_rate
+from cuplot_plugin._results import FORMAT_VERSION, error_rate, streamed_names
 from cuplot_plugin._version import __version__
 from cuplot_plugin.config._build import changed, read_settings
 
@@ -98,5 +98,5 @@ def peak_memory_bytes(device: torch.device) -> int:
 
 def _selection(cfg: CfgNode, domains: list[dict[str, Any]]) -> str:
     """Settings that were chosen on a domain are an oracle's for that domain."""
-    names = {part["name"] for domain in domains for part in domain.get("parts", [domain])}
+    names = set(streamed_names(domains))
     return "oracle" if names & set(cfg.TUNING.DOMAINS) else str(cfg.TUNING.SELECTION)

@@ -62,6 +62,7 @@ class _Run:
         self._course: dict[str, Any] = {
             "predict": self._method._timing,
             "skipped_updates": 0,
+            "unlearned_samples": 0,
             "score_backends": [],
             "resumed": 0,
             "peak_memory_bytes": 0,
@@ -84,6 +85,7 @@ class _Run:
             record = make_record(self._cfg, run.fingerprint, domains, course, run.device)
             write_json(folder / RESULTS, record)
             (folder / STATE).unlink()
+        _log.log_unlearned(self._course["unlearned_samples"])
         _log.log_end(folder / RESULTS, domains)
 
     def _run_segment(self, at: int, saver: Saver, bar: "tqdm[Any]") -> None:
@@ -120,6 +122,9 @@ class _Run:
         course, (skipped, backends) = self._course, self._method._take_diagnostics()
         course["skipped_updates"] += skipped
         course["score_backends"] = sorted({*course["score_backends"], *backends})
+        if (robust := self._method._robust) is not None:
+            course["unlearned_samples"] += robust.unlearned
+            robust.unlearned = 0
         peak = peak_memory_bytes(self._run.device)
         course["peak_memory_bytes"] = max(course["peak_memory_bytes"], peak)
         return course
@@ -140,5 +145,5 @@ class _Run:
         torch.set_rng_state(tensors["random.cpu"])
         if self._run.device.type == "cuda" and "random.cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random.cuda"])
-        self._course = note["course"] | {"resumed": note["course"]["resumed"] + 1}
+        self._course |= note["course"] | {"resumed": note["course"]["resumed"] + 1}
         _logger.info(f"continuing at batch {int(self._tally.position)} of {self._tally.starts[-1]}")

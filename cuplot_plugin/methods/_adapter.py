@@ -15,8 +15,9 @@ from cuplot_plugin._modules import accepts, check_batch, logits_of, unwrapped
 from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._collapse import CollapseWatch
-from cuplot_plugin.methods._half import widened
+from cuplot_plugin.methods._half import half_type, widened
 from cuplot_plugin.methods._robust import Robustness, RobustOptions
+from cuplot_plugin.methods._statistics import warn_of_tiny_batch
 from cuplot_plugin.methods._window import SlidingWindow
 
 _O = TypeVar("_O", bound=Options)
@@ -83,6 +84,10 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__()
         self.model = unwrapped(model)
+        if isinstance(self.model, torch.jit.ScriptModule):
+            raise InputError(
+                "A TorchScript model cannot be adapted. Pass the module it was made of."
+            )
         self._options = fill(list(self._option_groups), self._defaults | options)
         self._protocol = self._group(Protocol)
         self.generator = torch.Generator().manual_seed(self._protocol.rng_seed)
@@ -90,6 +95,12 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         self._watch = CollapseWatch()
         robust = self._group(RobustOptions)
         self._robust = Robustness(robust, self._device) if robust.robust else None
+        if robust.robust and (self._protocol.episodic or self._window.length > 1):
+            raise InputError(
+                "ROBUST.ENABLED gathers samples over many batches in its own way. Unset it, or "
+                "else MODEL.EPISODIC and TEST.WINDOW_LENGTH."
+            )
+        self._is_first_batch = True
         self._admissions: list[Admission] = []
         self._half: torch.dtype | None = None  # the type that the weights had, if we widened them
         self._channels_last: bool | None = None  # whether the model takes it, once that is known
@@ -107,8 +118,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         """Adapt to a batch and return its (n, c) logits; NaN for a sample that is not finite."""
         check_batch(images)
         advice = (
-            f"The batch has {len(images)} samples. Pass fewer, set mixed_precision=True, or learn "
-            "in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
+            f"The batch has {len(images)} samples. Pass or gather fewer, set mixed_precision=True, "
+            "or learn in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
         )
         with torch.inference_mode(False), torch.enable_grad(), memory_advice(advice):
             images = self._as_the_model_takes(images)
@@ -116,6 +127,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             if self._protocol.episodic:
                 self._reset_learning()
             with self._autocast(images.device.type):
+                if len(batch.images):
+                    self._meet(batch.images)
                 if not len(batch.images):  # the model still has to tell how many classes there are
                     logits = Adapter._predict(self, images.new_zeros(images.shape))[:0]
                 elif self._robust is not None:
@@ -176,6 +189,12 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         """Whether a batch is predicted "before" or "after" its update."""
         return "before"
 
+    def _meet(self, images: Tensor) -> None:
+        """Before any batch is predicted. What is found out here is no state."""
+        if self._is_first_batch and self._robust is None and self._window.length == 1:
+            warn_of_tiny_batch(self.model, len(images))
+        self._is_first_batch = False
+
     def _take_diagnostics(self) -> tuple[int, list[str]]:
         """The updates skipped and the back ends used since the last call. Reset keeps them."""
         return 0, []
@@ -192,7 +211,10 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def _as_the_model_takes(self, images: Tensor) -> Tensor:
         if images.device.type == "cpu":  # DataParallel, which is gone, would have moved them
             images = images.to(self._device)
-        return widened(images) if self._half else images
+        if self._half:
+            return widened(images)
+        half = half_type(self.model)  # of a model that does not learn
+        return images.to(half) if half and images.is_floating_point() else images
 
     def _laid_out(self, images: Tensor) -> Tensor:
         if not self._protocol.channels_last or images.dim() != 4:
@@ -216,12 +238,10 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         images, self._admissions = self._laid_out(batch.images), []
         logits = robust.predict(self, partial(self._predict, images), len(images))
         learns = type(self).forward_and_adapt is not Adapter.forward_and_adapt
-        if not learns or (gathered := robust.gather(images, logits)) is None:
+        if not learns or not (gathered := robust.gather(images, logits, batch.difficulty)):
             return logits
-        if len(gathered) == len(images):
-            self.forward_and_adapt(images, batch.difficulty)
-        else:
-            self.forward_and_adapt(self._laid_out(gathered))
+        self.forward_and_adapt(self._laid_out(gathered[0]), gathered[1])
+        if len(gathered[0]) != len(images):
             self._admissions = []  # their rows are not the batch's
         if self._timing == "after":
             return robust.predict(self, partial(self._predict, images), 0)

@@ -2,17 +2,15 @@
 
 import torch
 from torch import Tensor
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.v2 import functional as F
 
 from cuplot_plugin._errors import InputError
 
 _COLOUR = (
-    (F.adjust_brightness, 0.6, 1.4),
-    (F.adjust_contrast, 0.7, 1.3),
-    (F.adjust_saturation, 0.5, 1.5),
-    (F.adjust_hue, -0.06, 0.06),
-    (F.adjust_gamma, 0.7, 1.3),
+    ("brightness", 0.6, 1.4),
+    ("contrast", 0.7, 1.3),
+    ("saturation", 0.5, 1.5),
+    ("hue", -0.06, 0.06),
+    ("gamma", 0.7, 1.3),
 )
 _ROUNDING = 1e-3  # by which a resized image may leave [0, 1]
 
@@ -33,6 +31,8 @@ def check_pixels(images: Tensor, method: str) -> None:
 
 def augment(images: Tensor, generator: torch.Generator, mild: bool = False) -> Tensor:
     """`mild` is ROID's: mirrored edges, and neither blur nor noise."""
+    from torchvision.transforms import InterpolationMode  # seconds to import, and it brings Triton
+    from torchvision.transforms.v2 import functional as F
 
     def uniform(least: float, most: float) -> float:
         return least + (most - least) * float(torch.rand((), generator=generator))
@@ -41,8 +41,8 @@ def augment(images: Tensor, generator: torch.Generator, mild: bool = False) -> T
     with torch.autocast(images.device.type, enabled=False):
         view = images.float().clamp(0, 1).contiguous()
         for at in torch.randperm(len(_COLOUR), generator=generator).tolist():
-            adjust, least, most = _COLOUR[at]
-            view = adjust(view, uniform(least, most))
+            quality, least, most = _COLOUR[at]
+            view = getattr(F, f"adjust_{quality}")(view, uniform(least, most))
         view = F.pad(view, [width // 2, height // 2], padding_mode="reflect" if mild else "edge")
         shift = [round(uniform(-side, side) / 16) for side in (view.shape[3], view.shape[2])]
         angle, scale = uniform(-15, 15), uniform(0.9, 1.1)

@@ -67,8 +67,8 @@ class Cotta(WholeModelMethod):
 
     @torch.no_grad()
     def _predict(self, images: Tensor) -> Tensor:
-        in_window = self._window.length > 1  # where the host takes the teacher's plain logits
-        return logits_of(self._teacher, images) if in_window else self._teach(images)
+        plain = self._window.length > 1 or self._robust is not None  # as the host does in a window
+        return logits_of(self._teacher, images) if plain else self._teach(images)
 
     @torch.no_grad()
     def _teach(self, images: Tensor) -> Tensor:

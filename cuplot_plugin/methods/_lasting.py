@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin._modules import at_least_float32, buffers_preserved
 from cuplot_plugin.methods._state import Growing
-from cuplot_plugin.methods._statistics import batch_norm_layers
+from cuplot_plugin.methods._statistics import batch_norm_layers, takes_batch_statistics
 
 
 def class_shares(predicted: Tensor, classes: int) -> Tensor:
@@ -54,11 +54,7 @@ class LastingStatistics(Growing):
     @contextmanager
     def in_use(self, model: nn.Module, weight: float) -> Iterator[None]:
         """Layers that would take the batch's statistics take these, which the batch first joins."""
-        layers = [
-            layer
-            for layer in batch_norm_layers(model)
-            if not layer.track_running_stats and layer.running_mean is not None
-        ]
+        layers = list(filter(takes_batch_statistics, batch_norm_layers(model)))
         widths = [layer.num_features for layer in layers]
         if not len(self.moments):
             self.moments = self.moments.new_zeros(4, sum(widths))

@@ -15,7 +15,7 @@ from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loo
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.methods._adapter import Adapter, Admission
-from cuplot_plugin.methods._half import widen
+from cuplot_plugin.methods._half import refuse_narrowing, widen
 from cuplot_plugin.methods._optimiser import Optim, Updater
 from cuplot_plugin.methods._statistics import use_batch_statistics
 
@@ -79,8 +79,7 @@ class Method(Adapter):
         """Runs once, after the batch's last step."""
 
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
-        if self._head is None and (self._uses_head or needs_head(self._curriculum)):
-            self._head = find_head(self.model, images)
+        self._meet(images)
         self._admissions = []
         learner = Learner(
             self.model, self._scorable, self.score_loss, self._head, self.generator, self._backend
@@ -103,6 +102,15 @@ class Method(Adapter):
             logits = self._predict(images)
         self._count_updates()
         return logits
+
+    def _meet(self, images: Tensor) -> None:
+        super()._meet(images)
+        if self._head is None and (self._uses_head or needs_head(self._curriculum)):
+            self._head = find_head(self.model, self._laid_out(images))
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        refuse_narrowing(fn)
+        return super()._apply(fn, recurse)
 
     def _take_diagnostics(self) -> tuple[int, list[str]]:
         taken = self._updater.skipped, sorted(self._backend.used)

@@ -62,7 +62,7 @@ class NeighbourMethod(Method):
 
     @torch.no_grad()
     def _predict(self, images: Tensor) -> Tensor:
-        if self._head is None or self._bank.is_new:  # a window is filling
+        if self._bank.is_new:  # a window is filling
             return super()._predict(images)
         return _vote(self._scores(images, None)[1])
 

@@ -4,6 +4,7 @@ Predictions use lasting statistics. The method learns as it always does, from th
 statistics, but only once enough samples have gathered, and only if their classes are varied.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from cuplot_plugin._options import Options, option
 from cuplot_plugin.methods._lasting import LastingStatistics, class_shares, imbalance
 from cuplot_plugin.methods._state import Growing
 
+_UNKNOWN = -(2.0**100)  # a difficulty. Not NaN, so that a state is always finite.
+
 
 @dataclass(frozen=True)
 class RobustOptions(Options):
@@ -22,7 +25,7 @@ class RobustOptions(Options):
     robust: bool = option(
         False,
         "For tiny or class-sorted batches: predict with statistics that outlive a batch, and learn "
-        "from varied samples only. It replaces TEST.WINDOW_LENGTH.",
+        "from varied samples only.",
         key="ROBUST.ENABLED",
     )
     memory: int = option(1000, "The images that the statistics are averaged over.", least=1)
@@ -38,12 +41,15 @@ class RobustOptions(Options):
 class Robustness(Growing):
     gathered: Tensor  # (fewer than `gather`, ...)
     predicted: Tensor  # their classes
+    told: Tensor  # their difficulty
 
     def __init__(self, options: RobustOptions, device: torch.device) -> None:
         super().__init__()
         self._options = options
         self.statistics = LastingStatistics(options.memory, options.caution, device)
         self.register_buffer("gathered", torch.empty(0, device=device))
+        self.unlearned = 0  # samples: a count for the record, not state
+        self.register_buffer("told", torch.empty(0, device=device))
         self.register_buffer("predicted", torch.empty(0, dtype=torch.long, device=device))
 
     def predict(self, networks: nn.Module, logits_of: Callable[[], Tensor], new: int) -> Tensor:
@@ -58,15 +64,25 @@ class Robustness(Growing):
         statistics.note(logits, weight)
         return logits
 
-    def gather(self, images: Tensor, logits: Tensor) -> Tensor | None:
-        """The samples to learn now, if there are any."""
+    def gather(
+        self, images: Tensor, logits: Tensor, difficulty: Tensor | None
+    ) -> tuple[Tensor, Tensor | None] | None:
+        """The samples to learn now and their difficulty, if there are any."""
+        unknown = torch.full((len(images),), _UNKNOWN, device=images.device)
+        told = unknown if difficulty is None else difficulty.nan_to_num(_UNKNOWN)
         predicted = logits.argmax(1)
         if self.gathered.shape[1:] == images.shape[1:]:  # or the images have changed their size
             images = torch.cat([self.gathered.to(images), images])
-            predicted = torch.cat([self.predicted, predicted])
+            predicted, told = torch.cat([self.predicted, predicted]), torch.cat([self.told, told])
         kept = slice(None if len(images) < self._options.gather else 0)
-        self.gathered, self.predicted = images[kept].clone(), predicted[kept]
+        self.gathered, self.predicted, self.told = (
+            rows[kept].clone() for rows in (images, predicted, told)
+        )
         if len(self.gathered):
             return None
         excess = imbalance(class_shares(predicted, logits.shape[1])) - 1 / len(images)
-        return images if excess <= self._options.most_imbalance else None
+        if excess > self._options.most_imbalance:
+            self.unlearned += len(images)
+            return None
+        known = told != _UNKNOWN
+        return images, told.where(known, math.nan) if known.any() else None

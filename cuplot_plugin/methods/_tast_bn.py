@@ -6,6 +6,7 @@ from torch import Tensor
 
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._head import forward_with_features
+from cuplot_plugin._modules import logits_of
 from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.methods._bank import MemoryBank
 from cuplot_plugin.methods._neighbours import NeighbourMethod, NeighbourOptions, by_prototypes
@@ -33,6 +34,12 @@ class TastBn(NeighbourMethod):
                 "size of image. Resize all images to one size."
             )
         self._bank.add(images, stage.logits)
+
+    def _predict(self, images: Tensor) -> Tensor:
+        if self._robust is not None and not self._bank.is_new:
+            with torch.no_grad():  # the batch alone joins the lasting statistics, not the bank
+                logits_of(self.model, images)
+        return super()._predict(images)
 
     def _scores(self, images: Tensor, features: Tensor | None) -> tuple[Tensor, Tensor]:
         assert self._head is not None

@@ -13,6 +13,10 @@ from cuplot_plugin.models._framing import Framing
 from cuplot_plugin.models._preprocess import InputFormat
 
 _HUB = "hf-hub:"
+_AS_PUBLISHED = {  # torchvision builds these two otherwise when it is not asked for their weights
+    "inception_v3": {"transform_input": True, "init_weights": False},
+    "googlenet": {"transform_input": True, "init_weights": False, "aux_logits": False},
+}
 
 
 def torchvision_names() -> list[str]:
@@ -44,7 +48,7 @@ def from_torchvision(
     if start == "published":
         _check_classes(arch, len(weights.meta["categories"]), classes)
         return _downloaded(arch, weights), InputFormat(side, *stated, weights.meta["categories"])
-    model = models.get_model(arch, num_classes=classes)
+    model = models.get_model(arch, num_classes=classes, **_AS_PUBLISHED.get(arch, {}))
     if start == "new_head":
         own, body = model.state_dict(), _downloaded(arch, weights).state_dict()
         fitting = {k: v for k, v in body.items() if k in own and v.shape == own[k].shape}

@@ -13,7 +13,7 @@ from yacs.config import CfgNode
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._paths import user_path
 from cuplot_plugin.config._build import build_method, check_method, wants_source
-from cuplot_plugin.data._class_folders import class_samples, labels_for
+from cuplot_plugin.data._class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data._image_files import images_under
 from cuplot_plugin.data._loader import Transform, in_order, load
 from cuplot_plugin.data._order import shuffled
@@ -55,7 +55,7 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool) -> None:
         classes = _inputs.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
         names = _table.read_names(files.names, classes) if files.names else model.class_names
         state = _state.read_state(files.load_state, origin) if files.load_state else None
-        method = build_method(cfg, model, name, _source(cfg, classes, frame))
+        method = build_method(cfg, model, name, _source(cfg, model, classes, frame))
         _inputs.check_adapts(method, trial)
         if state is not None:
             method.load_state_dict(state)
@@ -64,6 +64,7 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool) -> None:
         )
         _log.log_ignored(cfg)
         confidences, predicted = _adapt_to(samples, method, frame, cfg, keep_order)
+        _log.log_unlearned(method._robust.unlearned if method._robust else 0)
         if failed := int(confidences.isnan().sum()):
             _logger.warning(f"{failed} predictions were not finite, and are left empty")
         _table.write_predictions(files.out, paths, predicted, confidences, names)
@@ -102,7 +103,9 @@ def _framing(cfg: CfgNode, model: Preprocessed, samples: Samples) -> Framing:
     return Framing(side, side)
 
 
-def _source(cfg: CfgNode, classes: int, frame: Transform) -> SourceLoader | None:
+def _source(
+    cfg: CfgNode, model: Preprocessed, classes: int, frame: Transform
+) -> SourceLoader | None:
     if not wants_source(cfg, cfg.MODEL.ADAPTATION):
         return None
     if not (cfg.SOURCE.DIR and (folder := user_path(cfg.SOURCE.DIR)).is_dir()):
@@ -110,7 +113,9 @@ def _source(cfg: CfgNode, classes: int, frame: Transform) -> SourceLoader | None
             f"{cfg.MODEL.ADAPTATION} learns from source images. Name their class folders in "
             "SOURCE.DIR, or set SOURCE.ENABLED false."
         )
-    samples = class_samples(folder, labels_for([folder], classes)[0], upright=True)
+    labels, _ = labels_for([folder], classes)
+    _inputs.check_class_names(model, names_by_label(labels))
+    samples = class_samples(folder, labels, upright=True)
     return _inputs.source_loader(cfg, Joined([samples]), frame)
 
 

@@ -65,6 +65,7 @@ def troubles(table: Table) -> list[str]:
         "Some predictions were not finite": lambda r: any(
             d.get("non_finite") for d in r["domains"]
         ),
+        "Some samples were too imbalanced to learn": lambda r: bool(r.get("unlearned_samples")),
         "Some updates were skipped": lambda r: bool(r.get("skipped_updates")),
     }
     notes = []

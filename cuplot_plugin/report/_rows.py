@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._results import RESULTS, error_rate, name_of, read_results
+from cuplot_plugin._results import RESULTS, error_rate, name_of, read_results, streamed_names
 from cuplot_plugin._text import shown
 
 BUNDLE = "bundle.json"
@@ -43,10 +43,7 @@ class Run:
         """Its domains in order; or none, if a reset makes each a run of its own."""
         if "reset_each_shift" in self.settings["SETTING"]:
             return []
-        parts = [
-            part for domain in self.record["domains"] for part in domain.get("parts", [domain])
-        ]
-        return [part["name"] for part in parts]
+        return streamed_names(self.record["domains"])
 
     @property
     def has_one_model(self) -> bool:
@@ -182,6 +179,12 @@ def _order(run: Run) -> list[Any]:
     return [rank, method, values, run.record["seed"], list(run.errors)]
 
 
+def _paths(row: Row) -> dict[str, str]:
+    """All that tells rows apart where only their data or weights differ."""
+    config = row.record["config"]
+    return {"DATA_DIR": config["DATA_DIR"], "MODEL.CKPT_PATH": config["MODEL"]["CKPT_PATH"]}
+
+
 def _label(rows: Sequence[Row]) -> None:
     """The method, and whatever tells the row from others of that method."""
     for row in rows:
@@ -194,6 +197,12 @@ def _label(rows: Sequence[Row]) -> None:
             for key, value in row.settings.items()
             if not key.startswith("TUNING.")
             and any(o.settings.get(key, value) != value for o in alike)
+        ]
+        twins = [other for other in alike if _row_key(other.runs[0]) == _row_key(row.runs[0])]
+        words += [
+            f"{key}={path}"
+            for key, path in _paths(row).items()
+            if any(_paths(other)[key] != path for other in twins)
         ]
         oracle = " [oracle]" * (row.record["tuning"]["selection"] == "oracle")
         row.label = method + f" ({', '.join(words)})" * bool(words) + oracle

@@ -1,5 +1,6 @@
 """Jobs, the folders that their inputs give them, and how far each has got."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError, first_line
 from cuplot_plugin._files import write_json, write_text
-from cuplot_plugin.config._build import check_method, wants_source
+from cuplot_plugin.config._build import changed, check_method, wants_source
 from cuplot_plugin.config._load import config_of, config_text
 from cuplot_plugin.config._schema import METHOD_KEYS
 from cuplot_plugin.data.sets._catalogue import data_set_class
@@ -24,7 +25,8 @@ MOST_JOBS = 10_000
 MANIFEST = "study.json"
 CONFIG, OUTPUT, FAILURE = "config.yaml", "output.txt", "failure.txt"  # in a run's folder
 _FORMAT_VERSION = 1
-_NOT_INPUTS = {*METHOD_KEYS, "MODEL.ADAPTATION"} - {"RNG_SEED", "TEST.WINDOW_LENGTH"}
+_NOT_IN_A_KEY = ("SAVE_DIR", "PRINT_EVERY", "TEST.NUM_WORKERS", "SOURCE.NUM_WORKERS")
+_NOT_INPUTS = {*METHOD_KEYS, "MODEL.ADAPTATION"} - {"RNG_SEED"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class Job:
     @property
     def cfg(self) -> CfgNode:
         return config_of(self.values)
+
+    @property
+    def key(self) -> str:
+        """Its entry in the manifest, whichever other jobs it is started with."""
+        values = {k: v for k, v in changed(self.values).items() if k not in _NOT_IN_A_KEY}
+        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
     def check(self) -> None:
         """What can be checked without data or a model."""
@@ -49,13 +57,13 @@ class Job:
 @dataclass(frozen=True)
 class Placed:
     name: str
-    folder: Path | None  # None if its inputs were refused
+    folder: Path | None  # None if its inputs were refused, or have not been checked
     refusal: str = ""
 
     def state(self) -> tuple[str, str]:
         """One of finished, running, failed, stopped and waiting; and why it failed."""
         if self.folder is None:
-            return "failed", self.refusal
+            return "failed" if self.refusal else "waiting", self.refusal
         if is_finished(self.folder):
             return "finished", ""
         if is_locked(self.folder / LOCK):
@@ -88,24 +96,41 @@ def place(jobs: Sequence[Job], folder: Path) -> list[Placed]:
             run / CONFIG, config_text(values, "A job of a study. `cuplot run` takes it too.")
         )
         placed.append(Placed(job.name, run))
-    listed = [
-        {"name": job.name, "run": job.folder and job.folder.name, "refusal": job.refusal}
-        for job in placed
-    ]
+    listed = _read_manifest(folder, strict=False) | {
+        job.key: {"name": job.name, "run": one.folder and one.folder.name, "refusal": one.refusal}
+        for job, one in zip(jobs, placed, strict=True)
+    }
     write_json(folder / MANIFEST, {"format_version": _FORMAT_VERSION, "jobs": listed})
     return placed
 
 
-def read_manifest(folder: Path) -> list[Placed]:
-    path = folder / MANIFEST
-    if not path.exists():
-        raise InputError(f"No study has started in {folder}. Start it, or correct SAVE_DIR.")
+def as_placed(jobs: Sequence[Job], folder: Path) -> list[Placed]:
+    """From the manifest, with no data or weights read. A job that never started has no folder."""
+    listed = _read_manifest(folder, strict=True)
+    if not any(job.key in listed for job in jobs):
+        raise InputError(
+            f"None of these jobs has started in {folder}. Give the overrides that the study was "
+            "started with."
+        )
+    entries = [listed.get(job.key, {"run": None, "refusal": ""}) for job in jobs]
+    return [
+        Placed(job.name, entry["run"] and folder / entry["run"], entry["refusal"])
+        for job, entry in zip(jobs, entries, strict=True)
+    ]
+
+
+def _read_manifest(folder: Path, strict: bool) -> dict[str, dict[str, Any]]:
+    """Unless `strict`, a damaged one counts as empty: it only points to the runs."""
+    if not (path := folder / MANIFEST).exists():
+        return {}
     try:
         manifest = json.loads(path.read_bytes())
         if manifest["format_version"] == _FORMAT_VERSION:
-            jobs = manifest["jobs"]
-            return [Placed(j["name"], j["run"] and folder / j["run"], j["refusal"]) for j in jobs]
+            jobs = dict(manifest["jobs"]).items()
+            return {key: {f: job[f] for f in ("name", "run", "refusal")} for key, job in jobs}
     except (ValueError, KeyError, TypeError) as error:
+        if not strict:
+            return {}
         raise InputError(
             f"{path} is damaged ({first_line(error)}). Start the study again, which rewrites it."
         ) from error

@@ -24,11 +24,11 @@ _OPTIONS = {
         name: Option("", "")
         for name in ("partition", "account", "qos", "constraint", "gres", "mem")
     },
-    "time": Option(240, "minutes", least=1),
+    "time": Option(240, "in minutes", least=1),
     "cpus_per_task": Option(4, "", least=1),
     "gpus_per_node": Option(1, "", least=0),
     "array_parallelism": Option(64, "jobs at once", least=1),
-    "signal_delay_s": Option(90, "warning before the time is up", least=1),
+    "signal_delay_s": Option(90, "seconds of warning", least=1),
 }
 _JOB_ID = "slurm_job.txt"  # in a run's folder
 _MOST_REQUEUES = 100
@@ -43,7 +43,8 @@ def parse_slurm(written: Mapping[str, str]) -> dict[str, Any]:
             raise unknown("slurm option", name, _OPTIONS)
         if not re.fullmatch(r"[\w.,:&|*()\[\]-]*", text):  # it goes into a shell script
             raise InputError(f"slurm.{name} is {text!r}. Give one word, as sbatch takes it.")
-        values[name.lower()] = _OPTIONS[name.lower()].parse(f"slurm.{name}", text)
+        spec = _OPTIONS[name.lower()]
+        values[name.lower()] = spec.parse(f"slurm.{name}" + f" ({spec.doc})" * bool(spec.doc), text)
     if values["gres"]:  # which then asks for the GPU
         values["gpus_per_node"] = 0
     return {name: value for name, value in values.items() if value}

@@ -73,7 +73,8 @@ def _jobs(
                     path.parent / file if (path.parent / file).is_file() else file
                 )
             keys = {key: forced.get(key, value) for key, value in point.items() if key in DEFAULTS}
-            named = [key for key in keys if key not in ("MODEL.CKPT_PATH", *forced)]
+            unnamed = [*forced, *["MODEL.CKPT_PATH"] * (len(grid.get("MODEL.CKPT_PATH", ())) < 2)]
+            named = [key for key in keys if key not in unnamed]
             name = " ".join([file.removesuffix(".yaml"), *(f"{k}={shown(keys[k])}" for k in named)])
             job = Job(name, files[file] | fixed | keys | forced)
             if "CORRUPTION.TYPE" not in forced:
@@ -133,7 +134,10 @@ def _grid(path: Path, node: yaml.Node | None, names: set[str], varies: bool) -> 
 def _axis(path: Path, written: str, node: yaml.Node, varies: bool) -> tuple[str, list[Any]]:
     try:
         items = _yaml.items(node) if varies else [node]
-        parsed = [parse_setting(written, _yaml.value(item)) for item in items]
+        values = [_yaml.value(item) for item in items]
+        if varies and written == "RNG_SEED" and isinstance(node, yaml.ScalarNode):
+            values = [*_yaml.text(node).split(",")]
+        parsed = [parse_setting(written, value) for value in values]
         if not parsed:
             raise InputError(f"{written} has no values. Give at least one.")
     except InputError as error:

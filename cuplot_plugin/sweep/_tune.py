@@ -7,11 +7,12 @@ from typing import Any
 
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._files import write_text
-from cuplot_plugin._results import RESULTS, read_results
+from cuplot_plugin._results import RESULTS, read_results, streamed_names
 from cuplot_plugin._text import printable
 from cuplot_plugin.config._load import config_of, config_text, read_values
 from cuplot_plugin.data.corruptions._catalogue import HELD_OUT
 from cuplot_plugin.data.sets._catalogue import data_set_class
+from cuplot_plugin.experiment._inputs import check_writable
 from cuplot_plugin.sweep._jobs import MOST_JOBS, Job, Placed
 from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
 from cuplot_plugin.sweep._search import trials
@@ -40,6 +41,7 @@ def tune(
     """Write a tuned copy of each config into `out`. Returns whether every trial finished."""
     if not 0 < budget * len(configs) <= MOST_JOBS:
         raise InputError(f"That is {budget * len(configs):,} trials. Ask for 1 to {MOST_JOBS:,}.")
+    check_writable(out, "--out")
     searches = [_search(name, forced, on, budget, out) for name in configs]
     if len({search.out for search in searches}) < len(searches):
         raise InputError(f"Two configs would have one name in {out}. Tune them apart.")
@@ -84,18 +86,21 @@ def _search(name: str, forced: dict[str, Any], on: str | None, budget: int, out:
     ]
     history = {
         "TUNING.TRIALS": cfg.TUNING.TRIALS + len(tried),
-        "TUNING.DOMAINS": sorted({*cfg.TUNING.DOMAINS, *stream.get("CORRUPTION.TYPE", ())}),
+        "TUNING.DOMAINS": cfg.TUNING.DOMAINS,
     }
     return _Search(path, written | kept | label | history, tried, jobs)
 
 
 def _choose(search: _Search, placed: Sequence[Placed]) -> None:
-    errors = [read_results(job.folder / RESULTS)["mean_error"] for job in placed if job.folder]
+    records = [read_results(job.folder / RESULTS) for job in placed if job.folder]
+    errors = [record["mean_error"] for record in records]
+    seen = {*search.values["TUNING.DOMAINS"], *streamed_names(records[0]["domains"])}
+    values = search.values | {"TUNING.DOMAINS": sorted(seen)}
     best = errors.index(min(errors))  # a tie goes to the config as it stood
     for number, (trial, error) in enumerate(zip(search.trials, errors, strict=True)):
         settings = " ".join(f"{key} {value}" for key, value in trial.items())
         print(printable(f"{'*' * (number == best):1} {error:6.2f}%  {search.out.stem} {settings}"))
     search.out.parent.mkdir(parents=True, exist_ok=True)
     comment = f"{_WRITTEN_BY}: trial {best + 1} of {len(errors)}, with {errors[best]:.2f}% error."
-    write_text(search.out, config_text(search.values | search.trials[best], comment))
+    write_text(search.out, config_text(values | search.trials[best], comment))
     print(f"tuned config: {search.out}")

@@ -1,5 +1,6 @@
 """Training the model of a config, into the file that its MODEL.CKPT_PATH names."""
 
+import hashlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from cuplot_plugin.experiment import _inputs
 from cuplot_plugin.experiment._log import logging_to
 from cuplot_plugin.experiment._resume import Saver, locked
 from cuplot_plugin.models._load import load_model
+from cuplot_plugin.models._user_file import code_sha256
 from cuplot_plugin.training._augmentations import augmentation
 from cuplot_plugin.training._recipes import Recipe, recipe_of
 from cuplot_plugin.training._trainee import Trainee
@@ -53,7 +55,6 @@ class _Job:
     side: int
     frame: Transform
     note: dict[str, Any]  # all that the result depends on
-    class_names: list[str]
 
 
 def train(cfg: CfgNode) -> Path:
@@ -97,6 +98,9 @@ def _prepare(cfg: CfgNode) -> _Job:
     everything = Joined([training, *validation.values()])
     note = {
         "arch": Path(request.arch).name,
+        "code_sha256": code_sha256(request.arch),
+        "class_names": data.class_names,
+        "labels_sha256": hashlib.sha256(everything.labels.tobytes()).hexdigest(),
         "dataset": cfg.CORRUPTION.DATASET,
         "source_domains": list(by_domain),
         "images_sha256": everything.digest(np.arange(len(everything))),
@@ -109,15 +113,18 @@ def _prepare(cfg: CfgNode) -> _Job:
     }
     trainee = Trainee(model, recipe, trial, cfg.MIXED_PRECISION)
     frame = partial(data.frame_source, side=side)
-    return _Job(
-        cfg, recipe, trainee, device, training, validation, side, frame, note, data.class_names
-    )
+    return _Job(cfg, recipe, trainee, device, training, validation, side, frame, note)
 
 
 def _refuse_another(path: Path, job: _Job) -> None:
     note = read_note(path)
-    if different := [key for key, value in job.note.items() if note.get(key) != value]:
-        how = f"its {', '.join(different)} differ" if note else "cuplot train did not write it"
+    stored, wanted = (one | one.get("settings", {}) for one in (note, job.note))
+    # A key that the file lacks is one that a later release has added.
+    different = [
+        key for key in wanted if key != "settings" and stored.get(key, wanted[key]) != wanted[key]
+    ]
+    if different or "settings" not in note:
+        how = f"its {', '.join(different)} differ" if different else "cuplot train did not write it"
         raise InputError(
             f"{path} is from another training ({how}), and is never overwritten. Choose another "
             "MODEL.CKPT_PATH, or delete it."
@@ -151,10 +158,12 @@ def _train_to(path: Path, job: _Job) -> None:
                     _logger.info(
                         f"step {steps}/{total}: loss {loss:.3f}, {accuracy:.2f}% on validation"
                     )
+        if not trainee.best_step:
+            state.unlink(missing_ok=True)
+            raise InputError("Training diverged: its weights are not finite. Lower TRAIN.LR.")
         result = {
             "validation_accuracy": float(trainee.best_accuracy),
             "step": int(trainee.best_step),
-            "class_names": job.class_names,
             "version": __version__,
         }
         write_tensors(path, trainee.best.state_dict(), job.note | result)
@@ -177,7 +186,9 @@ def _steps_of_phase(job: _Job, at: int, saver: Saver) -> Iterator[Tensor]:
         step = int(trainee.steps)
         torch.manual_seed(int(np.random.default_rng([seed, step, 1]).integers(2**32)))  # dropout
         images, labels = (rows.to(job.device, non_blocking=True) for rows in (images, labels))
-        yield trainee.learn(at, step - start, images, labels)
+        with _inputs.blaming("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
+            loss = trainee.learn(at, step - start, images, labels)
+        yield loss
 
 
 def _validate(job: _Job) -> float:

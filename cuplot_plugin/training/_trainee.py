@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin._errors import InputError
 from cuplot_plugin._head import find_head, forward_with_features
 from cuplot_plugin._modules import accepts, at_least_float32, logits_of
 from cuplot_plugin.methods._optimiser import Updater
@@ -21,6 +22,10 @@ class Trainee(nn.Module):
 
     def __init__(self, model: Preprocessed, recipe: Recipe, trial: Tensor, half: bool) -> None:
         super().__init__()
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            raise InputError(
+                "All of the model is frozen. Let the parameters to train require grad."
+            )
         self.best = copy.deepcopy(model.network).requires_grad_(False)
         self._recipe, self._half, self._head = recipe, half, ""
         projector: nn.Module = nn.Identity()
@@ -69,7 +74,8 @@ class Trainee(nn.Module):
         return int((logits.argmax(1) == labels).sum())
 
     def keep_if_best(self, accuracy: float) -> None:
-        if accuracy >= self.best_accuracy:
+        finite = all(tensor.isfinite().all() for tensor in self.model.state_dict().values())
+        if finite and accuracy >= self.best_accuracy:
             self.best.load_state_dict(self.model.network.state_dict())
             self.best_accuracy.fill_(accuracy)
             self.best_step.copy_(self.steps)

@@ -107,7 +107,7 @@ def test_mixed_domains_are_also_counted_apart_and_failed_predictions_are_errors(
         ("MODEL.ARCH net.py:no_backward", "backward pass works"),
         ("MODEL.ARCH net.py:lazy", "lazy layers"),
         ("OPTIM.LR 1e40", "Check the OPTIM keys"),
-        ("CUPLOT.BANK_SIZE 1e14", "Lower TEST.BATCH_SIZE"),
+        ("CUPLOT.BANK_SIZE 1e14", "TEST.BATCH_SIZE is 8"),
         ("MODEL.CKPT_PATH ~no-such-user/x.pt", "no checkpoint file"),
         ("OPTIM.METHOD SGD OPTIM.DAMPENING 0.5", "Nesterov"),
         ("--cfg cfgs/cifar10_c/cuplto.yaml", "Did you mean 'cfgs/cifar10_c/cuplot.yaml'"),

@@ -12,10 +12,11 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.methods._registry import method_names
+from cuplot_plugin.methods._registry import METHODS, method_names
 from tests.gradients.oracle import Lambda
 from tests.support import QUICK, ROOT, assert_same, batches, source_batches, tiny_net
 
+ROBUST = {"robust": True, "gather": 20, "most_imbalance": 1}
 VARIANTS = {name: (name, {}) for name in method_names()} | {
     "cuplot without teacher": ("cuplot", {"teacher": False}),
     "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),
@@ -23,8 +24,8 @@ VARIANTS = {name: (name, {}) for name in method_names()} | {
     "rmt with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
     "eata with source": ("eata_curriculum", {"source": source_batches(), "cumulative": False}),
     "tast, bf16": ("tast", {"mixed_precision": True, "predict": "after", "steps": 2}),
-    "cuplot, robust": ("cuplot", {"robust": True, "gather": 20, "most_imbalance": 1}),
-    "rmt, robust": ("rmt", {"robust": True, "gather": 20, "most_imbalance": 1}),
+    "cuplot, robust": ("cuplot", ROBUST),
+    "rmt, robust": ("rmt", ROBUST),
     "t3a, before": ("t3a", {"predict": "before"}),
 }
 COLOUR = ("cotta", "rmt", "roid")
@@ -146,6 +147,10 @@ def test_ten_times_the_stream_keeps_no_more_tensors_or_graphs(name):
 
 
 def test_episodic_forgets_each_batch(build):
+    if build()._robust:
+        with pytest.raises(ValueError, match=r"MODEL\.EPISODIC"):
+            build(episodic=True)
+        return
     stream = batches(2)
     assert_same(run(build(episodic=True), stream)[1], build()(stream[1]))
 
@@ -168,8 +173,24 @@ def test_colour_augmentation_refuses_normalised_images(name):
         adapt(tiny_net(), name)(batches(1)[0] * 4 - 2)
 
 
-def test_a_window_of_single_samples_is_predicted(build):
-    assert run(build(window_length=3), batches(7, 1)).isfinite().all()
+@pytest.mark.parametrize("mode", [{"window_length": 3}, ROBUST | {"gather": 3}], ids=str)
+@pytest.mark.parametrize("name", METHODS)
+def test_single_samples_continue_from_any_saved_state(name, mode):
+    first, second = (adapt(tiny_net(), name, **mode, **QUICK.get(name, {})) for _ in range(2))
+    run(first, batches(4, 1))
+    second.load_state_dict(first.state_dict())
+    expected = run(first, batches(4, 1, seed=2))
+    assert expected.isfinite().all()
+    assert_same(run(second, batches(4, 1, seed=2)), expected)
+
+
+def test_a_tiny_first_batch_is_warned_of_and_a_short_last_one_is_not():
+    with pytest.warns(RuntimeWarning, match="batch of 3 are poor.*robust=True"):
+        adapt(tiny_net())(batches(1, 3)[0])
+    with warnings.catch_warnings(action="error"):
+        assert list(map(len, map(adapt(tiny_net()), batches(1)[0].split(9)))) == [9, 3]
+        for tta in (adapt(tiny_net(), "source"), adapt(tiny_net(), robust=True)):
+            tta(batches(1, 3)[0])
 
 
 def test_a_collapse_is_warned_of_once_and_varied_predictions_are_not():
@@ -196,6 +217,13 @@ def test_it_can_be_moved_after_it_has_learned(build):
         run(tta, batches(2))
     assert_same(run(moved.double().float(), batches(2)), run(kept, batches(2)))
     assert run(moved.double(), batches(1).double()).isfinite().all()
+
+
+def test_a_method_is_never_narrowed():
+    tta = adapt(tiny_net())
+    with pytest.raises(ValueError, match="before you call adapt"):
+        tta.half()
+    assert_same(tta.state_dict(), adapt(tiny_net()).state_dict())
 
 
 def test_a_model_that_refuses_channels_last_still_runs():
@@ -249,9 +277,11 @@ def test_state_of_format_1_opens_whole():
         (lambda: nn.Linear(8, 3), "tent", {}, "nothing to adapt"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), "cuplot", {}, "ADAPT_HEAD"),
         (lambda: tiny_net()[:6], "tent", {}, r"logits of shape \(12, classes\)"),
+        (lambda: torch.jit.trace(tiny_net(), batches(1)[0]), "tent", {}, "TorchScript"),
         (lambda: "resnet50", "tent", {}, "torch.nn.Module"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_mistakes_are_named(model, name, options, message):
     with pytest.raises(ValueError, match=message):
         adapt(model(), name, **options)(batches(1)[0])

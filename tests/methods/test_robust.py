@@ -41,11 +41,12 @@ def test_a_shift_is_followed_as_far_as_imbalance_does_not_explain_it():
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_learns_from_gathered_samples_as_from_a_batch(name):
-    options = QUICK.get(name, {}) | ({"ap": 0} if name == "cotta" else {})  # which draws nothing
+    options = QUICK.get(name, {})
     plain, images = adapt(tiny_net(), name, **options), batches(1)[0]
     robust = adapt(tiny_net(), name, robust=True, gather=12, most_imbalance=1, **options)
-    plain(images)
-    assert torch.cat([robust(few) for few in images.split(2)]).isfinite().all()
+    difficulty = torch.arange(12.0).flip(0)
+    plain(images, difficulty)
+    assert torch.cat(list(map(robust, images.split(2), difficulty.split(2)))).isfinite().all()
     assert_same(robust.model.state_dict(), plain.model.state_dict())
 
 
@@ -56,6 +57,13 @@ def test_samples_of_one_class_are_not_learned():
     for images in batches(3):
         tta(images)
     assert not model[1].bias.any()
+
+
+def test_the_record_counts_the_samples_that_were_not_learned(run):
+    record, _, log = run("cuplot_robust", "ROBUST.GATHER 16")
+    assert record["unlearned_samples"] == 36  # 8 + 8, and 4 + 8 + 8; the last 4 are still gathered
+    assert "36 samples were not learned" in log
+    assert "does not use ROBUST.GATHER" in run("cuplot", "ROBUST.GATHER 16")[2]
 
 
 @needs_shared

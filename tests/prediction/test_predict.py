@@ -129,7 +129,7 @@ def test_published_weights_have_their_class_names(predict, monkeypatch):
     assert _libraries._timm_class_names(timm.create_model("resnet10t"))[1] == "goldfish"
 
 
-def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict):
+def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict, capsys):
     for name in ("cat", "dog"):
         shutil.copytree("photos/b", f"mine/day/{name}")
         shutil.copytree("photos/b", f"mine/night/{name}")
@@ -138,6 +138,9 @@ def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict):
     assert main(f"train --cfg folder/cuplot.yaml {model} {training}".split()) == 0
     assert predict(model) == 0
     assert {(row["class"], row["name"]) for row in rows()} <= {("0", "cat"), ("1", "dog")}
+    Path("mine/night/dog").rename("mine/night/Dog")  # which now sorts first
+    assert main(f"run --cfg folder/source.yaml {model} DATA_DIR mine/night".split()) == 2
+    assert "Dog has the label 0" in capsys.readouterr().err
 
 
 def test_a_thin_strip_is_framed_without_being_blown_up(tmp_path):

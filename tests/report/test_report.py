@@ -12,6 +12,7 @@ from cuplot_plugin.report._rows import find_runs, tables_of
 from cuplot_plugin.report._sheet import sheets_of
 from cuplot_plugin.report._statistics import signed_ranks
 from tests.report.records import write_record
+from tests.support import noise, write_classes
 
 # Accuracies from the paper's Table 18.
 CUPLOT = "59.24 61.58 57.11 65.92 58.41 66.49 66.52 50.46 69.56 61.12 52.57 47.82 62.93 64.43 57.53"
@@ -81,6 +82,17 @@ def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(tmp_path, cha
     write_record(tmp_path, "tent", [10, 20])
     write_record(tmp_path, "tent", [30, 40], seed=2, **change)
     assert sorted(line[-1] for line in sheet_of(tmp_path).lines) == ["15.00", "35.00"]
+
+
+def test_samples_of_two_folders_are_never_averaged_and_are_named(run, tmp_path):
+    words = "CORRUPTION.DATASET folder CORRUPTION.TYPE images CORRUPTION.NUM_EX 8"
+    write_classes(tmp_path / "other", noise(30, seed=1), [n % 10 for n in range(30)])
+    for seed, folder in enumerate(("source", "other", "other")):
+        run("source", f"{words} DATA_DIR {folder} RNG_SEED {seed}")
+    assert {line[1]: line[4] for line in sheet_of(tmp_path / "output").lines} == {
+        "source (DATA_DIR=source)": "1",
+        "source (DATA_DIR=other)": "2",
+    }
 
 
 def test_each_target_of_a_left_out_domain_joins_one_row(tmp_path):

@@ -51,6 +51,7 @@ def test_runs_that_follow_the_protocol_give_an_official_bundle(tmp_path):
         ({"settings": {"TEST.BATCH_SIZE": 128}}, "TEST.BATCH_SIZE is 128. Set it to 200"),
         ({"settings": {"SETTING": "reset_each_shift"}}, "Set it to continual"),
         ({"settings": {"MODEL.ARCH": "resnet50"}}, "MODEL.ARCH is resnet50"),
+        ({"settings": {"MODEL.RESET_AFTER_NUM_UPDATES": 50}}, "UPDATES is 50. Set it to 0"),
         ({"names": ["fog"] * 15}, "not the 15 corruptions"),
         ({"tuning": {"selection": "oracle"}}, "chosen on the test stream"),
         ({"model": {"sha256": "0"}}, "to vouch for them"),

@@ -49,6 +49,7 @@ def test_overrides_win_and_narrow_it(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.001", "1e-3").replace("[1, 2]", "['1', '2']"),
         CLEAN.replace("seeds", "slurm:\nSeeds"),
+        CLEAN.replace("[1, 2]", "1, 2"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
@@ -67,6 +68,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("OPTIM.LR: [0.001, 0.01]", "CORRUPTION.TYPE: [fog, snow]", "carries its state"),
         ("[1, 2]", str(list(range(2501))), "10,004 jobs"),
         ("seeds", "slurm: {partition: 'a; b'}\nseeds", "Give one word"),
+        ("seeds", "slurm: {time: '04:00:00'}\nseeds", "in minutes"),
+        ("  TEST:", "  <<:", "Write the keys out"),
         ("base: cifar10_c/{method}.yaml", "", "names no config"),
     ],
     ids=lambda text: text[:20],

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.sweep import _local
+from cuplot_plugin.sweep import _launch, _local
 from tests.support import wait_for, write_arrays
 
 STUDY = """\
@@ -72,6 +72,15 @@ def test_failures_are_named_with_their_reasons_and_stop_no_other_job(capsys):
         assert "net.py:seven: The model has 7 classes" in out
         assert "net.py:no_backward: The method fails on this model" in out
         assert out.endswith("2 failed, 1 finished\n")
+
+
+def test_the_status_is_that_of_the_jobs_asked_for(monkeypatch, capsys):
+    monkeypatch.setattr(_launch, "run_locally", lambda *_: None)
+    refused = ["MODEL.ARCH", "net.py:seven"]
+    assert main([*SWEEP, *refused, "method", "source"]) == main([*SWEEP, "method", "cuplot"]) == 1
+    assert main([*SWEEP, *refused, "--status"]) == 1
+    assert capsys.readouterr().out.endswith("waiting   cifar10_c/cuplot\n1 failed, 1 waiting\n")
+    assert main([*SWEEP, "--status", "OPTIM.LR", "5"]) == 2
 
 
 def test_each_gpu_gets_one_job(monkeypatch):

@@ -67,6 +67,7 @@ def test_validation_tuning_needs_no_test_data():
     assert {(d["name"], d["samples"]) for r in tried("tent") for d in r["domains"]} == {
         ("source", 6)
     }
+    assert load_config("tuned/tent.yaml").TUNING.DOMAINS == ["source"]
 
 
 def test_a_users_config_is_never_overwritten(capsys):

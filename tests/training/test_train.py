@@ -90,8 +90,26 @@ def test_a_checkpoint_is_never_overwritten(train, tmp_path, capsys):
     assert train("TRAIN.SEED 1") == 2
     shutil.rmtree(tmp_path / "source" / "9")
     assert train() == 2
-    assert capsys.readouterr().err.count("is never overwritten") == 2
+    (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text() + "# changed")
+    assert train() == 2
+    errors = capsys.readouterr().err
+    assert (errors.count("is never overwritten"), errors.count("code_sha256")) == (3, 1)
     assert (tmp_path / "net.safetensors").read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore:An update was skipped")
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("TRAIN.LR 1e30", "diverged"),
+        ("MODEL.ARCH net.py:frozen", "is frozen"),
+        ("MODEL.ARCH net.py:no_backward", "training step fails"),
+    ],
+)
+def test_a_failed_training_is_named_and_is_in_nobodys_way(train, capsys, words, message):
+    assert train(words) == 2
+    assert message in capsys.readouterr().err
+    assert train() == 0
 
 
 def test_the_recipes_have_their_published_lengths_and_rates():

@@ -3,20 +3,23 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor
 from torchvision.transforms.v2 import functional as F
 
-from cuplot_plugin._errors import unknown
+from cuplot_plugin._errors import InputError, unknown
 from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._class_folders import class_samples, labels_for
 from cuplot_plugin.data._locate import spelling
 from cuplot_plugin.data._samples import Indices, Samples
 
 Part = tuple[str, int]  # a domain and a severity, which is 0 where there are none
+_POOL_IMAGES = 50
 
 
 @dataclass(frozen=True)
@@ -74,14 +77,13 @@ class ImageSet(ABC):
         return self.frame(image, side)
 
     def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
-        """The record's `data`. It checks the images in the stream, and hashes those alone."""
+        """The record's `data`. It checks and hashes the images in the stream."""
         return {
             "official": False,
             "origin": "unverified",
             "approximated": [],
             "sha256": {
-                domain_name(*part): hashlib.sha256(samples.labels.tobytes()).hexdigest()
-                for part, (samples, _) in streamed.items()
+                domain_name(*part): _pool_digest(samples) for part, (samples, _) in streamed.items()
             },
             "images_sha256": {
                 domain_name(*part): samples.digest(index)
@@ -98,3 +100,12 @@ class ImageSet(ABC):
                 raise unknown(f"CORRUPTION.TYPE for {self.request.name}", name, known)
             chosen.append(by_spelling.get(name) or by_spelling[spelling(name)])
         return chosen
+
+
+def _pool_digest(samples: Samples) -> str:
+    """Of the labels and some evenly spaced images: it tells two domains apart at any seed."""
+    digest = hashlib.sha256(samples.labels.tobytes())
+    for at in np.unique(np.linspace(0, len(samples) - 1, _POOL_IMAGES).astype(np.int64)):
+        with suppress(InputError):  # only the images in the stream must be there
+            digest.update(samples.digest(np.array([at])).encode())
+    return digest.hexdigest()
