@@ -1,10 +1,12 @@
 """The docs, the benchmarks and the package as it is shipped."""
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,13 +14,16 @@ import torch
 from benchmarks import methods, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
+from cuplot_plugin.cli import _parser
 from cuplot_plugin.config import _reference
 from cuplot_plugin.config._build import build_method
 from cuplot_plugin.config._load import load_config
 from cuplot_plugin.config._schema import KEYS
-from tests.support import ROOT, assert_same, batches, tiny_net
+from cuplot_plugin.sweep._study import read_study
+from tests.support import ROOT, assert_same, batches, noise, tiny_net, write_classes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OPTIONAL = ("[KEY", "VALUE", "...]")
 EXAMPLES = {
     f"{page.name}-{number}": code
     for page in PAGES
@@ -27,14 +32,18 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs_and_does_its_job(name, monkeypatch):
+def test_an_example_runs_and_does_its_job(name, monkeypatch, tmp_path):
     built = []
 
-    def small(num_classes):
-        built.append(tiny_net(num_classes).train())
+    def small(*_, **__):
+        built.append(tiny_net(10).train())
+        built[0].pretrained_cfg = {"input_size": (3, 32, 32)}
         return built[0]
 
     monkeypatch.setattr("torchvision.models.resnet18", small)
+    monkeypatch.setattr("timm.create_model", small)
+    monkeypatch.chdir(tmp_path)
+    write_classes(tmp_path / "photos", noise(8), range(8))
     names = {}
     exec(EXAMPLES[name], names)
     if "distances" in names:
@@ -56,6 +65,31 @@ def test_links_and_keys_in_the_docs_exist(page):
             *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings),
         ]
     assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= set(KEYS)
+
+
+COMMANDS = [
+    shlex.split(line.replace("python test_time.py", "cuplot run"), comments=True)[1:]
+    for page in PAGES
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    for line in block.replace("\\\n", "").splitlines()
+    if line.startswith(("cuplot ", "python test_time.py"))
+]
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words[:3]))
+def test_a_command_in_the_docs_has_valid_flags_files_and_overrides(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
+    Path("mine.yaml").write_text(study)
+    Path("tuned").symlink_to(ROOT / "cfgs" / "cifar100_c")
+    arguments, overrides = _parser().parse_known_args([w for w in words if w not in OPTIONAL])
+    if "study" in arguments:
+        assert read_study(arguments.study, overrides).jobs
+    elif "cfg" in arguments:
+        names = arguments.cfg if isinstance(arguments.cfg, list) else [arguments.cfg]
+        assert all(load_config(name, overrides).is_frozen() for name in names)
+    else:
+        assert overrides == []
 
 
 def test_the_key_reference_is_up_to_date():
