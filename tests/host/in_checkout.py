@@ -19,6 +19,7 @@ from cuplot_plugin.data._order import correlated
 from cuplot_plugin.methods._augment import augment
 from tests.support import assert_same, tiny_net
 
+UNTOUCHED = cfg.clone()
 cfg.EATA.D_MARGIN = 2.0  # ETA would find this tiny model's predictions all alike
 STREAM = torch.rand(4, 24, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 HOOKABLE = (methods.Tent, methods.DeYO, methods.ROID, methods.EATA)
@@ -116,7 +117,8 @@ def other_classes_are_refused():
 
 
 def shared_keys_have_the_hosts_defaults():
-    nodes = {"": cfg} | {f"{name}.": node for name, node in cfg.items() if isinstance(node, dict)}
+    nodes = {f"{name}.": node for name, node in UNTOUCHED.items() if isinstance(node, dict)}
+    nodes[""] = UNTOUCHED
     values = {prefix + key: value for prefix, node in nodes.items() for key, value in node.items()}
     assert {key for key in DEFAULTS if values.get(key, DEFAULTS[key]) != DEFAULTS[key]} == {
         "DETERMINISM"

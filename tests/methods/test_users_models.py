@@ -25,11 +25,12 @@ def compiled_in_place(model):
 WRAPPERS = {
     "logits": lambda net: Lambda(lambda m, x: SimpleNamespace(logits=m.net(x)), net=net),
     "compiled": lambda net: torch.compile(net, backend=never_compile),
-    "compiled in place": compiled_in_place,
-    "compiled inside": lambda net: nn.Sequential(torch.compile(net, backend=never_compile)),
     "parallel": nn.DataParallel,
     "both": lambda net: torch.compile(nn.DataParallel(net), backend=never_compile),
 }
+if hasattr(torch.compiler, "set_stance"):  # torch 2.6
+    WRAPPERS["compiled in place"] = compiled_in_place
+    WRAPPERS["compiled inside"] = lambda net: nn.Sequential(WRAPPERS["compiled"](net))
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
