@@ -17,7 +17,7 @@ from cuplot_plugin.data._loader import Transform
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data._stream import Segment, Stream, streamed
 from cuplot_plugin.data.sets._image_set import ImageSet
-from cuplot_plugin.experiment import _inputs
+from cuplot_plugin.experiment import _checks, _inputs
 from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.methods._teacher import make_teacher
 from cuplot_plugin.models._checkpoint import weights_sha256
@@ -43,7 +43,7 @@ class Prepared:
 def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     """Without `to_run`, only the fingerprint is wanted: the method is not tried, nor a GPU used."""
     check_method(cfg)
-    _inputs.check_writable(user_path(cfg.SAVE_DIR), "SAVE_DIR")
+    _checks.check_writable(user_path(cfg.SAVE_DIR), "SAVE_DIR")
     data = _inputs.data_set(cfg)
     stream = _stream(cfg, data)
     if cfg.TEST.SPLIT == "test":
@@ -55,11 +55,11 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     model = load_model(request)
     side = _inputs.image_side(data, model)
     model_record = _model_record(request, model, side)
-    trial = _inputs.trial_batch(side).to(device)
-    _inputs.check_classifies(model.to(device), trial, data.classes)
+    trial = _checks.trial_batch(side).to(device)
+    _checks.check_classifies(model.to(device), trial, data.classes)
     unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
-    _inputs.check_adapts(method, trial)
+    _checks.check_adapts(method, trial)
 
     if cfg.TEST.SPLIT == "test":
         _refuse_seen_domains(cfg, data, model_record["trained_on"])
@@ -70,7 +70,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
         held = _inputs.source_splits(cfg, data)[1]
         segments = stream.segments(list(held), lambda name, _: held[name])
         data_record = ImageSet.provenance(data, streamed(segments))
-    _inputs.check_class_names(model, data.class_names)
+    _checks.check_class_names(model, data.class_names)
     wanted = wants_source(cfg, cfg.MODEL.ADAPTATION)
     source = _inputs.method_source(cfg, data, side) if wanted else None
     fingerprint = {"data": data_record, "model": model_record, "source": _source_record(source)}

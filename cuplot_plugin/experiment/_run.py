@@ -16,7 +16,7 @@ from cuplot_plugin._tensor_files import read_tensors
 from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._loader import in_order, load
 from cuplot_plugin.data._samples import Indices
-from cuplot_plugin.experiment import _inputs, _log
+from cuplot_plugin.experiment import _checks, _log
 from cuplot_plugin.experiment._prepare import Prepared, prepare, with_source
 from cuplot_plugin.experiment._record import make_record, peak_memory_bytes, run_folder
 from cuplot_plugin.experiment._resume import Saver, State, locked
@@ -29,7 +29,7 @@ _logger = logging.getLogger(__name__)
 
 def run_experiment(cfg: CfgNode, rerun: bool = False) -> Path:
     """Run the config, unless it has been run. Returns the path of its results.json."""
-    with _log.logging_to(None), _inputs.advice_on_memory(cfg):
+    with _log.logging_to(None), _checks.advice_on_memory(cfg):
         run = prepare(cfg)
         folder = run_folder(cfg, run.fingerprint)
         folder.mkdir(parents=True, exist_ok=True)

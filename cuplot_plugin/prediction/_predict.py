@@ -21,7 +21,7 @@ from cuplot_plugin.data._samples import FileSamples, Joined, Samples
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data.sets._catalogue import data_set_class
 from cuplot_plugin.data.sets._own_folder import side_for
-from cuplot_plugin.experiment import _inputs, _log
+from cuplot_plugin.experiment import _checks, _inputs, _log
 from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.models._framing import Framing
 from cuplot_plugin.models._load import load_model
@@ -46,17 +46,17 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool) -> None:
     paths = _image_paths(files.images)
     samples = FileSamples(files.images, paths, [0] * len(paths), upright=True)
     samples.digest(np.arange(len(paths)))  # which names any file that is no image
-    with _log.logging_to(None), _inputs.advice_on_memory(cfg):
+    with _log.logging_to(None), _checks.advice_on_memory(cfg):
         torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
         device, name = _inputs.set_up_device(cfg), cfg.MODEL.ADAPTATION
         model = load_model(_inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
         frame, origin = _framing(cfg, model, samples), _state.origin_of(name, model)
-        trial = _inputs.trial_batch(frame.side).to(device)
-        classes = _inputs.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
+        trial = _checks.trial_batch(frame.side).to(device)
+        classes = _checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
         names = _table.read_names(files.names, classes) if files.names else model.class_names
         state = _state.read_state(files.load_state, origin) if files.load_state else None
         method = build_method(cfg, model, name, _source(cfg, model, classes, frame))
-        _inputs.check_adapts(method, trial)
+        _checks.check_adapts(method, trial)
         if state is not None:
             method.load_state_dict(state)
         _logger.info(
@@ -80,9 +80,9 @@ def _check_outputs(files: Files) -> None:
     others = (path.resolve() for path in (files.names, files.load_state, files.save_state) if path)
     if files.out.resolve() in others:
         raise InputError(f"{files.out} is named twice. Give --out a file of its own.")
-    _inputs.check_writable(files.out.parent, "--out")
+    _checks.check_writable(files.out.parent, "--out")
     if files.save_state:
-        _inputs.check_writable(files.save_state.parent, "--save-state")
+        _checks.check_writable(files.save_state.parent, "--save-state")
         _state.check_replaceable(files.save_state)
 
 
@@ -114,7 +114,7 @@ def _source(
             "SOURCE.DIR, or set SOURCE.ENABLED false."
         )
     labels, _ = labels_for([folder], classes)
-    _inputs.check_class_names(model, names_by_label(labels))
+    _checks.check_class_names(model, names_by_label(labels))
     samples = class_samples(folder, labels, upright=True)
     return _inputs.source_loader(cfg, Joined([samples]), frame)
 

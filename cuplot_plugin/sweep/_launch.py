@@ -9,7 +9,7 @@ from typing import Any
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._text import printable
-from cuplot_plugin.experiment._inputs import check_writable
+from cuplot_plugin.experiment._checks import check_writable
 from cuplot_plugin.experiment._log import logging_to
 from cuplot_plugin.experiment._resume import locked
 from cuplot_plugin.sweep import _slurm

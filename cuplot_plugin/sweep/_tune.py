@@ -12,7 +12,7 @@ from cuplot_plugin._text import printable
 from cuplot_plugin.config._load import config_of, config_text, read_values
 from cuplot_plugin.data.corruptions._catalogue import HELD_OUT
 from cuplot_plugin.data.sets._catalogue import data_set_class
-from cuplot_plugin.experiment._inputs import check_writable
+from cuplot_plugin.experiment._checks import check_writable
 from cuplot_plugin.sweep._jobs import MOST_JOBS, Job, Placed
 from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
 from cuplot_plugin.sweep._search import trials

@@ -25,7 +25,7 @@ from cuplot_plugin.config._schema import TRAIN_KEYS
 from cuplot_plugin.data._loader import Transform, every_batch, load
 from cuplot_plugin.data._samples import Joined, Samples
 from cuplot_plugin.data._source import SourceLoader
-from cuplot_plugin.experiment import _inputs
+from cuplot_plugin.experiment import _checks, _inputs
 from cuplot_plugin.experiment._log import logging_to
 from cuplot_plugin.experiment._resume import Saver, locked
 from cuplot_plugin.models._load import load_model
@@ -64,7 +64,7 @@ def train(cfg: CfgNode) -> Path:
             "training is to write."
         )
     path = user_path(cfg.MODEL.CKPT_PATH)
-    _inputs.check_writable(path.parent, "MODEL.CKPT_PATH")
+    _checks.check_writable(path.parent, "MODEL.CKPT_PATH")
     with logging_to(None):
         job = _prepare(cfg)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,8 +90,8 @@ def _prepare(cfg: CfgNode) -> _Job:
     start = "new_head" if cfg.TRAIN.PRETRAINED else "random"
     model = load_model(replace(request, checkpoint=None, start=start)).to(device)
     side = _inputs.image_side(data, model)
-    trial = _inputs.trial_batch(side).to(device)
-    _inputs.check_classifies(model, trial, data.classes)
+    trial = _checks.trial_batch(side).to(device)
+    _checks.check_classifies(model, trial, data.classes)
     by_domain, validation = _inputs.source_splits(cfg, data)
     training = Joined(list(by_domain.values()))
     recipe = recipe_of(cfg.TRAIN, len(training))
@@ -186,7 +186,7 @@ def _steps_of_phase(job: _Job, at: int, saver: Saver) -> Iterator[Tensor]:
         step = int(trainee.steps)
         torch.manual_seed(int(np.random.default_rng([seed, step, 1]).integers(2**32)))  # dropout
         images, labels = (rows.to(job.device, non_blocking=True) for rows in (images, labels))
-        with _inputs.blaming("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
+        with _checks.blaming("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
             loss = trainee.learn(at, step - start, images, labels)
         yield loss
 
