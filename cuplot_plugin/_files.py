@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-import pooch
-
 from cuplot_plugin._errors import InputError, first_line
 
 _TIMEOUT_SECONDS = 15
@@ -66,6 +64,8 @@ def download(
 
     `shown_as` is where the user should put the file instead, if `path` is only a scratch name.
     """
+    import pooch  # only here, so that the benchmarks load models without it
+
     _logger.info("getting %s", url)
     pooch.get_logger().setLevel(logging.WARNING)
     try:

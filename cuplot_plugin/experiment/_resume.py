@@ -69,10 +69,9 @@ class Saver:
     def pause(self, save: bool = False) -> None:
         if save or self._pending or time.monotonic() - self._saved_at > SAVE_EVERY_SECONDS:
             self._saved_at = time.monotonic()
-            stopping = self._pending
             write_tensors(self._path, *self._collect())
-            if stopping:
-                self._stop(stopping)
+            if self._pending:
+                self._stop(self._pending)
 
     def between_batches(self, batches: Iterator[Any]) -> Iterator[Any]:
         """Pause before each batch. A signal may end the loading workers while we wait for them."""
@@ -97,7 +96,8 @@ class Saver:
     def _defer(self, number: int, frame: object) -> None:
         if self._pending == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait
-        self._pending = self._pending or number
+        if self._pending in (None, signal.SIGTERM):  # at a pre-emption, the requeue comes with it
+            self._pending = number
         if hasattr(signal, "SIGCHLD"):  # torch's handler would raise in mid-step if a worker died
             self._handlers.setdefault(signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
 

@@ -30,8 +30,8 @@ class CollapseWatch(nn.Module):
         if self.collapsed and not before:
             warnings.warn(
                 f"Predictions have collapsed: {share:.0%} of the last {_LATEST} are in {few} of "
-                f"{logits.shape[1]} classes. Unless the images really are, lower the learning "
-                "rate, or reset more often.",
+                f"{logits.shape[1]} classes. Unless the images are so, the model is failing. "
+                "If it learns, lower the rate or reset more often.",
                 RuntimeWarning,
                 stacklevel=2,
             )

@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,6 +84,19 @@ def test_a_signal_to_the_whole_job_loses_nothing(run, command, tmp_path, capsys,
     record, folder, _ = run("cuplot", words)
     assert record["resumed"] == 1
     assert course(folder) == course(run("cuplot", f"{words} SAVE_DIR whole")[1])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_request_to_requeue_is_honoured_beside_a_sigterm(command, after_batches, order):
+    numbers = [signal.SIGTERM, signal.SIGUSR2][::order]
+    after_batches(1, lambda: list(map(signal.raise_signal, numbers)))
+    before = signal.signal(signal.SIGUSR2, lambda *_: sys.exit("requeued"))  # as submitit's does
+    try:
+        with pytest.raises(SystemExit, match="requeued"):
+            main(["run", *command("tent")])
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert list(Path().glob("output/*/state.safetensors"))
 
 
 def test_a_full_disk_leaves_the_last_good_state(run, command, after_batches, monkeypatch, capsys):

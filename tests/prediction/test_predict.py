@@ -1,8 +1,8 @@
 import csv
 import os
 import shutil
-import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -77,7 +77,7 @@ def test_a_state_of_format_1_is_carried_on_from(predict):
 def test_an_interrupted_run_leaves_the_earlier_csv_whole(predict, monkeypatch):
     assert predict() == 0
     before = sorted(Path().iterdir()), rows()
-    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=KeyboardInterrupt))
     assert predict("RNG_SEED 2 --save-state state") == 130
     assert (sorted(Path().iterdir()), rows()) == before
 
