@@ -76,6 +76,12 @@ RUN_KEYS = {
     "CORRUPTION.NUM_EX": Option(
         -1, "Images for each domain and severity; in all, if mixed. -1: all.", least=-1
     ),
+    "CORRUPTION.CLASSES": Option(
+        0, "Stream only so many of the classes, which RNG_SEED draws. 0: all.", least=0
+    ),
+    "CORRUPTION.JUNK": Option(
+        0.0, "The share of images that are replaced by noise, and not scored.", least=0, below=1
+    ),
     "TEST.BATCH_SIZE": Option(128, "Images in a batch. A short last batch is kept.", least=1),
     "TEST.NUM_WORKERS": Option(4, "Loading processes. Results do not depend on it.", least=0),
     "TEST.DELTA_DIRICHLET": Option(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuplot_plugin._errors import InputError
+from cuplot_plugin.data._junk import WithJunk
 from cuplot_plugin.data._order import correlated, shuffled
 from cuplot_plugin.data._samples import Indices, Joined, Samples
 from cuplot_plugin.data.sets._image_set import Part
@@ -36,6 +37,8 @@ class Stream:
     limit: int  # on a segment's images, or -1
     seed: int
     delta: float
+    classes: int = 0  # that occur, or 0 for all
+    junk: float = 0  # a share of the images
 
     def __post_init__(self) -> None:
         if self.limit == 0:
@@ -54,20 +57,39 @@ class Stream:
         steps = [[severity] for severity in (_GRADUAL if gradual else self.severities)]
         built: dict[tuple[Part, ...], tuple[Joined, Indices]] = {}
         segments = []
+        kept: Indices | None = None  # drawn once, since a later domain may lack a class
         for names in [domains] if mixed else [[name] for name in domains]:
             for step, levels in enumerate([self.severities] if self.mix_severities else steps):
                 parts = tuple((name, level) for name in names for level in levels)
                 if parts not in built:
                     samples = Joined([samples_of(*part) for part in parts])
-                    built[parts] = samples, self._order(samples.labels)
+                    kept = self._kept_classes(samples.labels) if kept is None else kept
+                    order = self._order(samples.labels, kept)
+                    if self.junk:
+                        samples = WithJunk(samples, order, self.junk, self.seed)
+                    built[parts] = samples, order
                 name, severity = "mixed" if mixed else names[0], levels[0] * (len(levels) == 1)
                 segments.append(
                     Segment(name, severity, resets and not step, [*parts], *built[parts])
                 )
         return segments
 
-    def _order(self, labels: Indices) -> Indices:
-        order = shuffled(len(labels), self.seed, self.limit)  # the host seeds again for each
+    def _kept_classes(self, labels: Indices) -> Indices:
+        present = np.unique(labels)
+        if self.classes > len(present):
+            raise InputError(
+                f"CORRUPTION.CLASSES is {self.classes}, and the first domain has {len(present)}. "
+                "Give fewer, or 0 for all."
+            )
+        return np.random.default_rng(self.seed).permutation(present)[: self.classes]
+
+    def _order(self, labels: Indices, kept: Indices) -> Indices:
+        pool = np.flatnonzero(np.isin(labels, kept)) if self.classes else np.arange(len(labels))
+        if not len(pool):
+            raise InputError(
+                "A domain has no image of the classes that were drawn. Raise CORRUPTION.CLASSES."
+            )
+        order = pool[shuffled(len(pool), self.seed, self.limit)]  # the host seeds again for each
         if "correlated" in self.setting:
             return order[correlated(labels[order], self.seed, self.delta)]
         return order

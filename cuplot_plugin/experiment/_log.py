@@ -64,7 +64,7 @@ def log_ignored(cfg: CfgNode) -> None:
 def log_progress(cfg: CfgNode, number: int, before: int, counts: Tensor, classes: int) -> None:
     """After a domain's `number`-th batch, which took its samples from `before` to `counts`."""
     samples, errors, _ = counts.sum(0).tolist()
-    if cfg.PRINT_EVERY > 0 and number % cfg.PRINT_EVERY == 0:
+    if samples and cfg.PRINT_EVERY > 0 and number % cfg.PRINT_EVERY == 0:
         _logger.info(f"#batches={number:<6} #samples={samples:<9} error = {errors / samples:.2%}")
     guessed = samples / classes
     if before < _ENOUGH_TO_JUDGE <= samples and samples - errors < guessed + 2 * guessed**0.5:

@@ -94,6 +94,8 @@ def _stream(cfg: CfgNode, data: ImageSet) -> Stream:
         cfg.CORRUPTION.NUM_EX,
         cfg.RNG_SEED,
         cfg.TEST.DELTA_DIRICHLET,
+        cfg.CORRUPTION.CLASSES,
+        cfg.CORRUPTION.JUNK,
     )
 
 

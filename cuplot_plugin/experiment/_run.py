@@ -72,7 +72,8 @@ class _Run:
 
     def finish(self) -> None:
         run, tally, folder = self._run, self._tally, self._folder
-        total, done = sum(len(s.order) for s in run.segments), int(tally.counts[..., 0].sum())
+        sizes = [len(b) for s in run.segments for b in s.batches(self._cfg.TEST.BATCH_SIZE)]
+        total, done = sum(sizes), sum(sizes[: int(tally.position)])
         with Saver(folder / STATE, self._state) as saver:
             with tqdm(total=total, initial=done, unit="image", leave=False, disable=None) as bar:
                 for at in range(len(run.segments)):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuplot_plugin.data._junk import NO_CLASS
 from cuplot_plugin.data._stream import Segment
 from cuplot_plugin.methods._adapter import Admission
 from cuplot_plugin.methods._state import Growing
@@ -39,6 +40,8 @@ class Tally(Growing):
 
     def count(self, at: int, parts: Tensor, logits: Tensor, labels: Tensor, seconds: float) -> None:
         """A batch of the `at`-th segment, whose samples come from its `parts`."""
+        scored = labels != NO_CLASS
+        parts, logits, labels = parts[scored], logits[scored], labels[scored]
         failed = ~logits.isfinite().all(1)
         wrong = failed | (logits.argmax(1) != labels)
         self.counts[at].index_add_(

@@ -10,6 +10,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin._files import replacing
 from cuplot_plugin._head import find_head, forward_with_features
+from cuplot_plugin.data._junk import NO_CLASS
 from cuplot_plugin.data._loader import in_order, load
 from cuplot_plugin.experiment._prepare import Prepared
 from cuplot_plugin.experiment._tally import Tally
@@ -41,7 +42,8 @@ def write_trace(path: Path, cfg: CfgNode, run: Prepared, tally: Tally) -> None:
 def _features(cfg: CfgNode, run: Prepared, model: nn.Module) -> tuple[Any, Any]:
     """Of a sample of the last domain, in shuffled batches however the stream is sorted."""
     segment = run.segments[-1]
-    chosen = np.random.default_rng(0).permutation(segment.order)[: cfg.TEST.KEEP_SAMPLES]
+    scored = segment.order[segment.samples.labels[segment.order] != NO_CLASS]
+    chosen = np.random.default_rng(0).permutation(scored)[: cfg.TEST.KEEP_SAMPLES]
     batches = np.array_split(chosen, max(1, len(chosen) // max(cfg.TEST.BATCH_SIZE, 32)))
     head, features = None, []
     for images, _ in load(segment.samples, in_order(batches), run.frame, cfg.TEST.NUM_WORKERS):

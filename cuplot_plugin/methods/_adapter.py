@@ -40,6 +40,9 @@ class Protocol(Options):
         "that it has been renewed.",
         least=1,
     )
+    flip_average: bool = option(
+        False, "Predict from the mean of the logits of an image and of its mirror image."
+    )
     episodic: bool = option(False, "Reset before every batch.", key="MODEL.EPISODIC")
     mixed_precision: bool = option(
         False, "Autocast: float16 on CUDA, bfloat16 on the CPU.", key="MIXED_PRECISION"
@@ -100,6 +103,11 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                 "ROBUST.ENABLED gathers samples over many batches in its own way. Unset it, or "
                 "else MODEL.EPISODIC and TEST.WINDOW_LENGTH."
             )
+        if self._protocol.flip_average and (robust.robust or self._window.length > 1):
+            raise InputError(
+                "TEST.FLIP_AVERAGE works on plain batches only. Unset it, or else ROBUST.ENABLED "
+                "and TEST.WINDOW_LENGTH."
+            )
         self._is_first_batch = True
         self._admissions: list[Admission] = []
         self._half: torch.dtype | None = None  # the type that the weights had, if we widened them
@@ -135,6 +143,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                     logits = self._forward_robustly(self._robust, batch)
                 elif len(images) == 1 and self._window.length > 1:
                     logits = self._forward_in_window(self._laid_out(batch.images))
+                elif self._protocol.flip_average:
+                    logits = self._forward_both_ways(self._laid_out(batch.images), batch.difficulty)
                 else:
                     logits = self.forward_and_adapt(self._laid_out(batch.images), batch.difficulty)
             self._watch.see(logits)
@@ -233,6 +243,14 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         row = self._window.push(sample)
         run = self.forward_and_adapt if row == self._window.length - 1 else self._predict
         return run(self._window.samples)[row : row + 1]
+
+    def _forward_both_ways(self, images: Tensor, difficulty: Tensor | None) -> Tensor:
+        """The mirror images are predicted when the batch is, and are not learned."""
+        if images.dim() != 4:
+            raise InputError("TEST.FLIP_AVERAGE takes images of shape (n, C, H, W). Unset it.")
+        before = self._predict(images.flip(3)) if self._timing == "before" else None
+        logits = self.forward_and_adapt(images, difficulty)
+        return (logits + (self._predict(images.flip(3)) if before is None else before)) / 2
 
     def _forward_robustly(self, robust: Robustness, batch: FiniteBatch) -> Tensor:
         images, self._admissions = self._laid_out(batch.images), []

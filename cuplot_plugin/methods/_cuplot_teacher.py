@@ -28,6 +28,9 @@ class Teaching(Options):
 
     teacher: bool = option(True, "Label with a mean teacher, and learn an augmented view too.")
     flip: bool = option(True, "Whether the view is mirrored. Turn it off for digits and text.")
+    both_ways: bool = option(
+        False, "With FLIP, the teacher labels from the mean over an image and its mirror image."
+    )
     shift: int = option(2, "The view's largest shift, in pixels.", least=0)
 
 
@@ -56,6 +59,10 @@ class CuplotWithTeacher(Cuplot):
         assert self._head is not None
         with torch.no_grad():
             self._taught = forward_with_features(self._teacher, self._head, images)
+            teaching = self._group(Teaching)
+            if teaching.both_ways and teaching.flip and images.dim() == 4:
+                logits, features = forward_with_features(self._teacher, self._head, images.flip(3))
+                self._taught = (self._taught[0] + logits) / 2, (self._taught[1] + features) / 2
 
     def end_batch(self) -> None:
         average(self._teacher, self.model, self._group(TeacherOptions).momentum)

@@ -15,7 +15,9 @@ from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loo
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.methods._adapter import Adapter, Admission
+from cuplot_plugin.methods._filter import unfiltered
 from cuplot_plugin.methods._half import refuse_narrowing, widen
+from cuplot_plugin.methods._layers import Layers
 from cuplot_plugin.methods._optimiser import Optim, Updater
 from cuplot_plugin.methods._statistics import use_batch_statistics
 
@@ -27,7 +29,7 @@ class Method(Adapter):
     buffers or submodules is saved and reset with the model's.
     """
 
-    _option_groups: ClassVar[tuple[type[Options], ...]] = (*Adapter._option_groups, Optim)
+    _option_groups: ClassVar[tuple[type[Options], ...]] = (*Adapter._option_groups, Optim, Layers)
     _habit: ClassVar[str] = "before"  # when it predicts, if TEST.PREDICT is unset
     _uses_head: ClassVar[bool] = False
     _repeats_whole: ClassVar[bool] = False  # each of OPTIM.STEPS begins and ends as a batch does
@@ -41,14 +43,18 @@ class Method(Adapter):
         self._backend = Backend(self._curriculum.backend)
         self._head: str | None = None
         self._half = widen(self.model)
+        self.model = self._group(Layers).with_filter(self.model)
         self._add_parts()
-        parameters = self.collect_params()
+        added = self._group(Layers).groups(self.model)
+        apart = [parameter for group in added for parameter in group["params"]]
+        own = [p for p in self.collect_params() if p not in set(apart)]
+        parameters = own + apart
         _check_adaptable(parameters, type(self).__name__)
-        in_model = set(self.model.parameters())
+        in_model = set(unfiltered(self.model).parameters())  # the filter's few gains are not scored
         self._scorable = [parameter for parameter in parameters if parameter in in_model]
         if not self._scorable and self._curriculum.parameters == "adapted":
             self._curriculum = replace(self._curriculum, parameters="head")
-        groups = self._parameter_groups(parameters)
+        groups = self._parameter_groups(own) + added
         scaled = self._protocol.mixed_precision or self._half == torch.float16
         self._updater = Updater(self.model, groups, self._optim, scaled)
         self.register_buffer("_updates", torch.tensor(0))

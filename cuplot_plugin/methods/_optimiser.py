@@ -84,6 +84,11 @@ class Updater(nn.Module):
         for group in self.optimizer.param_groups:
             group["lr"] = rate
 
+    def scale_rates(self, part: int, whole: int) -> None:
+        """To part / whole of what each group was given."""
+        for group, given in zip(self.optimizer.param_groups, self._groups, strict=True):
+            group["lr"] = given.get("lr", self._options.lr) * part / whole
+
     def step(self, loss: Tensor) -> None:
         self.skipped += not take_step(loss, self.optimizer, self._scaler)
 

@@ -35,6 +35,7 @@ class RmtOptions(Options):
     lambda_ce_trg: float = option(1.0, "The weight of self-training.", least=0)
     lambda_cont: float = option(1.0, "The weight of the contrastive term.", least=0)
     num_samples_warm_up: int = option(50_000, "Source images learned before the stream.", least=0)
+    add_teacher: bool = option(True, "Predict with the sum of student and teacher.")
 
 
 @register("rmt")
@@ -86,13 +87,14 @@ class Rmt(WholeModelMethod):
         average(self._teacher, self.model, self._group(TeacherOptions).momentum)
 
     def _prediction(self, stage: Stage) -> Tensor:
-        return stage.logits.detach() + self._taught
+        return stage.logits.detach() + (self._taught if self._own.add_teacher else 0)
 
     def _pseudo_labels(self, stage: Stage) -> Tensor:
         return self._taught
 
     def _predict(self, images: Tensor) -> Tensor:
-        return super()._predict(images) + logits_of(self._teacher, images)
+        logits = super()._predict(images)
+        return logits + logits_of(self._teacher, images) if self._own.add_teacher else logits
 
     @torch.no_grad()
     def _rows_like(self, features: Tensor) -> Tensor:
@@ -126,8 +128,8 @@ class Rmt(WholeModelMethod):
         steps = self._own.num_samples_warm_up // size
         for step in range(steps):
             images, _ = source.take(self._device)
-            self._updater.set_rate(self._optim.lr * (step + 1) / steps)
+            self._updater.scale_rates(step + 1, steps)
             logits = logits_of(self.model, images), logits_of(self._teacher, images)
             self._updater.step(symmetric_cross_entropy(*logits).mean())
             self.end_batch()
-        self._updater.set_rate(self._optim.lr)
+        self._updater.scale_rates(1, 1)

@@ -1,10 +1,11 @@
 """ROID (Marsden et al., 2024): weighted self-training, a pull to the source, and a class prior."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuplot_plugin._losses import entropy, symmetric_cross_entropy
 from cuplot_plugin._modules import at_least_float32, logits_of
@@ -36,9 +37,10 @@ class Roid(Method):
     _repeats_whole = True
     _full_size: Tensor  # of a batch: the largest so far. A short last batch counts for less.
 
-    def _add_parts(self) -> None:
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__(model, **options)
         self._own, self._average = self._group(RoidOptions), Late(self._device)
-        self._anchor = frozen_copies(self.collect_params())
+        self._anchor = frozen_copies(self._updater.adapted)
         self.register_buffer("_full_size", torch.tensor(0))
 
     def begin_batch(self, images: Tensor) -> None:

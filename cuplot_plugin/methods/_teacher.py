@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError, first_line
 from cuplot_plugin._options import Options, option
+from cuplot_plugin.methods._filter import Filtered
 
 
 @dataclass(frozen=True)
@@ -37,5 +38,7 @@ def make_teacher(student: nn.Module) -> nn.Module:
 
 @torch.no_grad()
 def average(teacher: nn.Module, student: nn.Module, momentum: float) -> None:
-    """θ_T ← m θ_T + (1 − m) θ."""
+    """θ_T ← m θ_T + (1 − m) θ. An input filter is copied, as it belongs to the latest images."""
     torch._foreach_lerp_(list(teacher.parameters()), list(student.parameters()), 1 - momentum)
+    if isinstance(teacher, Filtered) and isinstance(student, Filtered):
+        teacher.gains.copy_(student.gains)

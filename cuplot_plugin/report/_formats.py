@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from cuplot_plugin._text import csv_cell, printable
 from cuplot_plugin.report import _protocol
 from cuplot_plugin.report._sheet import NAMING, Sheet
-from cuplot_plugin.report._statistics import against, row_mean, summarise
+from cuplot_plugin.report._statistics import against, difference, row_mean, summarise
 
 _LATEX_WIDTH = 330  # characters, which a landscape page still shows legibly
 _LATEX = {
@@ -93,11 +93,14 @@ def comma_separated(sheets: Sequence[Sheet]) -> str:
         [
             *("table", "row", "method", "domain", measure, "std", "seeds", "predicts"),
             *("source_data", "tuning", "data_origin", "wilcoxon", "p", "notes"),
+            *("difference", "standard_error"),
         ]
     )
     for sheet in sheets:
         for number, row in enumerate(sheet.table.rows, start=1):
             record, test = row.record, against(sheet.reference, row)
+            gap = difference(sheet.reference, row)
+            paired = (-gap[0] if sheet.accuracy else gap[0], gap[1]) if gap else ("", "")
             facts = [
                 record["predict"],
                 record["used_source_data"],
@@ -105,14 +108,14 @@ def comma_separated(sheets: Sequence[Sheet]) -> str:
                 record["data"]["origin"],
             ]
             cells = [
-                (c, c in row.cells and summarise(row.cells[c].values()), ["", "", ""])
+                (c, c in row.cells and summarise(row.cells[c].values()), [""] * 5)
                 for c in sheet.table.columns
             ]
             cells += [
                 (
                     f"mean of {len(row.cells)}",
                     row_mean(row),
-                    [*(test or ("", "")), " ".join(sheet.notes)],
+                    [*(test or ("", "")), " ".join(sheet.notes), *paired],
                 )
             ]
             for column, cell, rest in cells:

@@ -87,7 +87,7 @@ def _along_the_stream(sheet: Sheet, series: list[_Series]) -> Iterator[Plot]:
         for trace, own in zip(one.traces, one.columns, strict=True):
             for at, column in enumerate(own):
                 batches = np.stack([trace["batch_samples"], trace["batch_errors"]])[
-                    :, trace["batch_domain"] == at
+                    :, (trace["batch_domain"] == at) & (trace["batch_samples"] > 0)
                 ]
                 middles = (batches[0].cumsum() - batches[0] / 2) / batches[0].sum()
                 np.add.at(

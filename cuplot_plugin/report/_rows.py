@@ -12,6 +12,7 @@ from typing import Any
 from cuplot_plugin._errors import InputError
 from cuplot_plugin._results import RESULTS, error_rate, name_of, read_results, streamed_names
 from cuplot_plugin._text import shown
+from cuplot_plugin.config._build import changed
 
 BUNDLE = "bundle.json"
 # A row spans these, or they cannot change a count.
@@ -154,6 +155,8 @@ def _title(run: Run) -> str:
     settings = run.settings
     kinds = [kind for kind in ("gradual", "mixed_domains") if kind in settings["SETTING"]]
     kinds += ["mixed severities"] * settings["CORRUPTION.MIX_SEVERITIES"]
+    classes, junk = (settings.get(f"CORRUPTION.{key}", 0) for key in ("CLASSES", "JUNK"))
+    kinds += [f"{classes} classes"] * bool(classes) + [f"{100 * junk:g}% junk"] * bool(junk)
     kinds += ["source validation"] * (settings["TEST.SPLIT"] == "validation")
     return ", ".join([settings["CORRUPTION.DATASET"], *kinds])
 
@@ -161,7 +164,8 @@ def _title(run: Run) -> str:
 def _row_key(run: Run) -> str:
     record = run.record
     facts = [record["tuning"], record["data"]["origin"], record["used_source_data"], _note(run)]
-    return json.dumps([run.settings, run.stream, *facts], sort_keys=True)
+    # Without the defaults, so that a record from before a key was added joins a newer one's row.
+    return json.dumps([changed(run.settings), run.stream, *facts], sort_keys=True)
 
 
 def _note(run: Run) -> str:

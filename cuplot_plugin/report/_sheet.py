@@ -6,7 +6,14 @@ from cuplot_plugin._errors import unknown
 from cuplot_plugin._text import printable
 from cuplot_plugin.report import _protocol
 from cuplot_plugin.report._rows import Row, Table
-from cuplot_plugin.report._statistics import LEVEL, Summary, against, row_mean, summarise
+from cuplot_plugin.report._statistics import (
+    LEVEL,
+    Summary,
+    against,
+    difference,
+    row_mean,
+    summarise,
+)
 
 MISSING = "missing"
 NAMING = 2  # the first columns, which say whose row it is
@@ -46,14 +53,16 @@ def _reference(table: Table, name: str) -> Row | None:
 def _sheet(table: Table, accuracy: bool, reference: Row | None) -> Sheet:
     columns, rows = table.columns, table.rows
     tests = [against(reference, row) for row in rows]
+    gaps, sign = [difference(reference, row) for row in rows], -1 if accuracy else 1
     lines, figures = [], []
-    for number, (row, test) in enumerate(zip(rows, tests, strict=True), start=1):
+    for number, (row, gap, test) in enumerate(zip(rows, gaps, tests, strict=True), start=1):
         cells = [summarise(row.cells[c].values()) if c in row.cells else None for c in columns]
         mean, partial = row_mean(row), None in cells
         line = [str(number), printable(row.label), row.record["predict"]]
         line += ["yes" if row.record["used_source_data"] else "no", str(len(row.seeds))]
         line += [_text(cell, len(row.seeds), accuracy) for cell in cells]
         line += [_text(mean, len(row.seeds), accuracy) + f" ({len(row.cells)} domains)" * partial]
+        line += [f"{sign * gap[0]:+.2f} ± {gap[1]:.2f}" if gap else ""] * any(gaps)
         line += [f"{test[0]} [{test[1]:.1e}]" if test else ""] * any(tests)
         lines.append(line)
         figures.append([cell and cell.mean for cell in (*cells, None if partial else mean)])
@@ -67,6 +76,12 @@ def _sheet(table: Table, accuracy: bool, reference: Row | None) -> Sheet:
     notes = [*_protocol.differences(table), *_protocol.troubles(table)]
     if any(row.record["tuning"]["selection"] == "oracle" for row in rows):
         notes.append("[oracle]: the settings were chosen on the stream that they are scored on.")
+    if reference and any(gaps):
+        header.append("Difference")
+        notes.append(
+            f"Difference: the row's mean less that of row {rows.index(reference) + 1}, paired by "
+            "seed, ± its standard error."
+        )
     if reference and any(tests):
         header.append("Wilcoxon")
         notes.append(

@@ -33,6 +33,19 @@ def row_mean(row: Row) -> Summary:
     return summarise(fmean(cell[seed] for cell in cells) for seed in whole)
 
 
+def difference(reference: Row | None, row: Row) -> tuple[float, float] | None:
+    """The row's mean error less the reference's, paired by seed, and its standard error.
+
+    None unless both have the same domains, in full for two seeds or more.
+    """
+    if reference is None or row is reference or reference.cells.keys() != row.cells.keys():
+        return None
+    pairs = [(cell, reference.cells[column]) for column, cell in row.cells.items()]
+    seeds = [seed for seed in row.seeds if all(seed in a and seed in b for a, b in pairs)]
+    gaps = [fmean(a[seed] - b[seed] for a, b in pairs) for seed in seeds]
+    return (fmean(gaps), stdev(gaps) / len(gaps) ** 0.5) if len(gaps) > 1 else None
+
+
 def signed_ranks(reference: Sequence[float], other: Sequence[float]) -> tuple[str, float]:
     """Wilcoxon's two-sided test on paired errors: the reference's win, tie or loss, and p."""
     gains = [round(b - a, 9) for a, b in zip(reference, other, strict=True) if round(b - a, 9)]

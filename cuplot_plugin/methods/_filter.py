@@ -1,0 +1,55 @@
+"""A learned filter in front of the model: six gains, for three bands of brightness and of colour.
+
+Noise and blur change an image's spectrum, which normalisation layers cannot undo. Six numbers can
+be learned in a few batches, where the thousands in a convolution take hundreds.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cuplot_plugin._errors import InputError
+from cuplot_plugin._modules import describe
+
+_RADIUS = 4  # pixels
+
+
+def _bands() -> Tensor:
+    """(3, 9, 9), finest first: (1 − B)², B (1 − B) and B − B⁴, for the 3 × 3 binomial blur B."""
+    blur = torch.outer(*[torch.tensor([0.25, 0.5, 0.25])] * 2)[None, None]
+    powers = [F.pad(torch.ones(1, 1, 1), [_RADIUS] * 4)]
+    for _ in range(_RADIUS):
+        powers.append(F.conv2d(powers[-1], blur, padding=1))
+    one, b, b2, _, b4 = powers
+    return torch.cat([one - 2 * b + b2, b - b2, b - b4])
+
+
+class Filtered(nn.Module):
+    """network(x + Σ gain × band of x). It is linear, so it suits any normalisation of x."""
+
+    bands: Tensor
+
+    def __init__(self, network: nn.Module, like: Tensor) -> None:
+        super().__init__()
+        self.network = network
+        self.gains = nn.Parameter(like.new_zeros(2, 3))  # brightness and colour, by band
+        self.register_buffer("bands", _bands().to(like), persistent=False)
+
+    def forward(self, images: Tensor) -> Any:
+        if images.dim() != 4 or not images.is_floating_point():
+            raise InputError(
+                f"The input filter takes floating-point images of shape (n, C, H, W), and got "
+                f"{describe(images)} of {images.dtype}. Set LAYERS.FILTER_LR 0."
+            )
+        identity = torch.eye(images.shape[1]).to(self.bands)
+        grey = torch.full_like(identity, 1 / len(identity))
+        parts = torch.stack([grey, identity - grey])
+        kernel = torch.einsum("pb,poi,bhw->oihw", self.gains, parts, self.bands)
+        padded = F.pad(images, [_RADIUS] * 4, mode="replicate")
+        return self.network(images + F.conv2d(padded, kernel))
+
+
+def unfiltered(model: nn.Module) -> nn.Module:
+    return model.network if isinstance(model, Filtered) else model
