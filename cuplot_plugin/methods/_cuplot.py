@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin._losses import cross_entropy, hard_cross_entropy
+from cuplot_plugin._losses import cross_entropy, entropy, hard_cross_entropy
 from cuplot_plugin._modules import at_least_float32, norm_parameters
 from cuplot_plugin._options import Options, option
 from cuplot_plugin.curriculum._loop import Stage
@@ -40,6 +40,7 @@ class CuplotOptions(Options):
         0.75, "The head's part in a label; the rest is the prototypes'.", least=0, most=1
     )
     sharpen: float = option(2.0, "Multiplies a label's log-probabilities.", above=0)
+    entropy: float = option(0.0, "The weight of the prediction's entropy in the loss.", least=0)
     score_label: str = option(
         "hard",
         "What the score's loss is against: the predicted class, or as in Eq. 4 the previous "
@@ -99,7 +100,9 @@ class Cuplot(ExtractorMethod):
 
     def _losses(self, stage: Stage, labels: Tensor) -> Tensor:
         """ℓ of Eq. 3, for the whole batch."""
-        return cross_entropy(at_least_float32(stage.logits), labels)
+        logits = at_least_float32(stage.logits)
+        losses = cross_entropy(logits, labels)
+        return losses + self._own.entropy * entropy(logits) if self._own.entropy else losses
 
     def _label(self, stage: Stage) -> Tensor:
         """Bank the newly admitted samples, then label the whole batch (Eq. 8 to 10)."""

@@ -26,7 +26,8 @@ from cuplot_plugin.methods._view import flip_and_shift
 class Teaching(Options):
     node = "CUPLOT"
 
-    teacher: bool = option(True, "Label with a mean teacher, and learn an augmented view too.")
+    teacher: bool = option(True, "Label with a mean teacher.")
+    view: bool = option(True, "With the teacher, learn an augmented view too.")
     flip: bool = option(True, "Whether the view is mirrored. Turn it off for digits and text.")
     both_ways: bool = option(
         False, "With FLIP, the teacher labels from the mean over an image and its mirror image."
@@ -75,6 +76,8 @@ class CuplotWithTeacher(Cuplot):
 
     def _losses(self, stage: Stage, labels: Tensor) -> Tensor:
         teaching = self._group(Teaching)
+        if not teaching.view:
+            return super()._losses(stage, labels)
         view = flip_and_shift(stage.images, teaching.flip, teaching.shift, self.generator)
         view_logits = at_least_float32(logits_of(self.model, view))
         return super()._losses(stage, labels) + symmetric_cross_entropy(view_logits, labels)

@@ -14,6 +14,8 @@ from cuplot_plugin._errors import InputError
 from cuplot_plugin._modules import describe
 
 _RADIUS = 4  # pixels
+_KEPT = 0.9  # of a log gain after each batch, so that one corruption's filter fades in the next
+_LARGEST = 3.0  # log gain: at a sudden shift, one step of Adam can be 30 times its rate
 
 
 def _bands() -> Tensor:
@@ -27,14 +29,15 @@ def _bands() -> Tensor:
 
 
 class Filtered(nn.Module):
-    """network(x + Σ gain × band of x). It is linear, so it suits any normalisation of x."""
+    """network(x + Σ (gain − 1) × band of x). It is linear, so it suits any normalisation of x."""
 
     bands: Tensor
 
     def __init__(self, network: nn.Module, like: Tensor) -> None:
         super().__init__()
         self.network = network
-        self.gains = nn.Parameter(like.new_zeros(2, 3))  # brightness and colour, by band
+        self.log_gains = nn.Parameter(like.new_zeros(2, 3))  # brightness and colour, by band
+        self.learns = True
         self.register_buffer("bands", _bands().to(like), persistent=False)
 
     def forward(self, images: Tensor) -> Any:
@@ -46,9 +49,14 @@ class Filtered(nn.Module):
         identity = torch.eye(images.shape[1]).to(self.bands)
         grey = torch.full_like(identity, 1 / len(identity))
         parts = torch.stack([grey, identity - grey])
-        kernel = torch.einsum("pb,poi,bhw->oihw", self.gains, parts, self.bands)
+        excess = (self.log_gains if self.learns else self.log_gains.detach()).expm1()
+        kernel = torch.einsum("pb,poi,bhw->oihw", excess, parts, self.bands)
         padded = F.pad(images, [_RADIUS] * 4, mode="replicate")
         return self.network(images + F.conv2d(padded, kernel))
+
+    @torch.no_grad()
+    def relax(self) -> None:
+        self.log_gains.mul_(_KEPT).clamp_(-_LARGEST, _LARGEST)
 
 
 def unfiltered(model: nn.Module) -> nn.Module:

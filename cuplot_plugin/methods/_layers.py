@@ -32,7 +32,7 @@ class Layers(Options):
         """For the optimiser. Their parameters are made to require grad."""
         groups: list[dict[str, Any]] = []
         if self.filter_lr and isinstance(model, Filtered):
-            groups.append({"params": [model.gains.requires_grad_()], "lr": self.filter_lr})
+            groups.append({"params": [model.log_gains.requires_grad_()], "lr": self.filter_lr})
         if self.early_lr:
             convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
             if not convolutions:

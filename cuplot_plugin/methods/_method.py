@@ -1,5 +1,6 @@
 """Methods that take gradient steps."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,9 +14,10 @@ from cuplot_plugin._modules import describe, norm_parameters
 from cuplot_plugin._options import Options
 from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum._options import Curriculum
+from cuplot_plugin.curriculum._schedule import shares
 from cuplot_plugin.gradients.backends._choice import Backend
 from cuplot_plugin.methods._adapter import Adapter, Admission
-from cuplot_plugin.methods._filter import unfiltered
+from cuplot_plugin.methods._filter import Filtered, unfiltered
 from cuplot_plugin.methods._half import refuse_narrowing, widen
 from cuplot_plugin.methods._layers import Layers
 from cuplot_plugin.methods._optimiser import Optim, Updater
@@ -93,8 +95,7 @@ class Method(Adapter):
         for repeat in range(self._optim.steps):
             if repeat == 0 or self._repeats_whole:
                 self.begin_batch(images)
-            stages = stage_loop(learner, images, self._curriculum, difficulty)
-            for number, stage in enumerate(stages):
+            for number, stage in enumerate(self._stages(learner, images, difficulty)):
                 # Unless it is told when, it follows the host: before the last of several steps.
                 if number == 0 and not (repeat and self._protocol.predict):
                     logits = self._prediction(stage)
@@ -108,6 +109,19 @@ class Method(Adapter):
             logits = self._predict(images)
         self._count_updates()
         return logits
+
+    def _stages(
+        self, learner: Learner, images: Tensor, difficulty: Tensor | None
+    ) -> Iterator[Stage]:
+        stages = stage_loop(learner, images, self._curriculum, difficulty)
+        if not isinstance(self.model, Filtered):
+            yield from stages
+            return
+        # A filter's steps are large. It takes one, in the last stage: a second would undo it.
+        for left in reversed(range(len(shares(len(images), self._curriculum.stages)))):
+            self.model.learns = not left
+            yield next(stages)
+        self.model.relax()
 
     def _meet(self, images: Tensor) -> None:
         super()._meet(images)

@@ -41,4 +41,4 @@ def average(teacher: nn.Module, student: nn.Module, momentum: float) -> None:
     """θ_T ← m θ_T + (1 − m) θ. An input filter is copied, as it belongs to the latest images."""
     torch._foreach_lerp_(list(teacher.parameters()), list(student.parameters()), 1 - momentum)
     if isinstance(teacher, Filtered) and isinstance(student, Filtered):
-        teacher.gains.copy_(student.gains)
+        teacher.log_gains.copy_(student.log_gains)

@@ -1,4 +1,7 @@
-"""What tuning tries for each method. Trial 1 is the config as it stands."""
+"""What tuning tries for each method. Trial 1 is the config as it stands.
+
+Trial 2 adds what helps most methods under corruption, and the rest vary about that.
+"""
 
 from typing import Any
 
@@ -9,7 +12,13 @@ from cuplot_plugin.config._build import method_keys
 from cuplot_plugin.config._load import value_of
 from cuplot_plugin.methods._staged import SUFFIX
 
-_RATE_RANGE = 30  # OPTIM.LR is drawn from this many times less to this many times more
+_RATE_RANGE = 10  # OPTIM.LR is drawn from this many times less to this many times more
+# The same for every method that takes steps. Trial 2 has the first value of each.
+_SHARED: dict[str, tuple[Any, ...]] = {
+    "OPTIM.BETA": (0.0,),
+    "LAYERS.FILTER_LR": (0.5, 0.25, 0.1),
+    "LAYERS.EARLY_LR": (1e-3, 3e-4, 3e-3),
+}
 _BANK = (1, 5, 20, 50, 100)
 _NEIGHBOURS = {"TAST.BANK_SIZE": _BANK, "TAST.NEIGHBOURS": (1, 2, 4, 8)}
 CHOICES: dict[str, dict[str, tuple[Any, ...]]] = {
@@ -33,8 +42,12 @@ def trials(cfg: CfgNode, budget: int, held: set[str]) -> list[dict[str, Any]]:
     """Up to `budget` different settings; a larger budget adds to a smaller. `held` keys stay."""
     name = cfg.MODEL.ADAPTATION
     choices = {k: v for k, v in CHOICES.get(name.removesuffix(SUFFIX), {}).items() if k not in held}
-    rate = ["OPTIM.LR"] * ("OPTIM.LR" in set(method_keys(name)) - held)
-    found = [{key: value_of(cfg, key) for key in (*rate, *choices)}]
+    free = set(method_keys(name)) - held
+    rate = ["OPTIM.LR"] * ("OPTIM.LR" in free)
+    shared = {key: values for key, values in _SHARED.items() if key in free}
+    found = [{key: value_of(cfg, key) for key in (*rate, *shared, *choices)}]
+    candidates = [found[0] | {key: values[0] for key, values in shared.items()}]
+    choices = dict(sorted((shared | choices).items(), key=lambda item: len(item[1]) == 1))
     # Halton's points fill the space evenly at any count. The first two are a corner and the centre.
     for point in qmc.Halton(1 + len(choices), scramble=False).random(50 * budget)[2:]:
         trial = {
@@ -42,6 +55,8 @@ def trials(cfg: CfgNode, budget: int, held: set[str]) -> list[dict[str, Any]]:
         }
         for (key, values), share in zip(choices.items(), point[1:], strict=True):
             trial[key] = values[int(share * len(values))]
+        candidates.append(trial)
+    for trial in candidates:
         if len(found) < budget and trial not in found:
             found.append(trial)
     return found
