@@ -13,6 +13,7 @@ from cuplot_plugin._errors import InputError
 from cuplot_plugin._results import RESULTS, error_rate, name_of, read_results, streamed_names
 from cuplot_plugin._text import shown
 from cuplot_plugin.config._build import changed
+from cuplot_plugin.config._schema import DEFAULTS
 
 BUNDLE = "bundle.json"
 # A row spans these, or they cannot change a count.
@@ -200,7 +201,7 @@ def _label(rows: Sequence[Row]) -> None:
             f"{key}={shown(value)}"
             for key, value in row.settings.items()
             if not key.startswith("TUNING.")
-            and any(o.settings.get(key, value) != value for o in alike)
+            and any(o.settings.get(key, DEFAULTS.get(key, value)) != value for o in alike)
         ]
         twins = [other for other in alike if _row_key(other.runs[0]) == _row_key(row.runs[0])]
         words += [

@@ -137,3 +137,30 @@ def test_source_batches_are_the_same_from_any_start_and_with_any_workers(per_dom
         epochs = [torch.cat(whole[at : at + 4]).long().tolist() for at in (0, 4)]
         assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(20))
         assert epochs[0] != epochs[1]
+
+
+@seeded
+@given(st.integers(0, 2**32 - 1), st.integers(1, 10))
+def test_every_domain_has_all_the_images_of_the_same_few_classes(seed, classes):
+    fog, snow = Stream("continual", [5], False, -1, seed, 0, classes).segments(
+        NAMES, lambda *_: ROWS
+    )
+    assert len(set(LABELS[fog.order])) == classes
+    assert sorted(fog.order) == sorted(snow.order)
+    assert len(set(fog.order)) == 2 * classes
+
+
+def test_more_classes_than_there_are_is_refused():
+    with pytest.raises(InputError, match="first domain has 10"):
+        Stream("continual", [5], False, -1, 1, 0, 11).segments(NAMES, lambda *_: ROWS)
+
+
+@pytest.mark.parametrize(("share", "count"), [(0.3, 3), (0.99, 9)])
+def test_junk_takes_the_place_of_a_share_of_the_stream(share, count):
+    black = ArraySamples(np.zeros((20, 4, 4, 3), np.uint8), LABELS)
+    (fog,) = Stream("continual", [5], False, 10, 1, 0, 0, share).segments(["fog"], lambda *_: black)
+    assert fog.order.tolist() == segments("continual", limit=10)[0].order.tolist()
+    noisy = [bool(fog.samples.read(at).any()) for at in fog.order]
+    assert noisy == (fog.samples.labels[fog.order] == -1).tolist()
+    assert (sum(noisy), black.labels.min()) == (count, 0)
+    assert_same(*(torch.stack([fog.samples.read(at) for at in fog.order]) for _ in range(2)))

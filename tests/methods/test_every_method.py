@@ -21,6 +21,7 @@ VARIANTS = {name: (name, {}) for name in method_names()} | {
     "cuplot without teacher": ("cuplot", {"teacher": False}),
     "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),
     "cuplot, bf16": ("cuplot", {"mixed_precision": True, "channels_last": True}),
+    "cuplot, filtered": ("cuplot", {"filter_lr": 0.3, "both_ways": True}),
     "rmt with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
     "eata with source": ("eata_curriculum", {"source": source_batches(), "cumulative": False}),
     "tast, bf16": ("tast", {"mixed_precision": True, "predict": "after", "steps": 2}),

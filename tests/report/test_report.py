@@ -154,3 +154,30 @@ def test_a_bad_record_is_named_and_never_left_out(tmp_path, capsys, spoil, messa
     path.write_text(spoil(path.read_text()))
     assert main(["report", str(tmp_path)]) == 2
     assert re.search(f"{path} .*{message}", capsys.readouterr().err)
+
+
+def test_differences_are_paired_by_seed(tmp_path):
+    for seed, (ours, theirs) in enumerate([(10, 11), (30, 33), (50, None)], start=1):
+        write_record(tmp_path, "cuplot", [ours], seed)
+        if theirs:
+            write_record(tmp_path, "tent", [theirs], seed)
+    sheet = sheet_of(tmp_path)
+    assert (sheet.header[-1], sheet.lines[0][-1]) == ("Difference", "+2.00 ± 1.00")
+    assert main(["report", str(tmp_path), "--accuracy"]) == 0
+    assert "-2.00 ± 1.00" in (tmp_path / "tables.md").read_text()
+    line = list(csv.DictReader((tmp_path / "tables.csv").read_text("utf-8-sig").splitlines()))[1]
+    assert (float(line["difference"]), float(line["standard_error"])) == pytest.approx((-2, 1))
+
+
+def test_a_record_from_before_a_key_existed_joins_its_row(tmp_path):
+    write_record(tmp_path, "cuplot", [10])
+    write_record(tmp_path, "cuplot", [20], seed=2, settings={"LAYERS.FILTER_LR": 0.0})
+    assert [line[4] for line in sheet_of(tmp_path).lines] == ["2"]
+
+
+def test_junk_is_not_scored_and_gets_a_table_of_its_own(run, capsys):
+    stream = "CORRUPTION.CLASSES 5 CORRUPTION.JUNK 0.8 TEST.BATCH_SIZE 1 TEST.KEEP_SAMPLES 8"
+    record = run("source", f"{stream} PRINT_EVERY 1")[0]
+    assert [domain["samples"] for domain in record["domains"]] == [2, 2]
+    assert main(["report", "output"]) == 0
+    assert "cifar10_c, 5 classes, 80% junk" in capsys.readouterr().out
