@@ -13,6 +13,7 @@ from benchmarks._models import case_of
 from cuplot_plugin import adapt
 
 _ONLINE = {"teacher": False}
+_RECIPE = {"beta": 0, "filter_lr": 0.1, "early_lr": 1e-3, "both_ways": True, "entropy": 1}
 # The shipped configs as keywords, so that this runs without yacs. A test keeps them equal.
 CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     "source": ("source", {}),
@@ -23,7 +24,7 @@ CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     "shot_im_curriculum_online": ("shot_im_curriculum", {}),
     "cuplot_fast": ("cuplot", _ONLINE | {"parameters": "head", "lr_scale": 0}),
     "cuplot_online": ("cuplot", _ONLINE),
-    "cuplot": ("cuplot", {}),
+    "cuplot": ("cuplot", _RECIPE),
 }
 _RANDOM = "cuplot_online, random order"
 _RATIOS = (("cuplot_online", _RANDOM), ("cuplot_fast", "shot_im_online"))

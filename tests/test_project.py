@@ -149,6 +149,6 @@ def test_the_wheel_has_every_module_and_config(tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
     shipped = set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())
     modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("cuplot_plugin/**/*.py")}
-    files = [*ROOT.glob("cfgs/**/*.yaml"), *ROOT.glob("studies/*.yaml")]
+    files = [*ROOT.glob("cfgs/**/*.yaml"), *ROOT.glob("studies/**/*.yaml")]
     names = [*(p.relative_to(ROOT).as_posix() for p in files), "py.typed", "report/page.html.jinja"]
     assert modules | {f"cuplot_plugin/{name}" for name in names} <= shipped

@@ -1,7 +1,4 @@
 # CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
-_BASE_: _base.yaml
-CHANNELS_LAST: true
-MODEL:
-  ADAPTATION: cuplot
+_BASE_: cuplot.yaml
 ROBUST:
   ENABLED: true

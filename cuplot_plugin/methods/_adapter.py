@@ -15,6 +15,7 @@ from cuplot_plugin._modules import accepts, check_batch, logits_of, unwrapped
 from cuplot_plugin._options import Options, fill, option
 from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._collapse import CollapseWatch
+from cuplot_plugin.methods._filter import relax_filters
 from cuplot_plugin.methods._half import half_type, widened
 from cuplot_plugin.methods._robust import Robustness, RobustOptions
 from cuplot_plugin.methods._statistics import warn_of_tiny_batch
@@ -255,8 +256,14 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def _forward_robustly(self, robust: Robustness, batch: FiniteBatch) -> Tensor:
         images, self._admissions = self._laid_out(batch.images), []
         logits = robust.predict(self, partial(self._predict, images), len(images))
+        if robust.is_ordinary(logits):  # its own statistics are right, and do not lag
+            return self.forward_and_adapt(images, batch.difficulty)
         learns = type(self).forward_and_adapt is not Adapter.forward_and_adapt
-        if not learns or not (gathered := robust.gather(images, logits, batch.difficulty)):
+        if not learns:
+            return logits
+        if not (gathered := robust.gather(images, logits, batch.difficulty)):
+            if not len(robust.gathered):  # dropped: a stale filter may be what skews predictions
+                relax_filters(self)
             return logits
         self.forward_and_adapt(self._laid_out(gathered[0]), gathered[1])
         if len(gathered[0]) != len(images):

@@ -61,3 +61,9 @@ class Filtered(nn.Module):
 
 def unfiltered(model: nn.Module) -> nn.Module:
     return model.network if isinstance(model, Filtered) else model
+
+
+def relax_filters(networks: nn.Module) -> None:
+    for module in networks.modules():
+        if isinstance(module, Filtered):
+            module.relax()

@@ -1,7 +1,7 @@
 """Any method on tiny or class-sorted batches: predicting and learning are taken apart.
 
-Predictions use lasting statistics. The method learns as it always does, from the batch's own
-statistics, but only once enough samples have gathered, and only if their classes are varied.
+A large, varied batch is treated as ever. Others are predicted with lasting statistics, and the
+method learns them only once enough samples have gathered, and only if their classes are varied.
 """
 
 import math
@@ -15,6 +15,7 @@ from cuplot_plugin._options import Options, option
 from cuplot_plugin.methods._lasting import LastingStatistics, class_shares, imbalance
 from cuplot_plugin.methods._state import Growing
 
+_ENOUGH_ALONE = 64  # samples, for a batch's own statistics
 _UNKNOWN = -(2.0**100)  # a difficulty. Not NaN, so that a state is always finite.
 
 
@@ -64,6 +65,11 @@ class Robustness(Growing):
         statistics.note(logits, weight)
         return logits
 
+    def is_ordinary(self, logits: Tensor) -> bool:
+        """Whether a batch is large and varied enough by itself, and no samples are waiting."""
+        enough = len(logits) >= _ENOUGH_ALONE and not len(self.gathered)
+        return enough and self._is_varied(logits.argmax(1), logits.shape[1])
+
     def gather(
         self, images: Tensor, logits: Tensor, difficulty: Tensor | None
     ) -> tuple[Tensor, Tensor | None] | None:
@@ -80,9 +86,12 @@ class Robustness(Growing):
         )
         if len(self.gathered):
             return None
-        excess = imbalance(class_shares(predicted, logits.shape[1])) - 1 / len(images)
-        if excess > self._options.most_imbalance:
+        if not self._is_varied(predicted, logits.shape[1]):
             self.unlearned += len(images)
             return None
         known = told != _UNKNOWN
         return images, told.where(known, math.nan) if known.any() else None
+
+    def _is_varied(self, predicted: Tensor, classes: int) -> bool:
+        excess = imbalance(class_shares(predicted, classes)) - 1 / len(predicted)
+        return bool(excess <= self._options.most_imbalance)

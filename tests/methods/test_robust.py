@@ -82,3 +82,21 @@ def test_sorted_real_images_are_not_harmed_and_a_corruption_is_mended():
     assert error(clean, "norm_test") > error(clean, "source") + 20
     assert error(clean, "cuplot", robust=True) < error(clean, "source") + 1
     assert error(blurred, "cuplot", robust=True) < error(blurred, "source") - 10
+
+
+@pytest.mark.parametrize("name", ["norm_test", "cuplot"])
+def test_a_large_varied_batch_is_treated_as_without_the_option(name):
+    plain, robust = adapt(tiny_net(), name), adapt(tiny_net(), name, robust=True, most_imbalance=1)
+    for images in batches(2, 64):
+        assert_same(robust(images), plain(images))
+    assert not torch.equal(robust(images[:63]), plain(images[:63]))
+
+
+def test_a_filter_fades_while_nothing_is_learned():
+    model = tiny_net()
+    model[-1].bias.data[0] = 100
+    tta = adapt(model, robust=True, gather=24, filter_lr=0.5)
+    tta.model.log_gains.data.fill_(1)
+    for images in batches(4):  # two lots are dropped
+        tta(images)
+    assert tta.model.log_gains.flatten().tolist() == pytest.approx([0.81] * 6)

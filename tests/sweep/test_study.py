@@ -79,8 +79,8 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
         read(tmp_path, CLEAN.replace(old, new))
 
 
-@pytest.mark.parametrize("path", sorted(STUDIES.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(STUDIES.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_shipped_study_is_valid_and_in_the_docs(path):
-    for job in read_study(path.name, ["RNG_SEED", "1"]).jobs:
+    for job in read_study(path.relative_to(STUDIES), ["RNG_SEED", "1"]).jobs:
         job.check()
-    assert f"`{path.name}`" in (ROOT / "docs" / "studies.md").read_text()
+    assert f"`{path.relative_to(STUDIES).as_posix()}`" in (ROOT / "docs" / "studies.md").read_text()

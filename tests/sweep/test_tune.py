@@ -5,7 +5,7 @@ import pytest
 
 from cuplot_plugin.cli import main
 from cuplot_plugin.config._build import method_keys
-from cuplot_plugin.config._load import load_config, parse_setting
+from cuplot_plugin.config._load import SHIPPED, load_config, parse_setting
 from cuplot_plugin.data.corruptions._catalogue import HELD_OUT
 from cuplot_plugin.methods._registry import method_names
 from cuplot_plugin.sweep import _launch
@@ -88,3 +88,21 @@ def test_trials_differ_in_keys_that_the_method_reads(name):
     for key, value in (item for trial in found for item in trial.items()):
         assert key in method_keys(name)
         assert parse_setting(key, value) == (key, value)
+
+
+def test_every_method_is_offered_the_same_layers_unless_they_are_held():
+    def offered(name, held=()):
+        found = trials(load_config(f"cifar10_c/{name}.yaml"), 8, set(held))
+        return [(t.get("LAYERS.FILTER_LR"), t["LAYERS.EARLY_LR"]) for t in found]
+
+    assert offered("roid") == offered("shot_im") == offered("cuplot")
+    assert offered("roid")[:2] == [(0, 0), (0.5, 1e-3)]
+    assert {rate for rate, _ in offered("roid", ["LAYERS.FILTER_LR"])} == {None}
+
+
+def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
+    configs = [load_config(path) for path in (SHIPPED / "cifar100_c/small").glob("*.yaml")]
+    assert {(cfg.TUNING.SELECTION, cfg.TEST.PREDICT) for cfg in configs} == {("held_out", "after")}
+    assert all(set(cfg.TUNING.DOMAINS) == set(HELD_OUT) for cfg in configs)
+    fewer = {cfg.MODEL.ADAPTATION for cfg in configs if cfg.TUNING.TRIALS != 8}
+    assert fewer == {"source", "norm_test", "t3a"}  # which have fewer than 8 settings

@@ -2,10 +2,17 @@
 # CORRUPTION.DATASET folder CORRUPTION.TYPE images DATA_DIR <class folders>.
 base: cifar100_c/{method}.yaml
 set:
+  MODEL.ARCH: small_resnet.py:SmallResNet
+  MODEL.CKPT_PATH: small_resnet.safetensors
+  CHANNELS_LAST: true
+  MIXED_PRECISION: true
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
 grid:
-  - method: [source, norm_test, roid, cuplot, cuplot_robust]
+  - method: &all [source, norm_test, cuplot, cuplot_robust]
     SETTING: [continual, correlated]
+    CORRUPTION.NUM_EX: 2000
+  - method: *all
+    TEST.BATCH_SIZE: 32
     CORRUPTION.NUM_EX: 2000
   - method: &few [source, norm_test, cuplot_robust]
     SETTING: correlated

@@ -1,0 +1,34 @@
+# Written by `cuplot tune`: trial 2 of 8, with 47.11% error.
+CHANNELS_LAST: true
+CORRUPTION:
+  DATASET: cifar100_c
+  SEVERITY:
+  - 5
+CURRICULUM:
+  PARAMETERS: norm
+DEYO:
+  MARGIN: 0.5
+  PLPD: 0.2
+LAYERS:
+  EARLY_LR: 0.001
+  FILTER_LR: 0.5
+MIXED_PRECISION: true
+MODEL:
+  ADAPTATION: deyo_curriculum
+  ARCH: small_resnet.py:SmallResNet
+  CKPT_PATH: small_resnet.safetensors
+OPTIM:
+  BETA: 0.0
+  LR: 0.001
+SETTING: continual
+TEST:
+  BATCH_SIZE: 200
+  PREDICT: after
+TUNING:
+  DOMAINS:
+  - gaussian_blur
+  - saturate
+  - spatter
+  - speckle_noise
+  SELECTION: held_out
+  TRIALS: 8

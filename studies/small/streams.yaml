@@ -1,0 +1,15 @@
+# Streams that are harder than the benchmark's, at the continual settings.
+base: cifar100_c/small/{method}.yaml
+set:
+  CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
+  CORRUPTION.NUM_EX: 2000
+grid:
+  - method: &methods [norm_test, roid, cuplot]
+    CORRUPTION.CLASSES: 20
+  - method: *methods
+    CORRUPTION.JUNK: 0.3
+  - method: *methods
+    SETTING: mixed_domains
+    CORRUPTION.NUM_EX: 8000
+  - method: *methods
+    SETTING: gradual
