@@ -114,7 +114,10 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "make tables and plots from records")
     _add_records(report)
     report.add_argument("--accuracy", action="store_true", help="instead of error")
-    report.add_argument("--reference", help="the method or row to test against; default: cuplot")
+    report.add_argument(
+        "--reference",
+        help="what to test against: a method, or a row's label or number; default: cuplot",
+    )
 
     submit = command("submit", "check records, and bundle them for the leaderboard")
     _add_records(submit)

@@ -91,7 +91,9 @@ class Stream:
             )
         order = pool[shuffled(len(pool), self.seed, self.limit)]  # the host seeds again for each
         if "correlated" in self.setting:
-            return order[correlated(labels[order], self.seed, self.delta)]
+            # The runs count classes by the highest label, so a few are numbered from 0.
+            ranks = np.searchsorted(np.sort(kept), labels) if self.classes else labels
+            return order[correlated(ranks[order], self.seed, self.delta)]
         return order
 
 

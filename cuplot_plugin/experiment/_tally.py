@@ -55,7 +55,8 @@ class Tally(Growing):
         more = self.stages.new_zeros(max(0, len(admissions) - len(self.stages)), 2)
         self.stages = torch.cat([self.stages, more])
         for row, stage in zip(self.stages, admissions, strict=False):
-            right = stage.labels.cpu() == labels[stage.samples.cpu()]
+            truth = labels[stage.samples.cpu()]
+            right = (stage.labels.cpu() == truth)[truth != NO_CLASS]
             row += torch.tensor([len(right), int(right.sum())])
 
     def keep_strips(self, admissions: Sequence[Admission], images: Tensor) -> None:

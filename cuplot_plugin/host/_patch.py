@@ -9,6 +9,12 @@ from cuplot_plugin.config._load import SHIPPED, config_text, load_config
 _DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
 _HOST_HAS = ("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid")
 _NOT_IN_HOST = ("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED")
+# The host's runner has no such streams, and its own methods have no such options.
+_OUR_STREAMS = ("CORRUPTION.CLASSES", "CORRUPTION.JUNK", "CORRUPTION.MIX_SEVERITIES", "TEST.SPLIT")
+_OUR_OPTIONS = (
+    *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
+    *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS"),
+)
 _INIT_LINES = 27  # of the host's methods/__init__.py at commit 8b2ed63
 _IMPORT = "import methods.cuplot_methods"
 _REGISTRATION = '''\
@@ -43,6 +49,13 @@ def flat_configs() -> dict[str, str]:
         if cfg.MODEL.ADAPTATION not in _HOST_HAS and not ours_only:
             flat[name] = host_config(read_settings(cfg), f"Generated from cuplot_plugin's {name}.")
     return flat
+
+
+def beyond_host(settings: dict[str, Any]) -> list[str]:
+    """The keys that keep the patched host from repeating a run with these settings."""
+    ours = _OUR_STREAMS + _OUR_OPTIONS * (settings["MODEL.ADAPTATION"] in _HOST_HAS)
+    habit = ("TEST.PREDICT", "before")  # of all the host's methods
+    return [k for k, v in changed(settings).items() if k.startswith(ours) and (k, v) != habit]
 
 
 def host_config(settings: dict[str, Any], comment: str) -> str:

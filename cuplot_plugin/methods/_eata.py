@@ -3,13 +3,13 @@
 Without source data there is no Fisher term, and it is ETA.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils import parameters_to_vector
 
 from cuplot_plugin._losses import entropy, own_cross_entropy
 from cuplot_plugin._modules import at_least_float32, logits_of
@@ -43,7 +43,7 @@ class Eata(Method):
         self._average, self._fisher, self._anchor = (Late(self._device) for _ in range(3))
         if source is not None and self._own.fisher_alpha > 0:
             self._fisher.value = self._fisher_information(SourceData(source))
-            self._anchor.value = parameters_to_vector(self._updater.adapted).detach()
+            self._anchor.value = _flat(self._updater.adapted).detach()
 
     def begin_batch(self, images: Tensor) -> None:
         self._kept: list[Tensor] = []  # the probabilities of the samples that were learned
@@ -61,7 +61,7 @@ class Eata(Method):
         loss = (entropies / (entropies.detach() - margin).exp()).mean()
         if not self._fisher.is_set:
             return loss
-        moved = parameters_to_vector(self._updater.adapted) - self._anchor.value
+        moved = _flat(self._updater.adapted) - self._anchor.value
         return loss + self._own.fisher_alpha * (self._fisher.value * moved**2).sum()
 
     def end_batch(self) -> None:
@@ -76,5 +76,10 @@ class Eata(Method):
             logits = logits_of(self.model, images)
             loss = own_cross_entropy(logits).mean()
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            squares.append(parameters_to_vector(gradients) ** 2)
+            squares.append(_flat(gradients) ** 2)
         return torch.stack(squares).mean(0)
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    """As torch's parameters_to_vector, which refuses channels-last tensors."""
+    return torch.cat([tensor.reshape(-1) for tensor in tensors])

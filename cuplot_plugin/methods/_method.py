@@ -40,6 +40,11 @@ class Method(Adapter):
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
         self._optim = self._group(Optim)
+        if self._protocol.flip_average and self._optim.reset_after_num_updates:
+            raise InputError(
+                "TEST.FLIP_AVERAGE would predict some mirror images after a reset. Unset it, or "
+                "else MODEL.RESET_AFTER_NUM_UPDATES."
+            )
         staged = Curriculum in self._options
         self._curriculum = self._group(Curriculum) if staged else Curriculum(stages=1)
         self._backend = Backend(self._curriculum.backend)

@@ -20,6 +20,7 @@ from cuplot_plugin.curriculum._loop import Stage
 from cuplot_plugin.methods._augment import augment, check_pixels
 from cuplot_plugin.methods._contrast import Contrast, ContrastOptions
 from cuplot_plugin.methods._extractor import WholeModelMethod
+from cuplot_plugin.methods._filter import Filtered
 from cuplot_plugin.methods._registry import register
 from cuplot_plugin.methods._source_data import SourceData
 from cuplot_plugin.methods._teacher import TeacherOptions, average, make_teacher
@@ -126,6 +127,8 @@ class Rmt(WholeModelMethod):
     @torch.enable_grad()
     def _warm_up(self, source: SourceData, size: int) -> None:
         steps = self._own.num_samples_warm_up // size
+        if isinstance(self.model, Filtered):  # it is for the stream's images, not the source's
+            self.model.learns = False
         for step in range(steps):
             images, _ = source.take(self._device)
             self._updater.scale_rates(step + 1, steps)

@@ -15,7 +15,7 @@ from cuplot_plugin._text import printable
 from cuplot_plugin._version import __version__
 from cuplot_plugin.config._build import changed
 from cuplot_plugin.config._load import config_text
-from cuplot_plugin.host._patch import host_config, render
+from cuplot_plugin.host._patch import beyond_host, host_config, render
 from cuplot_plugin.report import _protocol
 from cuplot_plugin.report._formats import markdown_text
 from cuplot_plugin.report._leaderboard import BOARDS, faults
@@ -87,7 +87,9 @@ def _files(tables: Sequence[Table], problems: list[str]) -> dict[str, bytes]:
                 changed(settings), "From a submitted record."
             )
             ours.append(f'cuplot run --cfg configs/{name}.yaml RNG_SEED {seed} "$@"')
-            if dataset in BOARDS:
+            if dataset in BOARDS and (keys := beyond_host(settings)):
+                theirs.append(f"# Not {name}, seed {seed}: the host would lack {', '.join(keys)}.")
+            elif dataset in BOARDS:
                 config = f"cfgs/{dataset}/submitted_{name}.yaml"
                 in_host[config] = host_config(settings, "From a submitted record.")
                 theirs.append(f"python test_time.py --cfg {config} RNG_SEED {seed}")
@@ -136,7 +138,8 @@ def _column_name(row: Row) -> str:
 def _readme(tables: Sequence[Table], problems: list[str], in_host: list[str]) -> str:
     facts = [
         f"- {markdown_text(f'{table.title}, {row.label}')}: "
-        f"predicts {markdown_text(row.record['predict'])} its update; "
+        f"predicts {markdown_text(row.record['predict'])} its update"
+        f"{', from an image and its mirror image' * row.settings.get('TEST.FLIP_AVERAGE', False)}; "
         f"{'uses' if row.record['used_source_data'] else 'uses no'} source data; "
         f"tuning: {markdown_text(_protocol.tuning_of(row))}."
         for table in tables

@@ -63,7 +63,8 @@ class Run:
         hashes = [record["data"]["sha256"] for record in (mine, theirs)]
         if any(hashes[0][name] != hashes[1][name] for name in hashes[0].keys() & hashes[1].keys()):
             return False
-        if shared and not same_seed and self.settings["CORRUPTION.NUM_EX"] == -1:
+        drawn = self.settings["CORRUPTION.NUM_EX"] != -1 or self.settings.get("CORRUPTION.CLASSES")
+        if shared and not same_seed and not drawn:
             return mine["data"].get("images_sha256") == theirs["data"].get("images_sha256")
         return not (shared and same_seed)
 

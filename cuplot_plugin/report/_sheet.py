@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from cuplot_plugin._errors import unknown
-from cuplot_plugin._text import printable
+from cuplot_plugin._text import printable, shown
+from cuplot_plugin.config._build import changed
 from cuplot_plugin.report import _protocol
 from cuplot_plugin.report._rows import Row, Table
 from cuplot_plugin.report._statistics import (
@@ -37,17 +38,22 @@ class Sheet:
 
 
 def sheets_of(tables: list[Table], accuracy: bool, reference: str | None) -> list[Sheet]:
-    """`reference` is a row's label or method. By default it is cuplot, where a table has that."""
+    """`reference` is a row's label, method or number. By default it is cuplot, if there."""
     rows = [row for table in tables for row in table.rows]
     names = [name for row in rows for name in (row.label, row.record["method"])]
-    if reference is not None and reference not in names:
+    numbers = [str(n) for table in tables for n in range(1, len(table.rows) + 1)]
+    if reference is not None and reference not in names + numbers:
         raise unknown("--reference", reference, dict.fromkeys(names))
     return [_sheet(table, accuracy, _reference(table, reference or "cuplot")) for table in tables]
 
 
 def _reference(table: Table, name: str) -> Row | None:
-    named = [row for row in table.rows if row.label == name]
-    return next(iter(named or [row for row in table.rows if row.record["method"] == name]), None)
+    """Of several rows of one method, the one that the others are variations of."""
+    named = [row for n, row in enumerate(table.rows, 1) if name in (row.label, str(n))]
+    rows = named or [row for row in table.rows if row.record["method"] == name]
+    changes = [{(k, shown(v)) for k, v in changed(row.settings).items()} for row in rows]
+    distances = [(sum(len(own ^ other) for other in changes), len(own)) for own in changes]
+    return rows[distances.index(min(distances))] if rows else None
 
 
 def _sheet(table: Table, accuracy: bool, reference: Row | None) -> Sheet:

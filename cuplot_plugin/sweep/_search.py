@@ -1,6 +1,6 @@
 """What tuning tries for each method. Trial 1 is the config as it stands.
 
-Trial 2 adds what helps most methods under corruption, and the rest vary about that.
+Where the data is corrupted, trial 2 adds what helps most methods there. The rest vary about that.
 """
 
 from typing import Any
@@ -10,6 +10,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin.config._build import method_keys
 from cuplot_plugin.config._load import value_of
+from cuplot_plugin.data.sets._catalogue import data_set_class
 from cuplot_plugin.methods._staged import SUFFIX
 
 _RATE_RANGE = 10  # OPTIM.LR is drawn from this many times less to this many times more
@@ -44,7 +45,8 @@ def trials(cfg: CfgNode, budget: int, held: set[str]) -> list[dict[str, Any]]:
     choices = {k: v for k, v in CHOICES.get(name.removesuffix(SUFFIX), {}).items() if k not in held}
     free = set(method_keys(name)) - held
     rate = ["OPTIM.LR"] * ("OPTIM.LR" in free)
-    shared = {key: values for key, values in _SHARED.items() if key in free}
+    corrupted = data_set_class(cfg.CORRUPTION.DATASET).graded
+    shared = {key: values for key, values in _SHARED.items() if corrupted and key in free}
     found = [{key: value_of(cfg, key) for key in (*rate, *shared, *choices)}]
     candidates = [found[0] | {key: values[0] for key, values in shared.items()}]
     choices = dict(sorted((shared | choices).items(), key=lambda item: len(item[1]) == 1))

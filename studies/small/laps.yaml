@@ -1,6 +1,7 @@
 # Ten laps of one stream. One lap, by an override, is the yardstick for memory.
 base: cifar100_c/small/cuplot.yaml
 set:
+  MIXED_PRECISION: false
   CORRUPTION.NUM_EX: 2000
   CORRUPTION.TYPE: [
     gaussian_noise, defocus_blur, fog, jpeg_compression,

@@ -1,6 +1,7 @@
 # The paper's rivals and its ablations on the stream of its Table 1, at the continual settings.
 base: cifar100_c/small/{method}.yaml
 set:
+  MIXED_PRECISION: false
   SETTING: reset_each_shift
   TEST.BATCH_SIZE: 128
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]

@@ -3,14 +3,13 @@ base: pacs/{method}.yaml
 set:
   CORRUPTION.TYPE: art_painting
   MODEL.ARCH: timm/resnet18.a1_in1k
-  MIXED_PRECISION: true
+  CHANNELS_LAST: true
   TEST.PREDICT: after
 grid:
   - method: [source, norm_test, tent, pl, shot_im, t3a, tast, tast_bn, tsd, program, deyo, cuplot]
-  - method: cuplot_nm
   - method: cuplot
     ROBUST.ENABLED: true
-  - method: [shot_im, tsd, deyo]
+  - method: shot_im
     LAYERS.FILTER_LR: 0.5
     LAYERS.EARLY_LR: 1e-3
     OPTIM.BETA: 0

@@ -5,14 +5,10 @@ set:
   MODEL.ARCH: small_resnet.py:SmallResNet
   MODEL.CKPT_PATH: small_resnet.safetensors
   CHANNELS_LAST: true
-  MIXED_PRECISION: true
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
 grid:
-  - method: &all [source, norm_test, cuplot, cuplot_robust]
-    SETTING: [continual, correlated]
-    CORRUPTION.NUM_EX: 2000
-  - method: *all
-    TEST.BATCH_SIZE: 32
+  - method: [source, norm_test, cuplot, cuplot_robust]
+    TEST.BATCH_SIZE: [200, 32]
     CORRUPTION.NUM_EX: 2000
   - method: &few [source, norm_test, cuplot_robust]
     SETTING: correlated

@@ -1,6 +1,7 @@
 # Streams that are harder than the benchmark's, at the continual settings.
 base: cifar100_c/small/{method}.yaml
 set:
+  MIXED_PRECISION: false
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
@@ -13,3 +14,4 @@ grid:
     CORRUPTION.NUM_EX: 8000
   - method: *methods
     SETTING: gradual
+    CORRUPTION.NUM_EX: 400

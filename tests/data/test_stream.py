@@ -164,3 +164,11 @@ def test_junk_takes_the_place_of_a_share_of_the_stream(share, count):
     assert noisy == (fog.samples.labels[fog.order] == -1).tolist()
     assert (sum(noisy), black.labels.min()) == (count, 0)
     assert_same(*(torch.stack([fog.samples.read(at) for at in fog.order]) for _ in range(2)))
+
+
+def test_dirichlet_runs_have_a_chunk_for_each_class_that_is_kept():
+    labels = np.arange(3000) % 100
+    stream = Stream("correlated", [5], False, -1, 1, 1.0, 3)
+    (fog,) = stream.segments(["fog"], lambda *_: ArraySamples(None, labels))
+    assert (len(fog.order), len(set(labels[fog.order]))) == (90, 3)
+    assert np.count_nonzero(np.diff(labels[fog.order])) < 3 * 3

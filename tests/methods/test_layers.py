@@ -88,10 +88,19 @@ def test_roid_pulls_each_weight_to_its_own_start():
     assert_same(tta.model.network.state_dict(), tiny_net().state_dict())
 
 
-def test_rmts_warm_up_leaves_each_rate_its_own():
+def test_rmts_warm_up_leaves_each_rate_its_own_and_the_filter_alone():
     options = {"filter_lr": 0.3, "early_lr": 0.01, "num_samples_warm_up": 24}
     tta = adapt(tiny_net(), "rmt", source=source_batches(), **options)
     assert [group["lr"] for group in tta._updater.optimizer.param_groups] == [1e-3, 0.3, 0.01]
+    assert not tta.model.log_gains.any()
+    tta(batches(1)[0])
+    assert tta.model.log_gains.all()
+
+
+def test_eatas_fisher_term_takes_channels_last_convolutions():
+    models = tiny_net(), tiny_net().to(memory_format=torch.channels_last)
+    plain, last = (adapt(m, "eata", source=source_batches(), early_lr=0.01) for m in models)
+    assert_close(last._fisher.value, plain._fisher.value)
 
 
 def test_a_model_is_never_filtered_twice():
@@ -130,6 +139,8 @@ def test_flip_averaging_changes_predictions_and_not_learning(predict):
     assert_same(both.state_dict()["model.1.weight"], plain.state_dict()["model.1.weight"])
     with pytest.raises(InputError, match="plain batches"):
         adapt(tiny_net(), flip_average=True, robust=True)
+    with pytest.raises(InputError, match="after a reset"):
+        adapt(tiny_net(), flip_average=True, reset_after_num_updates=3)
 
 
 @pytest.mark.parametrize("predict", ["before", "after"])

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
+from cuplot_plugin._results import TRACE
 from cuplot_plugin.cli import main
 from cuplot_plugin.report._rows import find_runs, tables_of
 from cuplot_plugin.report._sheet import sheets_of
@@ -181,3 +183,27 @@ def test_junk_is_not_scored_and_gets_a_table_of_its_own(run, capsys):
     assert [domain["samples"] for domain in record["domains"]] == [2, 2]
     assert main(["report", "output"]) == 0
     assert "cifar10_c, 5 classes, 80% junk" in capsys.readouterr().out
+
+
+def test_the_reference_is_the_row_that_the_ablations_vary(tmp_path):
+    full = {"LAYERS.FILTER_LR": 0.5, "CURRICULUM.CRITERION": "gradient"}
+    for error, change in enumerate(
+        [{}, {"LAYERS.FILTER_LR": 0}, {"CURRICULUM.CRITERION": "entropy"}]
+    ):
+        write_record(tmp_path, "cuplot", [error], settings=full | change)
+    assert sheet_of(tmp_path).reference.record["mean_error"] == 0
+    (sheet,) = sheets_of(tables_of(find_runs([tmp_path])), False, "2")
+    assert sheet.reference is sheet.table.rows[1]
+
+
+def test_seeds_that_draw_other_classes_share_a_row(tmp_path):
+    for seed in (1, 2):
+        data = {"images_sha256": {"fog": str(seed)}}
+        write_record(tmp_path, "tent", [10], seed, settings={"CORRUPTION.CLASSES": 5}, data=data)
+    assert [line[4] for line in sheet_of(tmp_path).lines] == ["2"]
+
+
+def test_junk_does_not_count_against_pseudo_labels(run):
+    record, folder, _ = run("cuplot", "CORRUPTION.JUNK 0.5")
+    scored = sum(domain["samples"] for domain in record["domains"])
+    assert np.load(folder / TRACE)["stage_samples"].sum() == scored

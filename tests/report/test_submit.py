@@ -52,6 +52,7 @@ def test_runs_that_follow_the_protocol_give_an_official_bundle(tmp_path):
         ({"settings": {"SETTING": "reset_each_shift"}}, "Set it to continual"),
         ({"settings": {"MODEL.ARCH": "resnet50"}}, "MODEL.ARCH is resnet50"),
         ({"settings": {"MODEL.RESET_AFTER_NUM_UPDATES": 50}}, "UPDATES is 50. Set it to 0"),
+        ({"settings": {"TEST.FLIP_AVERAGE": True}}, "TEST.FLIP_AVERAGE is"),
         ({"names": ["fog"] * 15}, "not the 15 corruptions"),
         ({"tuning": {"selection": "oracle"}}, "chosen on the test stream"),
         ({"model": {"sha256": "0"}}, "to vouch for them"),
@@ -80,3 +81,23 @@ def test_a_bundles_script_repeats_its_run(run, tmp_path):
     subprocess.run(["sh", script, *words], check=True, env=os.environ | {"PATH": path})
     repeated = json.loads((script.parent / "output" / folder.name / "results.json").read_text())
     assert repeated["domains"] == record["domains"]
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "repeatable"),
+    [
+        ("roid", {"TEST.PREDICT": "before"}, True),
+        ("roid", {"TEST.PREDICT": "after"}, False),
+        ("roid", {"LAYERS.FILTER_LR": 0.5}, False),
+        ("cuplot", {"LAYERS.FILTER_LR": 0.5}, True),
+        ("cuplot", {"CORRUPTION.JUNK": 0.3}, False),
+    ],
+)
+def test_no_host_command_is_given_that_would_run_something_else(
+    tmp_path, method, settings, repeatable
+):
+    write_record(tmp_path, method, [30] * 15, settings=settings)
+    assert main(["submit", str(tmp_path), "--unofficial"]) == 0
+    readme = next(tmp_path.glob("submission-*/README.md")).read_text()
+    assert ("python test_time.py" in readme) == repeatable
+    assert (f"would lack {next(iter(settings))}" in readme) != repeatable

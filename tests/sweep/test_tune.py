@@ -98,6 +98,7 @@ def test_every_method_is_offered_the_same_layers_unless_they_are_held():
     assert offered("roid") == offered("shot_im") == offered("cuplot")
     assert offered("roid")[:2] == [(0, 0), (0.5, 1e-3)]
     assert {rate for rate, _ in offered("roid", ["LAYERS.FILTER_LR"])} == {None}
+    assert {*trials(load_config("pacs/tent.yaml"), 8, set())[-1]} == {"OPTIM.LR"}
 
 
 def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
