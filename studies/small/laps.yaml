@@ -2,7 +2,7 @@
 base: cifar100_c/small/cuplot.yaml
 set:
   MIXED_PRECISION: false
-  CORRUPTION.NUM_EX: 2000
+  CORRUPTION.NUM_EX: 1000
   CORRUPTION.TYPE: [
     gaussian_noise, defocus_blur, fog, jpeg_compression,
     gaussian_noise, defocus_blur, fog, jpeg_compression,

@@ -12,10 +12,10 @@ grid:
   - method: cuplot # Table 9
     CURRICULUM.STAGES: [1, 3, 4]
   - method: [shot_im, deyo, cuplot] # Table 11
-    TEST.BATCH_SIZE: [16, 64, 256]
+    TEST.BATCH_SIZE: [16, 256]
   - method: cuplot # Tables 12, 14 and 15
     CURRICULUM.CRITERION: [entropy, loss, confidence, feature, sequential, random]
   - method: cuplot # CUPLOT-AT
     CORRUPTION.MIX_SEVERITIES: true
     CORRUPTION.SEVERITY: [[1, 2, 3, 4, 5]]
-    CURRICULUM.KNOWN_SHARE: [0, 0.5, 1]
+    CURRICULUM.KNOWN_SHARE: [0, 1]

@@ -7,9 +7,11 @@ set:
   CHANNELS_LAST: true
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
 grid:
-  - method: [source, norm_test, cuplot, cuplot_robust]
-    TEST.BATCH_SIZE: [200, 32]
+  - method: &all [source, norm_test, cuplot, cuplot_robust]
     CORRUPTION.NUM_EX: 2000
+  - method: *all
+    TEST.BATCH_SIZE: 32
+    CORRUPTION.NUM_EX: 1000
   - method: &few [source, norm_test, cuplot_robust]
     SETTING: correlated
   - method: *few
