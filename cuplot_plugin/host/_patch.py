@@ -45,9 +45,10 @@ def flat_configs() -> dict[str, str]:
         p for dataset in _DATASETS for p in sorted((SHIPPED / dataset).glob("[!_]*.yaml"))
     ):
         cfg, name = load_config(path), f"cfgs/{path.parent.name}/{path.name}"
-        ours_only = cfg.MODEL.CKPT_PATH or cfg.CORRUPTION.MIX_SEVERITIES
+        settings = read_settings(cfg)
+        ours_only = cfg.MODEL.CKPT_PATH or beyond_host(settings)
         if cfg.MODEL.ADAPTATION not in _HOST_HAS and not ours_only:
-            flat[name] = host_config(read_settings(cfg), f"Generated from cuplot_plugin's {name}.")
+            flat[name] = host_config(settings, f"Generated from cuplot_plugin's {name}.")
     return flat
 
 

@@ -44,7 +44,8 @@ def test_each_method_gets_the_same_budget_and_sees_held_out_corruptions_only(run
         assert [[d["name"] for d in r["domains"]] for r in records] == [list(HELD_OUT)] * 3
         errors = {r["config"]["OPTIM"]["LR"]: r["mean_error"] for r in records}
         assert errors[cfg.OPTIM.LR] == min(errors.values()) < max(errors.values())
-        assert (len(cfg.CORRUPTION.TYPE), cfg.CORRUPTION.NUM_EX) == (15, -1)
+        different = {json.dumps(r["settings"]) for r in records}
+        assert (len(different), len(cfg.CORRUPTION.TYPE), cfg.CORRUPTION.NUM_EX) == (3, 15, -1)
     tuned = "--cfg tuned/tent.yaml"
     assert run("tent", tuned)[0]["tuning"] == {"selection": "held_out", "trials": 3}
     assert run("tent", f"{tuned} CORRUPTION.TYPE spatter")[0]["tuning"]["selection"] == "oracle"
