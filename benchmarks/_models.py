@@ -9,6 +9,7 @@ import torchvision
 from torch import Tensor, nn
 
 from cuplot_plugin.models import _user_file
+from cuplot_plugin.models._test_beds import small_resnet, small_vit
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,16 @@ CASES = {
 }
 
 
+_TEST_BEDS = {
+    "small_resnet": Case(lambda: small_resnet(100)[0], (128, 32), (200, 32)),
+    "small_vit": Case(lambda: small_vit(100)[0], (128, 32), (200, 32)),
+}
+
+
 def case_of(name: str) -> Case:
-    """A name from `CASES`, or `file.py:factory` for a model of 32 px images."""
-    if name in CASES:
-        return CASES[name]
+    """A name from these tables, or `file.py:factory` for a model of 32 px images."""
+    if name in (known := CASES | _TEST_BEDS):
+        return known[name]
     if not _user_file.names_a_file(name):
-        raise SystemExit(f"Unknown model {name!r}. Give file.py:factory, or one of {list(CASES)}.")
+        raise SystemExit(f"Unknown model {name!r}. Give file.py:factory, or one of {list(known)}.")
     return Case(lambda: _user_file.build(name), (128, 32), (200, 32))

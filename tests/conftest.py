@@ -23,10 +23,9 @@ def _seeded():
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
+def server(tmp_path_factory, monkeypatch):
     """Serves the folder `server.root` on loopback, and lists what was asked for."""
-    root, requests = tmp_path / "served", []
-    root.mkdir()
+    root, requests = tmp_path_factory.mktemp("served"), []
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     class Handler(SimpleHTTPRequestHandler):

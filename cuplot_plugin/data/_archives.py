@@ -26,7 +26,7 @@ def unpacked(archive: Path, depth: int) -> Iterator[Path]:
     staging.mkdir()
 
     def place(member: str) -> str:
-        parts = PurePosixPath(member).parts
+        parts = PurePosixPath(member.replace("\\", "/").replace(":", "_")).parts  # Windows has both
         return "/".join([part for part in parts if part.strip("./")][-depth:])
 
     try:
@@ -40,7 +40,7 @@ def unpacked(archive: Path, depth: int) -> Iterator[Path]:
             else:
                 with tarfile.open(archive) as tar:
                     for member in filter(tarfile.TarInfo.isfile, tar):
-                        tar.extract(member.replace(name=place(member.name)), staging, filter="data")
+                        _copy_out(tar, member, staging / place(member.name))
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
             raise InputError(
                 f"{archive} is damaged ({first_line(error)}). Delete it, and run the command again."
@@ -48,3 +48,12 @@ def unpacked(archive: Path, depth: int) -> Iterator[Path]:
         yield staging
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _copy_out(tar: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> None:
+    """Its bytes alone. `extract` is safe only with a filter, which Python has from 3.11.4 on."""
+    content = tar.extractfile(member)
+    assert content is not None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        shutil.copyfileobj(content, file)

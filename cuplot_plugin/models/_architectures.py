@@ -1,10 +1,12 @@
 """Networks that no library has."""
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import nn
 
 from cuplot_plugin.models._preprocess import InputFormat
+from cuplot_plugin.models._test_beds import small_resnet, small_vit
 
 _CIFAR_INPUT = {  # by the number of classes, as TTT++ normalises
     10: InputFormat(0, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
@@ -43,6 +45,12 @@ def _pooled(layers: list[nn.Module], width: int, classes: int) -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes))
 
 
-ARCHITECTURES: dict[str, Callable[[int], tuple[nn.Module, InputFormat]]] = {
-    build.__name__: build for build in (cifar_resnet50, yearbook_cnn, digits_cnn)
+_Builder = Callable[[int], tuple[nn.Module, InputFormat]]
+ARCHITECTURES: dict[str, _Builder] = {
+    "cifar_resnet50": cifar_resnet50,
+    "yearbook_cnn": yearbook_cnn,
+    "digits_cnn": digits_cnn,
+    "small_resnet": small_resnet,
+    "small_vit": small_vit,
 }
+WITH_PRETRAINED_BODY: dict[str, _Builder] = {"small_vit": partial(small_vit, pretrained=True)}

@@ -1,9 +1,8 @@
 """Models from torchvision and timm, each with the input that its library states."""
 
+import warnings
 from typing import Any
 
-import timm
-import timm.data
 import torch
 from torch import nn
 from torchvision import models
@@ -11,6 +10,10 @@ from torchvision import models
 from cuplot_plugin._errors import InputError, first_line, unknown
 from cuplot_plugin.models._framing import Framing
 from cuplot_plugin.models._preprocess import InputFormat
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from an older timm
+    import timm
+    import timm.data
 
 _HUB = "hf-hub:"
 _AS_PUBLISHED = {  # torchvision builds these two otherwise when it is not asked for their weights
@@ -31,13 +34,31 @@ def is_timm(arch: str) -> bool:
     return arch.startswith((_HUB, "timm/")) or bool(timm.is_model(arch))
 
 
+def torchvision_weights(arch: str, name: str) -> models.WeightsEnum:
+    published = models.get_model_weights(arch).__members__
+    if name not in published:
+        raise unknown(f"MODEL.WEIGHTS of {arch}", name, published)
+    return published[name]
+
+
+def check_timm_name(arch: str) -> None:
+    """Only the hub knows its own names."""
+    name = arch.removeprefix("timm/")
+    if name.startswith(_HUB):
+        return
+    if not timm.is_model(name):
+        raise unknown("timm model", name, timm_names())
+    try:
+        timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        refusal = unknown("weights", name, timm.list_pretrained(f"{name.partition('.')[0]}.*"))
+        raise InputError(f"timm could not build {arch}. {refusal}") from error
+
+
 def from_torchvision(
     arch: str, weights_name: str, start: str, classes: int
 ) -> tuple[nn.Module, InputFormat]:
-    published = models.get_model_weights(arch).__members__
-    if weights_name not in published:
-        raise unknown(f"MODEL.WEIGHTS of {arch}", weights_name, published)
-    weights = published[weights_name]
+    weights = torchvision_weights(arch, weights_name)
     transform = weights.transforms()
     side, resize = transform.crop_size[0], transform.resize_size[0]
     stated = (
@@ -58,22 +79,24 @@ def from_torchvision(
 
 def from_timm(arch: str, start: str, classes: int) -> tuple[nn.Module, InputFormat]:
     name, published = arch.removeprefix("timm/"), start == "published"
-    try:
-        if published and not name.startswith(_HUB):
-            _check_classes(arch, timm.get_pretrained_cfg(name).num_classes, classes)
-        head = {} if published else {"num_classes": classes}
-        model = timm.create_model(name, pretrained=start != "random", **head)
-    except InputError:
-        raise
-    except Exception as error:  # from timm, the hub's client or its transport
-        raise InputError(
-            f"timm could not build {arch} ({first_line(error)}). Check the name and the network, "
-            "or name a local file in MODEL.CKPT_PATH."
-        ) from error
+    if published and not name.startswith(_HUB) and (known := timm.get_pretrained_cfg(name)):
+        _check_classes(arch, known.num_classes, classes)
+    head = {} if published else {"num_classes": classes}
+    model = timm_model(name, start != "random", **head)
     stated = model.pretrained_cfg
     side = stated["input_size"][-1] * (published or stated.get("fixed_input_size", False))
     names = _timm_class_names(model) if published else []
     return model, InputFormat(side, stated["mean"], stated["std"], Framing.of_timm(stated), names)
+
+
+def timm_model(name: str, pretrained: bool, **arguments: Any) -> Any:
+    try:
+        return timm.create_model(name, pretrained=pretrained, **arguments)
+    except Exception as error:  # from timm, the hub's client or its transport
+        raise InputError(
+            f"timm could not build {name} ({first_line(error)}). Check the name and the network, "
+            "or name a local file in MODEL.CKPT_PATH."
+        ) from error
 
 
 def _timm_class_names(model: Any) -> list[str]:

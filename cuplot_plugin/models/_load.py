@@ -1,6 +1,5 @@
 """From a model's name to a network that takes RGB in [0, 1]."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from cuplot_plugin._errors import InputError, unknown
 from cuplot_plugin._modules import unwrapped
 from cuplot_plugin._tensor_files import read_note
 from cuplot_plugin.models import _robustbench, _user_file
-from cuplot_plugin.models._architectures import ARCHITECTURES
+from cuplot_plugin.models._architectures import ARCHITECTURES, WITH_PRETRAINED_BODY
 from cuplot_plugin.models._checkpoint import classes_in, load_weights, read_weights
 from cuplot_plugin.models._preprocess import InputFormat, Preprocessed
 
@@ -67,34 +66,59 @@ def _from_checkpoint(request: ModelRequest, path: Path) -> tuple[nn.Module, Inpu
     return network, own
 
 
+def check_name(request: ModelRequest) -> None:
+    """Refuse a model that does not exist, without building or downloading one."""
+    arch = request.arch
+    if _user_file.names_a_file(arch):
+        _user_file.factory_of(arch)
+    elif arch not in ARCHITECTURES:
+        _library_of(request)
+
+
 def _built(request: ModelRequest) -> tuple[nn.Module, InputFormat, _Loader]:
     """The network, its input, and what loads a checkpoint into it."""
     arch, classes = request.arch, request.classes
     start = "random" if request.checkpoint else request.start
     if _user_file.names_a_file(arch):
         return _user_file.build(arch), InputFormat(), load_weights
+    if start == "new_head" and arch in WITH_PRETRAINED_BODY:
+        return *WITH_PRETRAINED_BODY[arch](classes), load_weights
     if arch in ARCHITECTURES:
         if start != "random":
             raise InputError(
-                f"{arch} has no published weights. Name a checkpoint in MODEL.CKPT_PATH, or train "
-                "one with TRAIN.PRETRAINED false."
+                f"{arch} has no published weights. Name a checkpoint in MODEL.CKPT_PATH, or make "
+                "one with `cuplot train`"
+                + (" and TRAIN.PRETRAINED false." if start == "new_head" else ".")
             )
         return *ARCHITECTURES[arch](classes), load_weights
 
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from an older timm
-        from cuplot_plugin.models import _libraries  # seconds to import, so only when needed
+    from cuplot_plugin.models import _libraries
 
-    # In the host benchmark's order: `resnet50` is torchvision's, and `timm/resnet50` is timm's.
-    if arch in _libraries.torchvision_names():
+    if (library := _library_of(request)) == "torchvision":
         weights = request.torchvision_weights
         return *_libraries.from_torchvision(arch, weights, start, classes), load_weights
-    if _libraries.is_timm(arch):
+    if library == "timm":
         return *_libraries.from_timm(arch, start, classes), load_weights
+    cached = request.checkpoint_dir / request.source_dataset / "corruptions" / f"{arch}.pt"
+    entry = (_robustbench.zoo(request.source_dataset) or {})[arch]
+    network = _robustbench.build(entry, None if start == "random" else cached)
+    return network, InputFormat(), _robustbench.load
+
+
+def _library_of(request: ModelRequest) -> str:
+    """In the host benchmark's order: `resnet50` is torchvision's, and `timm/resnet50` is timm's."""
+    from cuplot_plugin.models import _libraries  # seconds to import, so only when needed
+
+    arch = request.arch
+    if arch in _libraries.torchvision_names():
+        _libraries.torchvision_weights(arch, request.torchvision_weights)
+        return "torchvision"
+    if _libraries.is_timm(arch):
+        _libraries.check_timm_name(arch)
+        return "timm"
     zoo = _robustbench.zoo(request.source_dataset)
     if zoo and arch in zoo:
-        cached = request.checkpoint_dir / request.source_dataset / "corruptions" / f"{arch}.pt"
-        network = _robustbench.build(zoo[arch], None if start == "random" else cached)
-        return network, InputFormat(), _robustbench.load
+        return "robustbench"
     known = [
         *(zoo or ()),
         *ARCHITECTURES,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cuplot_plugin.models._framing import Framing
+from cuplot_plugin.models._resize import resized
 
 
 @dataclass(frozen=True)
@@ -35,5 +35,5 @@ class Preprocessed(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         if self.side and images.shape[-2:] != (self.side, self.side):
-            images = F.interpolate(images, self.side, mode="bilinear", antialias=True)
+            images = resized(images, self.side, antialias=True)
         return self.network((images - self.mean) / self.std)

@@ -3,6 +3,8 @@
 import hashlib
 import importlib.util
 import sys
+from collections.abc import Callable
+from functools import partial
 
 from torch import nn
 
@@ -20,7 +22,8 @@ def code_sha256(arch: str) -> str | None:
     return sha256(user_path(arch.rpartition(":")[0])) if names_a_file(arch) else None
 
 
-def build(arch: str) -> nn.Module:
+def factory_of(arch: str) -> Callable[[], object]:
+    """Imports the file."""
     file, found, factory = arch.rpartition(".py:")
     if not (found and factory):
         raise InputError(f"MODEL.ARCH {arch!r} names no factory. Write path/file.py:factory.")
@@ -32,20 +35,28 @@ def build(arch: str) -> nn.Module:
     assert spec is not None
     assert spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # as for a script, so that it can import its neighbours
-    try:
-        spec.loader.exec_module(module)
-        model = getattr(module, factory)() if hasattr(module, factory) else None
-    except Exception as error:
-        raise InputError(
-            f"{arch} failed ({first_line(error)}). The file must import, and {factory}() must "
-            "work without arguments."
-        ) from error
-    finally:
-        sys.path.remove(str(path.parent))
+
+    def as_a_script(call: Callable[..., object], *arguments: object) -> object:
+        sys.path.insert(0, str(path.parent))  # so that it can import its neighbours
+        try:
+            return call(*arguments)
+        except Exception as error:
+            raise InputError(
+                f"{arch} failed ({first_line(error)}). The file must import, and {factory}() must "
+                "work without arguments."
+            ) from error
+        finally:
+            sys.path.remove(str(path.parent))
+
+    as_a_script(spec.loader.exec_module, module)
     if not hasattr(module, factory):
         own = [key for key, value in vars(module).items() if callable(value)]
         raise unknown(f"factory in {path.name}", factory, own)
+    return partial(as_a_script, getattr(module, factory))
+
+
+def build(arch: str) -> nn.Module:
+    model = factory_of(arch)()
     if not isinstance(model, nn.Module):
         raise InputError(f"{arch} returned a {type(model).__name__}. Return a torch.nn.Module.")
     if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):

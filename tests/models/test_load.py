@@ -3,6 +3,7 @@ import copy
 import fractions
 import sys
 from collections import OrderedDict
+from functools import partial
 
 import pytest
 import timm
@@ -16,7 +17,7 @@ from cuplot_plugin._errors import InputError
 from cuplot_plugin.models import _robustbench
 from cuplot_plugin.models._checkpoint import load_weights, read_weights, weights_sha256
 from cuplot_plugin.models._load import ModelRequest, load_model
-from tests.support import assert_same, tiny_net
+from tests.support import SHARED, assert_same, needs_shared, tiny_net
 
 IMAGES = torch.linspace(0, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
 
@@ -147,7 +148,7 @@ def test_a_users_file_can_import_its_neighbours_and_be_given_an_input_format(tmp
         ("resnet5O", {}, "Did you mean 'resnet50'"),
         ("resnet18", {}, "1000 classes, not 100"),
         ("resnet18.a1_in1k", {}, "1000 classes, not 100"),
-        ("resnet18.nonsense", {}, "timm could not build"),
+        ("resnet18.a1_in1", {}, "Did you mean 'resnet18.a1_in1k'"),
         ("resnet18", {"torchvision_weights": "V1"}, "IMAGENET1K_V1"),
         ("resnet18", {"mean": [0.1, 0.2]}, "MODEL.MEAN has 2 values"),
     ],
@@ -203,3 +204,43 @@ class TestReleasedWeights:
         model = _robustbench.build({"model": ensemble, "gdrive_id": ["id"] * 2}, self.cached)
         assert_same(model.models[1].state_dict(), self.weights)
         assert self.cached.with_name("net.pt_m1.pt").exists()
+
+
+@pytest.mark.skipif(not _robustbench.find_spec("robustbench"), reason="needs the extra")
+class TestRobustBenchsImageNetModels:
+    @pytest.mark.parametrize("prefix", ["", "module.", "model.", "module.model."])
+    def test_a_checkpoint_of_the_inner_network_loads(self, tmp_path, prefix):
+        from robustbench.model_zoo.imagenet import mu, normalize_model, sigma
+
+        model, released = normalize_model(tiny_net(seed=1), mu, sigma), tiny_net(seed=2)
+        _robustbench.load(model, prefixed(prefix, released.state_dict()), tmp_path)
+        assert_same(model.model.state_dict(), released.state_dict())
+        with pytest.raises(InputError, match="missing"):
+            _robustbench.load(model, prefixed(prefix, released[:-1].state_dict()), tmp_path)
+
+    def test_each_has_a_file_to_download_or_fetches_its_own(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(
+            torch, "linspace", partial(torch.linspace, device="cpu")
+        )  # timm reads it
+        zoo = _robustbench.zoo("imagenet")
+        assert len(zoo) == 12
+        with torch.device("meta"):
+            for entry in zoo.values():
+                model = _robustbench.build(entry, None)
+                assert model(torch.empty(2, 3, 224, 224)).shape == (2, 1000)
+                if entry["gdrive_id"]:  # the form that `load` adds the prefix for
+                    assert [name for name, _ in model.named_children()] == ["normalize", "model"]
+        asked = []
+        own = {"gdrive_id": None, "model": lambda pretrained: asked.append(pretrained)}
+        _robustbench.build(own, tmp_path / "unused.pt")
+        assert asked == [True]
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("arch", "factory"), [("small_resnet", "SmallResNet"), ("small_vit", "SmallViT")]
+)
+def test_a_test_bed_by_name_is_the_model_that_we_measure_with(arch, factory):
+    weights = SHARED / "models" / f"{arch}.safetensors"
+    theirs = load_model(request(f"{weights.with_suffix('.py')}:{factory}", weights))
+    assert_close(load_model(request(arch, weights))(IMAGES), theirs(IMAGES))
