@@ -74,15 +74,27 @@ def _parser() -> argparse.ArgumentParser:
         "--keep-order", action="store_true", help="for a time series; default: a seeded shuffle"
     )
 
-    corrupt = command("corrupt", "write CIFAR-C's corruptions of clean images")
+    corrupt = command("corrupt", "write CIFAR-C's or ImageNet-C's corruptions of clean images")
     corrupt.add_argument(
         "images",
         type=user_path,
-        help="class folders of 32 px images, or an .npz of images and labels",
+        help="class folders, an .npz of images and labels, or cifar10 or cifar100 for its test set",
     )
     corrupt.add_argument("--out", type=user_path, required=True, help="such as data/CIFAR-100-C")
     corrupt.add_argument("--corruptions", nargs="+", metavar="NAME", help="default: all 19")
+    corrupt.add_argument(
+        "--severities", nargs="+", type=_severities, metavar="1-5", help="default: all five"
+    )
     corrupt.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    corrupt.add_argument(
+        "--side",
+        type=int,
+        default=224,
+        help="scale larger images down to this shorter side; 0 scales none; default: %(default)s",
+    )
+    corrupt.add_argument(
+        "--constants", choices=("cifar", "imagenet"), help="default: imagenet from 96 px on"
+    )
 
     train = command("train", "train a config's source model", "--cfg FILE")
     _add_config(train)
@@ -105,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     sweep = command("sweep", "run a study, and report it", "STUDY [options]")
     sweep.add_argument("study", metavar="STUDY", help="a study file, yours or a shipped one")
     look = sweep.add_mutually_exclusive_group()
-    look.add_argument("--dry-run", action="store_true", help="check the file, and list its jobs")
+    look.add_argument("--dry-run", action="store_true", help="check the names, and list the work")
     look.add_argument("--status", action="store_true", help="say how far each job has got")
     look.add_argument("--detach", action="store_true", help="submit to Slurm, and do not wait")
     look.add_argument("--bundle", action="store_true", help="end with `submit --unofficial`")
@@ -141,6 +153,12 @@ def _add_where(command: argparse.ArgumentParser) -> None:
 def _add_records(command: argparse.ArgumentParser) -> None:
     command.add_argument("paths", nargs="+", type=user_path, help="folders with runs in them")
     command.add_argument("--out", type=user_path, help="default: the first of the folders")
+
+
+def _severities(text: str) -> list[int]:
+    if not set(words := text.split(",")) <= set("12345"):
+        raise argparse.ArgumentTypeError(f"{text!r} is no severity. Give numbers from 1 to 5.")
+    return [*map(int, words)]
 
 
 def _count(text: str) -> int:

@@ -1,7 +1,7 @@
 """Images whose label is the folder that they are in."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -56,12 +56,16 @@ def names_by_label(labels: Mapping[str, int]) -> list[str]:
     return [] if all(map(str.isdecimal, labels)) else sorted(labels, key=labels.__getitem__)
 
 
-def class_samples(folder: Path, labels: Mapping[str, int], upright: bool = False) -> FileSamples:
+def class_samples(
+    folder: Path, labels: Mapping[str, int], upright: bool = False, without: Container[str] = ()
+) -> FileSamples:
+    """`without` has the paths, from `folder`, of images to leave out."""
     found = []
     for inner in subfolders(folder):
         if inner.name not in labels:
             raise InputError(f"{unknown('class folder', inner.name, labels)} It is in {folder}.")
         found += [(f"{inner.name}/{name}", labels[inner.name]) for name in images_under(inner)]
+    found = [(name, label) for name, label in found if name not in without]
     if not found:
         raise InputError(f"There are no images at {folder}/<class>/<image>. Put them there.")
     if loose := images_in(folder):

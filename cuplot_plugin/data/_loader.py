@@ -16,15 +16,22 @@ Order = tuple[Indices, int]  # a batch's samples, and the seed of its random tra
 
 
 def load(
-    samples: Samples, orders: Iterable[Order], transform: Transform, workers: int
+    samples: Samples,
+    orders: Iterable[Order],
+    transform: Transform,
+    workers: int,
+    pinned: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Images (n, ..., 3, H, W) in [0, 1], and labels. Neither depends on `workers`."""
+    """Images (n, ..., 3, H, W) in [0, 1], and labels. Neither depends on `workers`.
+
+    `pinned` memory is for batches that go to a CUDA device.
+    """
     loader = DataLoader(
         _Batches(samples, transform),
         batch_size=None,
         sampler=orders,
         num_workers=min(workers, _usable_cores()),
-        pin_memory=torch.cuda.is_available(),
+        pin_memory=pinned,
         generator=torch.Generator(),  # or the loader would draw from the global one
     )
     for batch in loader:

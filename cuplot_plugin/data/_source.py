@@ -20,6 +20,7 @@ class SourceLoader:
     workers: int
     per_domain: bool = False  # `size` of each domain, with replacement; otherwise epochs
     keep_short: bool = True  # an epoch's last batch
+    pinned: bool = False
 
     def __len__(self) -> int:
         """The batches of an epoch."""
@@ -28,7 +29,7 @@ class SourceLoader:
 
     def batches_from(self, first: int) -> Iterator[tuple[Tensor, Tensor]]:
         orders = self._draws(first) if self.per_domain else self._epochs(first)
-        return load(self.samples, orders, self.transform, self.workers)
+        return load(self.samples, orders, self.transform, self.workers, self.pinned)
 
     def _draws(self, first: int) -> Iterator[Order]:
         ends = np.cumsum([0, *map(len, self.samples.parts)])[:, None]

@@ -1,18 +1,22 @@
 import colorsys
 import csv
+import itertools
 import json
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy import ndimage
+from sklearn.datasets import load_sample_image
 
 from cuplot_plugin.cli import main
+from cuplot_plugin.data.corruptions._blur import glass_blur
 from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS, SEVERITIES, corrupt
+from cuplot_plugin.data.corruptions._constants import CONSTANTS
 from cuplot_plugin.data.corruptions._filters import zoom
 from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
 from cuplot_plugin.data.sets._cifar_releases import RELEASES
-from tests.support import SHARED, cifar100_test, needs_shared
+from tests.support import FIXTURES, SHARED, cifar100_test, needs_shared
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)
 PIXELS[0], PIXELS[1] = 0, 128  # black and grey have no hue
@@ -37,6 +41,40 @@ def test_the_fingerprints_of_the_published_generator(name):
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
+def test_imagenet_cs_constants_are_as_strong_as_its_published_generator(name):
+    """The fixture has the RMS change that the generator made to this crop, over many draws."""
+    photo = load_sample_image("china.jpg")[None, 100:324, 150:374]
+    with (FIXTURES / "imagenet-c-rmse.csv").open() as file:
+        (row,) = [row for row in csv.DictReader(file) if row["corruption"] == name]
+    draws = {"frost": 16, "fog": 16, "spatter": 4}.get(name, 4 if name in ONE_DRAW_AN_IMAGE else 1)
+    clean = photo.repeat(draws, 0)
+    for severity in (4, 5) if name == "spatter" else SEVERITIES:  # its water is an approximation
+        change = corrupt(clean, name, severity, 0, "imagenet").astype(float) - clean
+        expected = pytest.approx(float(row[f"rmse_{severity}"]), rel=0.15 if draws > 1 else 0.03)
+        assert np.sqrt(np.mean(change**2)) == expected
+
+
+@pytest.mark.parametrize("constants", CONSTANTS)
+@pytest.mark.parametrize("size", [(8, 8), (9, 70), (45, 11)])
+def test_any_size_is_kept(size, constants):
+    images = np.random.default_rng(0).integers(256, size=(2, *size, 3), dtype=np.uint8)
+    for name, severity in itertools.product(CORRUPTIONS, (1, 5)):
+        with np.errstate(invalid="raise", divide="raise"):
+            assert corrupt(images, name, severity, 0, constants).shape == images.shape
+
+
+@pytest.mark.parametrize("reach", [1, 3])
+def test_glass_is_one_copy_after_another(reach):
+    pixels, rng = PIXELS[2:, :14, :20].copy(), np.random.default_rng(0)
+    blurred = glass_blur(pixels / 255 + 1e-9, np.random.default_rng(0), 0, reach, 2)
+    places = [range(length - reach, reach, -1) for length in pixels.shape[1:3]]
+    for _, row, column in itertools.product(range(2), *places):
+        down, right = reach - 1 - rng.integers(2 * reach, size=(2, len(pixels)))
+        pixels[:, row, column] = pixels[range(len(pixels)), row + down, column + right]
+    assert np.array_equal(blurred, pixels / 255)
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
 def test_a_corruption_changes_images_in_the_same_way_for_one_seed(name):
     for severity in SEVERITIES:
         with np.errstate(invalid="raise", divide="raise"):
@@ -55,8 +93,9 @@ def test_a_corruption_changes_images_in_the_same_way_for_one_seed(name):
 )
 def test_colour_changes_are_those_in_hsv(name, change):
     x = PIXELS[:, :2] / 255
+    changed = CORRUPTIONS[name](x, None, *CONSTANTS["cifar"][name][4])
     expected = [colorsys.hsv_to_rgb(*change(*colorsys.rgb_to_hsv(*p))) for p in x.reshape(-1, 3)]
-    np.testing.assert_allclose(CORRUPTIONS[name](x, 5, None).reshape(-1, 3), expected, atol=1e-12)
+    np.testing.assert_allclose(changed.reshape(-1, 3), expected, atol=1e-12)
 
 
 def test_zoom_is_scipys_on_the_centre():
@@ -125,7 +164,6 @@ def test_mistakes_are_named_and_nothing_is_overwritten(tmp_path, capsys):
     np.save(out / "fog.npy", [1])
     assert "Choose another --out" in refusal(clean)
     assert [path.name for path in out.iterdir()] == ["fog.npy"]
-    Image.new("RGB", (64, 32)).save(tmp_path / "clean" / "cat" / "wide.png")
-    assert "wide.png is 64×32" in refusal(clean)
+    assert "at least 8" in refusal(clean, "--side", "4")
     (tmp_path / "clean" / "cat" / "cut.png").write_bytes(b"\x89PNG")
     assert "cut.png" in refusal(clean)

@@ -16,15 +16,25 @@ import torch
 from PIL import Image
 
 from cuplot_plugin._errors import InputError
+from cuplot_plugin.data._archives import unpacked
 from cuplot_plugin.data._class_folders import imagenet_labels
+from cuplot_plugin.data._clean_cifar import CLEAN_CIFAR
 from cuplot_plugin.data._safe_pickle import read_pickle
-from cuplot_plugin.data.sets import _cifar_c, _domain_generalisation, _imagenet_c
+from cuplot_plugin.data.sets import _domain_generalisation, _imagenet_c
 from cuplot_plugin.data.sets._catalogue import open_data_set
 from cuplot_plugin.data.sets._domain_generalisation import LAYOUTS
 from cuplot_plugin.data.sets._image_set import DataRequest
 from tests.support import noise, write_arrays
 
 IMAGENET = ["n01440764/a.JPEG", "n15075141/b.JPEG", "n01484850/c.JPEG"]  # classes 0, 999 and 2
+
+
+@pytest.fixture(autouse=True)
+def _duplicates(server, monkeypatch):
+    listed = b"real/class001/copy.jpg\nclipart/class002/0.jpg\n"
+    (server.root / "duplicates.txt").write_bytes(listed)
+    entry = f"{server.url}/duplicates.txt", hashlib.sha256(listed).hexdigest()
+    monkeypatch.setattr(_domain_generalisation, "DUPLICATES", entry)
 
 
 def put(path, shade=0, side=12):
@@ -100,18 +110,39 @@ def test_a_set_without_a_stable_link_says_what_to_get(tmp_path, name, remedy):
 def test_domainnet_downloads_the_domains_that_are_needed(server, tmp_path, monkeypatch):
     monkeypatch.setattr(_domain_generalisation, "DOMAINNET_URL", server.url + "/{}.zip")
     write_domains(tmp_path / "made", ["real"], 3)
+    put(tmp_path / "made" / "real" / "class001" / "copy.jpg", 1)
     shutil.make_archive(server.root / "real", "zip", tmp_path / "made")
     with zipfile.ZipFile(server.root / "real.zip", "a") as archive:
         archive.writestr("../../../outside.txt", "")
     for _ in range(2):
         data = opened("domainnet", tmp_path / "data", domains=["real"], classes=3)
         assert shades(data.samples("real", 0)) == [0, 1, 2]
-    assert server.asked == ["/real.zip"]
+    assert server.asked == ["/real.zip", "/duplicates.txt"]
     assert not list(tmp_path.rglob("outside.txt"))
     (server.root / "sketch.zip").write_bytes((server.root / "real.zip").read_bytes()[:-90])
     with pytest.raises(InputError, match=r"sketch\.zip is damaged"):
         opened("domainnet", tmp_path / "data", domains=["sketch"])
     assert not (data.folder / "sketch").exists()
+
+
+def test_domainnet_says_so_if_its_duplicates_must_stay(server, tmp_path, caplog):
+    (server.root / "duplicates.txt").unlink()
+    put(tmp_path / "real" / "class001" / "copy.jpg")
+    assert len(opened("domainnet", tmp_path, domains=["real"], classes=1).samples("real", 0)) == 1
+    assert "duplicates in DomainNet stay in" in caplog.text
+
+
+def test_a_tar_unpacks_without_extraction_filters_and_within_its_folder(tmp_path, monkeypatch):
+    for method in ("extract", "extractall"):  # which take no filter before Python 3.11.4
+        monkeypatch.delattr(tarfile.TarFile, method)
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name, kind in (("a/b", b"0"), ("../../c", b"0"), ("/d", b"0"), ("e", tarfile.SYMTYPE)):
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, ".."
+            tar.addfile(member, io.BytesIO())
+    with unpacked(tmp_path / "a.tar", depth=3) as folder:
+        files = [path for path in tmp_path.rglob("*") if not path.is_dir() or path.is_symlink()]
+        assert set(files) == {tmp_path / "a.tar", folder / "a/b", folder / "c", folder / "d"}
 
 
 class TestImageNetC:
@@ -224,7 +255,7 @@ def test_cifars_training_images_are_downloaded_and_read(server, tmp_path, monkey
         base_folder="cifar-100-python",
         train_list=[("train", "")],
     )
-    monkeypatch.setitem(_cifar_c._CLEAN, "cifar100", clean)
+    monkeypatch.setitem(CLEAN_CIFAR, "cifar100", clean)
     write_arrays(tmp_path / "CIFAR-100-C")
     (samples,) = opened("cifar100_c", tmp_path, domains=["fog"]).source().values()
     assert samples.labels.tolist() == [7, 0, 99]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-SIDE = 32
+SIDE = 32  # of CIFAR's images
 Images = NDArray[np.float64]
 
 
@@ -20,13 +20,16 @@ def smooth(x: Images, sigma: float, mode: str = "nearest", truncate: float = 4.0
 
 
 def zoom(x: Images, factor: float) -> Images:
-    """Enlarge the centre bilinearly, with corners aligned, and trim back to the side."""
-    crop = math.ceil(SIDE / factor)
-    enlarged = round(crop * factor)
-    kept = np.arange(SIDE) + (enlarged - SIDE) // 2
-    source = (SIDE - crop) // 2 + kept * (crop - 1) / (enlarged - 1)
-    weights = np.maximum(0, 1 - np.abs(source[:, None] - np.arange(SIDE)))  # (output, input)
-    return np.einsum("ah,nhwc,bw->nabc", weights, x, weights, optimize=True)
+    """Enlarge the centre bilinearly, with corners aligned, and trim back to the size."""
+
+    def weights(length: int) -> Images:  # (output, input)
+        crop = math.ceil(length / factor)
+        enlarged = round(crop * factor)
+        kept = np.arange(length) + (enlarged - length) // 2
+        source = (length - crop) // 2 + kept * (crop - 1) / (enlarged - 1)
+        return np.maximum(0, 1 - np.abs(source[:, None] - np.arange(length)))
+
+    return np.einsum("ah,nhwc,bw->nabc", weights(x.shape[1]), x, weights(x.shape[2]), optimize=True)
 
 
 def streak(x: Images, radius: int, sigma: float, degrees: NDArray[np.float64]) -> Images:
@@ -34,10 +37,10 @@ def streak(x: Images, radius: int, sigma: float, degrees: NDArray[np.float64]) -
     taps = np.arange(2 * radius + 1)
     weights = np.exp(-(taps**2) / (2 * sigma**2))
     angle = np.radians(degrees)[:, None]
-    image, grid = np.arange(len(x))[:, None, None], np.arange(SIDE)
+    image, (height, width) = np.arange(len(x))[:, None, None], x.shape[1:3]
     blurred = np.zeros_like(x)
     for tap, weight in zip(taps, weights / weights.sum(), strict=True):
-        rows = np.clip(grid + np.rint(tap * np.sin(angle)).astype(int), 0, SIDE - 1)
-        columns = np.clip(grid + np.rint(tap * np.cos(angle)).astype(int), 0, SIDE - 1)
+        rows = np.clip(np.arange(height) + np.rint(tap * np.sin(angle)).astype(int), 0, height - 1)
+        columns = np.clip(np.arange(width) + np.rint(tap * np.cos(angle)).astype(int), 0, width - 1)
         blurred += weight * x[image, rows[:, :, None], columns[:, None, :]]
     return blurred

@@ -2,6 +2,7 @@
 
 from cuplot_plugin._errors import InputError, unknown
 from cuplot_plugin.data.sets._cifar_c import CifarC
+from cuplot_plugin.data.sets._corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets._domain_generalisation import LAYOUTS, DomainGeneralisation
 from cuplot_plugin.data.sets._evis import Evis
 from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
@@ -16,6 +17,7 @@ DATA_SETS: dict[str, type[ImageSet]] = {
     "yearbook": Yearbook,
     "evis": Evis,
     "folder": OwnFolder,
+    "folder_c": CorruptedFolder,
 }
 
 

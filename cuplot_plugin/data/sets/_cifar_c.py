@@ -3,23 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from torchvision import datasets
-
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._files import download
-from cuplot_plugin.data._archives import unpacked
-from cuplot_plugin.data._locate import locate
-from cuplot_plugin.data._safe_pickle import read_pickle
-from cuplot_plugin.data._samples import ArraySamples, Indices, Samples
+from cuplot_plugin.data._clean_cifar import CLEAN_CIFAR, clean_cifar
+from cuplot_plugin.data._samples import Indices, Samples
 from cuplot_plugin.data.corruptions._catalogue import BENCHMARK, CORRUPTIONS
 from cuplot_plugin.data.corruptions._filters import SIDE
 from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
-from cuplot_plugin.data.sets._cifar_releases import RELEASES, fetch_folder, find_folder
+from cuplot_plugin.data.sets._cifar_releases import fetch_folder, find_folder, release_of
 from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet, Part
-
-# For their addresses, checksums and file names. Their own readers unpickle without a guard.
-_CLEAN: dict[str, Any] = {"cifar10": datasets.CIFAR10, "cifar100": datasets.CIFAR100}
 
 
 class CifarC(ImageSet):
@@ -30,9 +21,13 @@ class CifarC(ImageSet):
         super().__init__(request)
         if request.name == "cifar10_m35":
             self.severities = (3, 5)
-        self._release = RELEASES[request.name.replace("_m35", "_c")]
+        self._release = release_of(request.name)
         self.classes = request.classes or self._release.classes
-        self.domains = self._chosen(CORRUPTIONS, BENCHMARK)
+        self.domains = request.chosen(CORRUPTIONS, BENCHMARK)
+
+    @property
+    def must_download(self) -> bool:
+        return find_folder(self._release, self.request.root) is None
 
     def check(self) -> None:
         if folder := find_folder(self._release, self.request.root):
@@ -50,26 +45,6 @@ class CifarC(ImageSet):
         return self._arrays.provenance(self._release)
 
     def _own_source(self) -> dict[str, Samples]:
-        if self._release.source not in _CLEAN:
+        if (name := self._release.source) not in CLEAN_CIFAR:
             raise InputError(f"{self.request.name} has no source images. Set SOURCE.DIR.")
-        clean, root = _CLEAN[self._release.source], self.request.root
-        names = [name for name, _ in clean.train_list]
-        folder = locate(root, [clean.base_folder], lambda folder: (folder / names[0]).is_file())
-        if folder is None:
-            download(clean.url, root / clean.filename, f"md5:{clean.tgz_md5}")
-            with unpacked(root / clean.filename, depth=2) as staging:
-                folder = root / clean.base_folder
-                if not (folder / names[0]).exists():  # another job may have finished first
-                    (staging / clean.base_folder).replace(folder)
-        try:
-            files = [read_pickle(folder / name) for name in names]
-            images = np.concatenate([file["data"] for file in files]).reshape(-1, 3, SIDE, SIDE)
-            labels = np.concatenate([file.get("labels") or file["fine_labels"] for file in files])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{folder} is not the published {self._release.source} ({error}). Move it away to "
-                "download that."
-            ) from error
-        return {
-            self._release.source: ArraySamples(images.transpose(0, 2, 3, 1), labels.astype(int))
-        }
+        return {name: clean_cifar(name, self.request.root, "train")}

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuplot_plugin._download import download
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._files import download, sha256
+from cuplot_plugin._files import sha256
 from cuplot_plugin.data._archives import unpacked
 from cuplot_plugin.data._locate import locate, named, spelling
 from cuplot_plugin.data._provenance import write_note
@@ -38,6 +39,10 @@ RELEASES = {
     ),
     "digits_c": Release("digits", "Digits-C", 10),  # made by `cuplot demo`
 }
+
+
+def release_of(data_set: str) -> Release:
+    return RELEASES[data_set.replace("_m35", "_c")]
 
 
 def find_folder(release: Release, root: Path) -> Path | None:

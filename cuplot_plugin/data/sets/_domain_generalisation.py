@@ -3,12 +3,13 @@
 The stream is the target domain, and the others are the source.
 """
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from cuplot_plugin._download import download
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._files import download
 from cuplot_plugin.data._archives import unpacked
 from cuplot_plugin.data._class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data._locate import locate, named
@@ -17,6 +18,12 @@ from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
 
 _DRIVE = "https://drive.google.com/uc?id="
 DOMAINNET_URL = "http://csr.bu.edu/ftp/visda/2019/multi-source/{}.zip"
+DUPLICATES = (  # the address and the SHA-256 of the 9,431 images that DomainBed deletes
+    "https://raw.githubusercontent.com/facebookresearch/DomainBed/"
+    "b93c22a1cfc3b2428398272c1a116c8de1f4139e/domainbed/misc/domain_net_duplicates.txt",
+    "a52b4ab70203f4f3df381077694dba3e33ff44c26407e1c5faca76919c702770",
+)
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,9 +66,13 @@ class DomainGeneralisation(ImageSet):
         super().__init__(request)
         layout = self._layout = LAYOUTS[request.name]
         self.classes = request.classes or layout.classes
-        self.domains = self._chosen(layout.domains, layout.domains)
+        self.domains = request.chosen(layout.domains, layout.domains)
         found = locate(request.root, layout.folders, lambda folder: named(folder, layout.domains))
         self.folder = found or request.root / layout.folders[0]
+
+    @classmethod
+    def known_domains(cls, name: str) -> tuple[str, ...]:
+        return LAYOUTS[name].domains
 
     @property
     def class_names(self) -> list[str]:
@@ -71,12 +82,18 @@ class DomainGeneralisation(ImageSet):
         if self._layout.drive_id:
             self.fetch()
 
+    @property
+    def must_download(self) -> bool:
+        return not all(named(self.folder, [domain]) for domain in self.domains)
+
     def fetch(self) -> None:
         for domain in self.domains:
             self._domain_folder(domain)
 
     def samples(self, domain: str, severity: int) -> Samples:
-        return class_samples(self._domain_folder(domain), self._labels)
+        folder, own = self._domain_folder(domain), f"{domain}/"
+        without = {name.removeprefix(own) for name in self._duplicates if name.startswith(own)}
+        return class_samples(folder, self._labels, without=without)
 
     def _own_source(self) -> dict[str, Samples]:
         others = [name for name in self._layout.domains if name not in self.domains]
@@ -93,6 +110,21 @@ class DomainGeneralisation(ImageSet):
     def _labels(self) -> dict[str, int]:
         """From all the domains at hand, since one may lack a class."""
         return dict(labels_for(named(self.folder, self._layout.domains), self.classes)[0])
+
+    @cached_property
+    def _duplicates(self) -> list[str]:
+        """DomainNet's, as `<domain>/<class>/<image>`. They are passed over, and not deleted."""
+        if self.request.name != "domainnet":
+            return []
+        url, sha256 = DUPLICATES
+        path = self.folder / PurePosixPath(url).name
+        try:
+            if not path.exists():
+                download(url, path, f"sha256:{sha256}")
+        except (InputError, OSError) as error:  # DomainBed's own copy of the set needs no list
+            _logger.warning(f"Any duplicates in DomainNet stay in, for want of their list. {error}")
+            return []
+        return path.read_text("utf-8-sig", "replace").splitlines()
 
     def _domain_folder(self, domain: str) -> Path:
         if not named(self.folder, [domain]):

@@ -35,7 +35,7 @@ class Evis(ImageSet):
         super().__init__(replace(request, domains=months))
         self.folder, self.classes = folder, request.classes or len(_CLASSES)
         later = [month for month in self._months if month[:4] > _SOURCE_YEARS[-1]]
-        self.domains = self._chosen(self._months, later)
+        self.domains = self.request.chosen(self._months, later)
 
     @property
     def class_names(self) -> list[str]:

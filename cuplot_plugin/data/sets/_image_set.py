@@ -17,6 +17,7 @@ from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._class_folders import class_samples, labels_for
 from cuplot_plugin.data._locate import spelling
 from cuplot_plugin.data._samples import Indices, Samples
+from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS
 
 Part = tuple[str, int]  # a domain and a severity, which is 0 where there are none
 _POOL_IMAGES = 50
@@ -30,6 +31,16 @@ class DataRequest:
     classes: int = 0  # 0: the data set's own
     whole: bool = False  # all of ImageNet-C, not the list of 5,000
     source_folder: Path | None = None
+
+    def chosen(self, known: Collection[str], default: Sequence[str]) -> list[str]:
+        """The requested domains, as `known` spells them."""
+        by_spelling = {spelling(name): name for name in known} | {name: name for name in known}
+        chosen = []
+        for name in self.domains or default:
+            if name not in by_spelling and spelling(name) not in by_spelling:
+                raise unknown(f"CORRUPTION.TYPE for {self.name}", name, known)
+            chosen.append(by_spelling.get(name) or by_spelling[spelling(name)])
+        return chosen
 
 
 class ImageSet(ABC):
@@ -45,10 +56,20 @@ class ImageSet(ABC):
     def __init__(self, request: DataRequest) -> None:
         self.request, self.folder = request, request.root
 
+    @classmethod
+    def known_domains(cls, name: str) -> Collection[str]:
+        """Of the set of that name. Empty where only its files can tell."""
+        return CORRUPTIONS if cls.graded else ()
+
     @property
     def class_names(self) -> list[str]:
         """By label. Empty where the files do not name them."""
         return []
+
+    @property
+    def must_download(self) -> bool:
+        """Whether `fetch` has images to get."""
+        return False
 
     def check(self) -> None:  # noqa: B027
         """Refuse a fault in what is on disk already."""
@@ -90,16 +111,6 @@ class ImageSet(ABC):
                 for part, (samples, index) in streamed.items()
             },
         }
-
-    def _chosen(self, known: Collection[str], default: Sequence[str]) -> list[str]:
-        """The requested domains, as `known` spells them."""
-        by_spelling = {spelling(name): name for name in known} | {name: name for name in known}
-        chosen = []
-        for name in self.request.domains or default:
-            if name not in by_spelling and spelling(name) not in by_spelling:
-                raise unknown(f"CORRUPTION.TYPE for {self.request.name}", name, known)
-            chosen.append(by_spelling.get(name) or by_spelling[spelling(name)])
-        return chosen
 
 
 def _pool_digest(samples: Samples) -> str:

@@ -13,8 +13,8 @@ from filelock import FileLock
 from torch import Tensor
 from torchvision.transforms.v2 import functional as F
 
+from cuplot_plugin._download import download
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._files import download
 from cuplot_plugin._text import domain_name
 from cuplot_plugin.data._archives import unpacked
 from cuplot_plugin.data._class_folders import class_samples, imagenet_labels
@@ -56,9 +56,13 @@ class ImageNetC(ImageSet):
     def __init__(self, request: DataRequest) -> None:
         super().__init__(request)
         self.classes = request.classes or 1000
-        self.domains = self._chosen(CORRUPTIONS, BENCHMARK)
+        self.domains = request.chosen(CORRUPTIONS, BENCHMARK)
         found = locate(request.root, [_FOLDER], _corruption_folders)
         self.folder = found or request.root / _FOLDER
+
+    @property
+    def must_download(self) -> bool:
+        return not set(self.domains) <= set(_corruption_folders(self.folder))
 
     def check(self) -> None:
         """A folder that the user filled is theirs: tens of gigabytes are not added unasked."""

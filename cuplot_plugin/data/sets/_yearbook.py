@@ -32,7 +32,7 @@ class Yearbook(ImageSet):
         self.folder, self.classes = folder, request.classes or 2
         self._years = _read_years(folder / _FILE)
         later = [year for year in self._years if int(year) > _LAST_SOURCE_YEAR]
-        self.domains = self._chosen(self._years, later)
+        self.domains = request.chosen(self._years, later)
 
     def samples(self, domain: str, severity: int) -> Samples:
         return self._years[domain]
