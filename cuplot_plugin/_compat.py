@@ -11,6 +11,7 @@ from torch import nn
 
 _HAS_2_4 = hasattr(nn, "RMSNorm")
 
+HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"  # before that, even a disabled one raises
 RMS_NORM_LAYERS = (nn.RMSNorm,) if _HAS_2_4 else ()
 RMS_NORM_FUNCTIONS = (F.rms_norm,) if _HAS_2_4 else ()
 

@@ -1,7 +1,7 @@
 """What the core needs to know about a model, and how it runs one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -50,9 +50,12 @@ def buffers_preserved(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def trial_pass(model: nn.Module, inputs: Tensor) -> Iterator[None]:
     """Run the model without a trace in its buffers, or in the random numbers that come after."""
-    devices = [inputs.device] if inputs.is_cuda else []
-    with buffers_preserved(model), torch.random.fork_rng(devices):
+    with buffers_preserved(model), random_state_preserved(inputs.device):
         yield
+
+
+def random_state_preserved(device: torch.device) -> AbstractContextManager[object]:
+    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 def accepts(model: nn.Module, inputs: Tensor) -> bool:
@@ -67,6 +70,11 @@ def accepts(model: nn.Module, inputs: Tensor) -> bool:
 
 def at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """On the device. Only CUDA makes it safe not to wait for the copy."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def check_batch(inputs: object) -> None:

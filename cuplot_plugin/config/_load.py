@@ -20,6 +20,7 @@ from cuplot_plugin.methods._registry import canonical_name
 
 SHIPPED = _yaml.shipped("cfgs")
 _BASE = "_BASE_"
+KEY_IN_PATH = re.compile(r"\{([A-Z][A-Z_.]*)\}")  # of MODEL.CKPT_PATH
 NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
@@ -52,7 +53,7 @@ def config_of(values: Mapping[str, Any]) -> CfgNode:
         text = "+".join(map(str, value)) if isinstance(value, list) else Path(str(value)).name
         return re.sub(r"[^\w.+-]", "_", text)
 
-    path = re.sub(r"\{([A-Z][A-Z_.]*)\}", filled, full["MODEL.CKPT_PATH"])
+    path = KEY_IN_PATH.sub(filled, full["MODEL.CKPT_PATH"])
     cfg = CfgNode(nested(full | {"MODEL.CKPT_PATH": path}))
     cfg.freeze()
     return cfg

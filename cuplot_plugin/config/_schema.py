@@ -40,13 +40,18 @@ RUN_KEYS = {
     "SAVE_DIR": Option("./output", "Where each run gets its folder."),
     "DESC": Option("", "A note of yours, kept in the record."),
     "PRINT_EVERY": Option(-1, "Log the error so far every so many batches. -1: never.", least=-1),
-    "DETERMINISM": Option(True, "Use cuDNN's deterministic algorithms only."),
+    "DEVICE": Option(
+        "auto",
+        "auto is cuda where that works, and else cpu. Any other is a demand.",
+        choices=("auto", "cpu", "cuda", "mps"),
+    ),
+    "DETERMINISM": Option(True, "On CUDA, use deterministic algorithms wherever torch has them."),
     "CUDNN.BENCHMARK": Option(True, "Without DETERMINISM: let cuDNN time its algorithms."),
     "MODEL.ADAPTATION": Option("source", f"The method: {', '.join(method_names())}."),
     "MODEL.ARCH": Option(
         "Standard",
-        "A torchvision, timm or RobustBench name, `cifar_resnet50`, `yearbook_cnn`, or "
-        "`path/file.py:factory`.",
+        "A torchvision, timm or RobustBench name, `small_resnet`, `small_vit`, `cifar_resnet50`, "
+        "`yearbook_cnn`, or `path/file.py:factory`.",
     ),
     "MODEL.WEIGHTS": Option("IMAGENET1K_V1", "Which of a torchvision model's published weights."),
     "MODEL.CKPT_PATH": Option(
@@ -61,7 +66,7 @@ RUN_KEYS = {
     "CORRUPTION.DATASET": Option(
         "cifar10_c",
         "cifar10_c, cifar100_c, cifar10_m35, imagenet_c, pacs, vlcs, office_home, domainnet, "
-        "yearbook, evis or folder. digits_c is the demo's.",
+        "yearbook, evis, folder or folder_c. digits_c is the demo's.",
     ),
     "CORRUPTION.TYPE": Option(
         _BENCHMARK_ORDER,
@@ -120,7 +125,9 @@ SOURCE_KEYS = {
 }
 TRAIN_KEYS = {
     "TRAIN.RECIPE": Option(
-        "plain", "How `cuplot train` trains.", choices=("erm", "contrastive", "augmix", "plain")
+        "plain",
+        "How `cuplot train` trains.",
+        choices=("erm", "contrastive", "augmix", "plain", "small_resnet", "small_vit"),
     ),
     "TRAIN.PRETRAINED": Option(False, "Start from the published weights, under a new head."),
     "TRAIN.STEPS": Option(0, "Steps in all. 0: the recipe's.", least=0),

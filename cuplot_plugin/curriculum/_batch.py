@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._modules import check_batch
+from cuplot_plugin._modules import check_batch, sent
 
 Difficulty = Tensor | Sequence[float]
 
@@ -45,7 +45,7 @@ class FiniteBatch:
 
 
 def _checked(difficulty: Difficulty, images: Tensor) -> Tensor:
-    values = torch.as_tensor(difficulty, dtype=torch.float32).to(images.device)
+    values = sent(torch.as_tensor(difficulty, dtype=torch.float32), images.device)
     if values.shape != images.shape[:1]:
         raise InputError(
             f"difficulty has shape {tuple(values.shape)}. Give one value for each of the "

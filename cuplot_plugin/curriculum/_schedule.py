@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from cuplot_plugin._modules import sent
+
 
 def shares(samples: int, stages: int) -> list[int]:
     """The number of samples that each stage admits: ⌈left / stages left⌉."""
@@ -35,7 +37,7 @@ def conceal(difficulty: Tensor, known_share: float, generator: torch.Generator |
 
 def permutation(rows: Tensor, generator: torch.Generator | None) -> Tensor:
     """Of the rows' positions. It is drawn on the CPU, so a seed means the same on every device."""
-    return torch.randperm(len(rows), generator=generator).to(rows.device, non_blocking=True)
+    return sent(torch.randperm(len(rows), generator=generator), rows.device)
 
 
 def _quantiles(members: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Finding out, before any long work, what would fail later; and saying what to do about it."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError, first_line, is_out_of_memory, memory_advice
-from cuplot_plugin._modules import logits_of
+from cuplot_plugin._modules import logits_of, random_state_preserved
 from cuplot_plugin.data._locate import spelling
 from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.models._preprocess import Preprocessed
@@ -18,9 +19,9 @@ from cuplot_plugin.models._preprocess import Preprocessed
 _TRIAL_IMAGES = 4
 
 
-def trial_batch(side: int) -> Tensor:
+def trial_batch(side: int, count: int = _TRIAL_IMAGES) -> Tensor:
     """Noise, which shows what would fail at the first real batch."""
-    return torch.rand(_TRIAL_IMAGES, 3, side, side, generator=torch.Generator().manual_seed(0))
+    return torch.rand(count, 3, side, side, generator=torch.Generator().manual_seed(0))
 
 
 def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
@@ -40,13 +41,21 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
 def check_adapts(method: Adapter, trial: Tensor) -> None:
     remedy = "Check the OPTIM keys, and that the model's backward pass works."
     method._is_first_batch = False  # the trial is tiny, and no cause for a warning
-    with blaming("The method fails on this model", remedy):
+    with blaming("The method fails on this model", remedy), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Predictions have collapsed")  # as they do on noise
         method(trial)
     method.reset()
+    method._watch.collapsed = False
     method._take_diagnostics()
     method._is_first_batch = True
     if method._robust is not None:
         method._robust.unlearned = 0
+
+
+def rehearse(method: Adapter, batch_size: int, side: int, device: torch.device) -> None:
+    """A batch of the real size, which shows whether the memory is enough. It leaves no trace."""
+    with random_state_preserved(device):
+        check_adapts(method, trial_batch(side, batch_size).to(device))
 
 
 def check_class_names(model: Preprocessed, names: Sequence[str]) -> None:

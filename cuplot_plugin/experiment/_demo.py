@@ -12,6 +12,7 @@ from cuplot_plugin._tensor_files import write_tensors
 from cuplot_plugin.config._load import SHIPPED, load_config
 from cuplot_plugin.data._clean_images import CleanImages
 from cuplot_plugin.data._regenerate import regenerate
+from cuplot_plugin.data._samples import ArraySamples
 from cuplot_plugin.data.corruptions._filters import SIDE
 from cuplot_plugin.data.sets._cifar_releases import RELEASES
 from cuplot_plugin.experiment._run import run_experiment
@@ -31,7 +32,9 @@ def run_demo(folder: Path) -> list[Path]:
     images, labels = _load_digits()
     held_out = (images[_TRAINING_IMAGES:].permute(0, 2, 3, 1) * 255).round().numpy()
     print(f"Corrupting {len(held_out)} digits, and training on {_TRAINING_IMAGES} others.")
-    clean = CleanImages(held_out.astype(np.uint8), labels[_TRAINING_IMAGES:].numpy())
+    clean = CleanImages.of(
+        ArraySamples(held_out.astype(np.uint8), labels[_TRAINING_IMAGES:].numpy())
+    )
     regenerate(clean, folder / RELEASES["digits_c"].folder, configs[0].CORRUPTION.TYPE, seed=0)
     model = _train(images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES])
     write_tensors(Path(configs[0].MODEL.CKPT_PATH), model.state_dict(), {})

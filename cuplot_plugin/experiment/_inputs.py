@@ -3,10 +3,10 @@
 import math
 import random
 import re
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError
@@ -18,14 +18,18 @@ from cuplot_plugin.data._samples import Joined, Samples, Subset, split
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data.sets._catalogue import open_data_set
 from cuplot_plugin.data.sets._image_set import DataRequest, ImageSet
-from cuplot_plugin.data.sets._own_folder import OwnFolder
+from cuplot_plugin.data.sets._own_folder import OwnImages
 from cuplot_plugin.models._load import ModelRequest
 from cuplot_plugin.models._preprocess import Preprocessed
 
 
 def data_set(cfg: CfgNode) -> ImageSet:
+    return open_data_set(data_request(cfg))
+
+
+def data_request(cfg: CfgNode) -> DataRequest:
     domains = cfg.CORRUPTION.TYPE
-    request = DataRequest(
+    return DataRequest(
         cfg.CORRUPTION.DATASET,
         user_path(cfg.DATA_DIR),
         domains=() if domains == DEFAULTS["CORRUPTION.TYPE"] else domains,
@@ -33,7 +37,6 @@ def data_set(cfg: CfgNode) -> ImageSet:
         whole=cfg.CORRUPTION.NUM_EX != -1 or "correlated" in cfg.SETTING,  # as the host decides
         source_folder=user_path(cfg.SOURCE.DIR) if cfg.SOURCE.DIR else None,
     )
-    return open_data_set(request)
 
 
 def source_splits(cfg: CfgNode, data: ImageSet) -> tuple[dict[str, Samples], dict[str, Samples]]:
@@ -86,7 +89,7 @@ def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
 
 def image_side(data: ImageSet, model: Preprocessed) -> int:
     """What images are read at. Where that is not the model's side, the model resizes them."""
-    if isinstance(data, OwnFolder) and model.framing:
+    if isinstance(data, OwnImages) and model.framing:
         return model.framing.side
     return data.side if data.fixed_side else model.side or data.side
 
@@ -95,12 +98,7 @@ def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -
     """A published set has its protocol. The user's photos are framed as their model expects."""
     if cfg.TEST.SPLIT == "validation":
         return partial(data.frame_source, side=side)
-    if isinstance(data, OwnFolder) and model.framing:
-        return model.framing
+    if isinstance(data, OwnImages) and model.framing:
+        # Enlarging for a margin to crop would smooth a corruption away.
+        return replace(model.framing, resize=side) if data.graded else model.framing
     return partial(data.frame, side=side)
-
-
-def set_up_device(cfg: CfgNode) -> torch.device:
-    torch.backends.cudnn.deterministic = cfg.DETERMINISM
-    torch.backends.cudnn.benchmark = cfg.CUDNN.BENCHMARK and not cfg.DETERMINISM
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,6 +1,6 @@
 """Everything that a run needs, loaded and checked. Cheap checks come before downloads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data._stream import Segment, Stream, streamed
 from cuplot_plugin.data.sets._image_set import ImageSet
 from cuplot_plugin.experiment import _checks, _inputs
+from cuplot_plugin.experiment._device import set_up_device
 from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.methods._teacher import make_teacher
 from cuplot_plugin.models._checkpoint import weights_sha256
@@ -34,6 +35,7 @@ class Prepared:
     unadapted: nn.Module | None  # a copy of the model, for TEST.KEEP_SAMPLES
     device: torch.device
     data: ImageSet
+    side: int  # of the images that the method gets
     frame: Transform
     segments: list[Segment]
     source: SourceLoader | None
@@ -50,7 +52,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
         data.check()
 
     torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
-    device = _inputs.set_up_device(cfg) if to_run else torch.device("cpu")
+    device = set_up_device(cfg) if to_run else torch.device("cpu")
     request = _inputs.model_request(cfg, data.classes)
     model = load_model(request)
     side = _inputs.image_side(data, model)
@@ -63,6 +65,9 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
 
     if cfg.TEST.SPLIT == "test":
         _refuse_seen_domains(cfg, data, model_record["trained_on"])
+        if to_run and data.must_download:
+            limit = cfg.CORRUPTION.NUM_EX if cfg.CORRUPTION.NUM_EX > 0 else cfg.TEST.BATCH_SIZE
+            _checks.rehearse(method, min(cfg.TEST.BATCH_SIZE, limit), side, device)
         data.fetch()
         segments = stream.segments(data.domains, data.samples)
         data_record = data.provenance(streamed(segments))
@@ -73,9 +78,11 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     _checks.check_class_names(model, data.class_names)
     wanted = wants_source(cfg, cfg.MODEL.ADAPTATION)
     source = _inputs.method_source(cfg, data, side) if wanted else None
+    if source is not None:
+        source = replace(source, pinned=device.type == "cuda")
     fingerprint = {"data": data_record, "model": model_record, "source": _source_record(source)}
     frame = _inputs.stream_frame(cfg, data, model, side)
-    return Prepared(method, unadapted, device, data, frame, segments, source, fingerprint)
+    return Prepared(method, unadapted, device, data, side, frame, segments, source, fingerprint)
 
 
 def with_source(cfg: CfgNode, run: Prepared) -> Adapter:

@@ -17,12 +17,13 @@ from cuplot_plugin._results import FORMAT_VERSION, error_rate, streamed_names
 from cuplot_plugin._version import __version__
 from cuplot_plugin.config._build import changed, read_settings
 
-# These cannot change a count. The data and the weights enter a run's name by their hashes.
+# These change a count by rounding at most. Data and weights enter a run's name by their hashes.
 LOCAL_KEYS = {
     "DATA_DIR",
     "CKPT_DIR",
     "SAVE_DIR",
     "DESC",
+    "DEVICE",
     "PRINT_EVERY",
     "MODEL.CKPT_PATH",
     "TEST.NUM_WORKERS",

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from cuplot_plugin._files import write_json
+from cuplot_plugin._modules import sent
 from cuplot_plugin._results import RESULTS, TRACE, read_results
 from cuplot_plugin._tensor_files import read_tensors
 from cuplot_plugin._text import domain_name
@@ -57,6 +58,9 @@ class _Run:
     def __init__(self, cfg: CfgNode, run: Prepared, folder: Path) -> None:
         self._cfg, self._run, self._folder = cfg, run, folder
         _log.log_start(cfg, run)
+        if run.device.type != "cpu":  # so that no kernel is compiled or tuned inside a timed batch
+            size = min(cfg.TEST.BATCH_SIZE, max(len(segment.order) for segment in run.segments))
+            _checks.rehearse(run.method, size, run.side, run.device)
         self._method = with_source(cfg, run)
         self._tally = Tally(run.segments, cfg.TEST.BATCH_SIZE)
         self._course: dict[str, Any] = {
@@ -96,14 +100,15 @@ class _Run:
         if segment.reset and not done:
             self._method.reset()
         left = segment.batches(cfg.TEST.BATCH_SIZE)[done:]
-        loaded = load(segment.samples, in_order(left), run.frame, cfg.TEST.NUM_WORKERS)
+        pinned = run.device.type == "cuda"
+        loaded = load(segment.samples, in_order(left), run.frame, cfg.TEST.NUM_WORKERS, pinned)
         # `left` comes first, so that zip ends before it asks for a pause and a batch in vain.
         batches = zip(left, saver.between_batches(loaded), strict=False)
         for number, (index, (images, labels)) in enumerate(batches, start=done + 1):
             before = int(tally.counts[at, :, 0].sum())
             self._run_batch(at, index, images, labels)
             if cfg.TEST.KEEP_SAMPLES and number == 1 and len(images) > 1:
-                tally.keep_strips(self._method._admissions, images)
+                tally.keep_strips(self._method._outcome.admissions, images)
             bar.update(len(images))
             _log.log_progress(cfg, number, before, tally.counts[at], run.data.classes)
         _log.log_domain(cfg.CORRUPTION.DATASET, tally.domain(at))
@@ -113,11 +118,11 @@ class _Run:
         parts = torch.from_numpy(segment.samples.locate(index)[0])
         severities = torch.tensor([severity for _, severity in segment.parts])[parts]
         start = time.perf_counter()
-        logits = method(images.to(self._run.device, non_blocking=True), severities).cpu()
-        tally.count(at, parts, logits, labels, time.perf_counter() - start)
+        method(sent(images, self._run.device), severities)
+        tally.count(at, parts, method._outcome, labels, time.perf_counter() - start)
         tally.collapsed[at] |= method._watch.collapsed
         if len(images) > 1 or method._window.length == 1:  # a window's rows are not the batch's
-            tally.count_stages(method._admissions, labels)
+            tally.count_stages(method._outcome.admissions, labels)
 
     def _noted(self) -> dict[str, Any]:
         course, (skipped, backends) = self._course, self._method._take_diagnostics()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuplot_plugin.data._junk import NO_CLASS
 from cuplot_plugin.data._stream import Segment
-from cuplot_plugin.methods._adapter import Admission
+from cuplot_plugin.methods._outcome import Admission, Outcome
 from cuplot_plugin.methods._state import Growing
 
 _COUNTS = ("samples", "errors", "non_finite")
@@ -38,12 +38,13 @@ class Tally(Growing):
         self.register_buffer("stages", torch.zeros(0, 2, dtype=torch.long))
         self.register_buffer("strips", torch.zeros(0, dtype=torch.uint8))
 
-    def count(self, at: int, parts: Tensor, logits: Tensor, labels: Tensor, seconds: float) -> None:
+    def count(
+        self, at: int, parts: Tensor, outcome: Outcome, labels: Tensor, seconds: float
+    ) -> None:
         """A batch of the `at`-th segment, whose samples come from its `parts`."""
         scored = labels != NO_CLASS
-        parts, logits, labels = parts[scored], logits[scored], labels[scored]
-        failed = ~logits.isfinite().all(1)
-        wrong = failed | (logits.argmax(1) != labels)
+        parts, labels, failed = parts[scored], labels[scored], ~outcome.finite[scored]
+        wrong = failed | (outcome.predicted[scored] != labels)
         self.counts[at].index_add_(
             0, parts, torch.stack([torch.ones_like(labels), wrong, failed], 1)
         )
@@ -55,13 +56,13 @@ class Tally(Growing):
         more = self.stages.new_zeros(max(0, len(admissions) - len(self.stages)), 2)
         self.stages = torch.cat([self.stages, more])
         for row, stage in zip(self.stages, admissions, strict=False):
-            truth = labels[stage.samples.cpu()]
-            right = (stage.labels.cpu() == truth)[truth != NO_CLASS]
+            truth = labels[stage.samples]
+            right = (stage.labels == truth)[truth != NO_CLASS]
             row += torch.tensor([len(right), int(right.sum())])
 
     def keep_strips(self, admissions: Sequence[Admission], images: Tensor) -> None:
-        if admissions and (ranking := admissions[0].ranking) is not None:
-            ranked, count = images[ranking.cpu()], min(_STRIP, len(ranking) // 2)
+        if admissions and len(ranking := admissions[0].ranking):
+            ranked, count = images[ranking], min(_STRIP, len(ranking) // 2)
             self.strips = (torch.stack([ranked[:count], ranked[-count:]]) * 255).round().byte()
 
     def domain(self, at: int) -> dict[str, Any]:

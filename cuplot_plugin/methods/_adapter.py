@@ -17,6 +17,7 @@ from cuplot_plugin.curriculum._batch import Difficulty, FiniteBatch
 from cuplot_plugin.methods._collapse import CollapseWatch
 from cuplot_plugin.methods._filter import relax_filters
 from cuplot_plugin.methods._half import half_type, widened
+from cuplot_plugin.methods._outcome import Admission, Outcome, outcome_of
 from cuplot_plugin.methods._robust import Robustness, RobustOptions
 from cuplot_plugin.methods._statistics import warn_of_tiny_batch
 from cuplot_plugin.methods._window import SlidingWindow
@@ -58,15 +59,6 @@ class Protocol(Options):
     )
 
 
-@dataclass(frozen=True)
-class Admission:
-    """What a stage of the latest batch admitted, for the record."""
-
-    samples: Tensor
-    labels: Tensor  # their pseudo-labels
-    ranking: Tensor | None  # all that were waiting, first to last, if they were scored
-
-
 class _RemembersItsStart(type):
     """Takes the snapshot for `reset` once every subclass has finished its `__init__`."""
 
@@ -84,6 +76,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     _defaults: ClassVar[dict[str, Any]] = {}  # keywords; a config gives every value itself
     _takes_source: ClassVar[bool] = False  # as the keyword `source`
     _start: dict[str, Tensor]
+    _outcome: Outcome  # of the latest batch
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__()
@@ -132,7 +125,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         )
         with torch.inference_mode(False), torch.enable_grad(), memory_advice(advice):
             images = self._as_the_model_takes(images)
-            batch = FiniteBatch(images, difficulty)
+            batch, self._admissions = FiniteBatch(images, difficulty), []
             if self._protocol.episodic:
                 self._reset_learning()
             with self._autocast(images.device.type):
@@ -148,7 +141,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                     logits = self._forward_both_ways(self._laid_out(batch.images), batch.difficulty)
                 else:
                     logits = self.forward_and_adapt(self._laid_out(batch.images), batch.difficulty)
-            self._watch.see(logits)
+            self._outcome = outcome_of(logits, self._admissions)
+            self._watch.see(self._outcome.predicted, logits.shape[1])
             return batch.expand(logits.detach())
 
     def reset(self) -> None:
@@ -254,7 +248,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         return (logits + (self._predict(images.flip(3)) if before is None else before)) / 2
 
     def _forward_robustly(self, robust: Robustness, batch: FiniteBatch) -> Tensor:
-        images, self._admissions = self._laid_out(batch.images), []
+        images = self._laid_out(batch.images)
         logits = robust.predict(self, partial(self._predict, images), len(images))
         if robust.is_ordinary(logits):  # its own statistics are right, and do not lag
             return self.forward_and_adapt(images, batch.difficulty)

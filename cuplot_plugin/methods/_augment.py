@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from cuplot_plugin._errors import InputError
+from cuplot_plugin._modules import sent
 
 _COLOUR = (
     ("brightness", 0.6, 1.4),
@@ -21,7 +22,7 @@ def check_pixels(images: Tensor, method: str) -> None:
             f"{method} changes colours, and got {images.dtype} of shape {tuple(images.shape)}. "
             "Give it RGB or grey float images (n, C, H, W), or use cuplot."
         )
-    least, most = map(float, images.aminmax())
+    least, most = torch.stack(images.aminmax()).tolist()
     if least < -_ROUNDING or most > 1 + _ROUNDING:
         raise InputError(
             f"{method} changes colours, so it needs pixels in [0, 1]; these go from {least:.3g} to "
@@ -53,5 +54,5 @@ def augment(images: Tensor, generator: torch.Generator, mild: bool = False) -> T
         if uniform(0, 1) < 0.5:
             view = view.flip(3)
         if not mild:
-            view = view + 0.005 * torch.randn(view.shape, generator=generator).to(view.device)
+            view = view + 0.005 * sent(torch.randn(view.shape, generator=generator), view.device)
     return torch.empty_like(images).copy_(view.clamp(0, 1))  # in the input's type and layout

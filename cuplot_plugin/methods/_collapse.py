@@ -19,18 +19,19 @@ class CollapseWatch(nn.Module):
         self.register_buffer("latest", torch.full((_LATEST,), -1))
         self.collapsed = False
 
-    def see(self, logits: Tensor) -> None:
-        self.latest = torch.cat([self.latest, logits.argmax(1).to(self.latest.device)])[-_LATEST:]
+    def see(self, predicted: Tensor, classes: int) -> None:
+        """`predicted` is on the CPU."""
+        self.latest = torch.cat([self.latest.cpu(), predicted])[-_LATEST:]
         # With thousands of classes, even varied predictions reach only a few of them.
-        few = min(max(1, logits.shape[1] // 20), _LATEST // 10)
+        few = min(max(1, classes // 20), _LATEST // 10)
         counts = Counter(self.latest.tolist())
         share = sum(count for _, count in counts.most_common(few)) / _LATEST
         before = self.collapsed
-        self.collapsed = share >= _SHARE and -1 not in counts and logits.shape[1] > 1
+        self.collapsed = share >= _SHARE and -1 not in counts and classes > 1
         if self.collapsed and not before:
             warnings.warn(
                 f"Predictions have collapsed: {share:.0%} of the last {_LATEST} are in {few} of "
-                f"{logits.shape[1]} classes. Unless the images are so, the model is failing. "
+                f"{classes} classes. Unless the images are so, the model is failing. "
                 "If it learns, lower the rate or reset more often.",
                 RuntimeWarning,
                 stacklevel=2,

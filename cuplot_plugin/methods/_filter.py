@@ -46,7 +46,7 @@ class Filtered(nn.Module):
                 f"The input filter takes floating-point images of shape (n, C, H, W), and got "
                 f"{describe(images)} of {images.dtype}. Set LAYERS.FILTER_LR 0."
             )
-        identity = torch.eye(images.shape[1]).to(self.bands)
+        identity = torch.eye(images.shape[1], dtype=self.bands.dtype, device=self.bands.device)
         grey = torch.full_like(identity, 1 / len(identity))
         parts = torch.stack([grey, identity - grey])
         excess = (self.log_gains if self.learns else self.log_gains.detach()).expm1()

@@ -16,11 +16,12 @@ from cuplot_plugin.curriculum._loop import Learner, Stage, needs_head, stage_loo
 from cuplot_plugin.curriculum._options import Curriculum
 from cuplot_plugin.curriculum._schedule import shares
 from cuplot_plugin.gradients.backends._choice import Backend
-from cuplot_plugin.methods._adapter import Adapter, Admission
+from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.methods._filter import Filtered, unfiltered
 from cuplot_plugin.methods._half import refuse_narrowing, widen
 from cuplot_plugin.methods._layers import Layers
 from cuplot_plugin.methods._optimiser import Optim, Updater
+from cuplot_plugin.methods._outcome import Admission
 from cuplot_plugin.methods._statistics import use_batch_statistics
 
 
@@ -107,7 +108,8 @@ class Method(Adapter):
                 self._learn(replace(stage, new=stage.new[:0]) if repeat else stage)
                 if repeat == 0:
                     labels = self._pseudo_labels(stage)[stage.new].argmax(1)
-                    self._admissions.append(Admission(stage.new, labels, stage._ranking))
+                    ranking = stage.new[:0] if stage._ranking is None else stage._ranking
+                    self._admissions.append(Admission(stage.new, labels, ranking))
             if repeat == self._optim.steps - 1 or self._repeats_whole:
                 self.end_batch()
         if self._timing == "after":

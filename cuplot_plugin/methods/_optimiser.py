@@ -81,16 +81,17 @@ class Updater(nn.Module):
         return self
 
     def set_rate(self, rate: float) -> None:
+        """Times a group's "boost", where it has one."""
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group.get("boost", 1)
 
     def scale_rates(self, part: int, whole: int) -> None:
         """To part / whole of what each group was given."""
         for group, given in zip(self.optimizer.param_groups, self._groups, strict=True):
             group["lr"] = given.get("lr", self._options.lr) * part / whole
 
-    def step(self, loss: Tensor) -> None:
-        self.skipped += not take_step(loss, self.optimizer, self._scaler)
+    def step(self, loss: Tensor, clip: float = 0) -> None:
+        self.skipped += not take_step(loss, self.optimizer, self._scaler, clip)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
         for at, slots in self.optimizer.state_dict()["state"].items():

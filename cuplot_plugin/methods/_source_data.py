@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin._errors import InputError
-from cuplot_plugin._modules import describe
+from cuplot_plugin._modules import describe, sent
 
 Batch = tuple[Tensor, Tensor]
 
@@ -66,4 +66,4 @@ def _checked(batch: Any, device: torch.device) -> Batch:
         )
     if not pair[0].isfinite().all():
         raise InputError("A source batch has NaN or infinite values. Check its preprocessing.")
-    return pair[0].to(device), pair[1].to(device).long()
+    return sent(pair[0], device), sent(pair[1], device).long()

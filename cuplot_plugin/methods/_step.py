@@ -7,14 +7,21 @@ import torch
 from torch import Tensor
 
 
-def take_step(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: Any) -> bool:
-    """Whether the step was taken. The check is the only place where a stage waits for the GPU."""
+def take_step(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: Any, clip: float = 0) -> bool:
+    """Whether the step was taken. The check is the only place where a stage waits for the GPU.
+
+    `clip` is the gradient's greatest norm, or 0 for any.
+    """
     with torch.autocast(loss.device.type, enabled=False):
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
         finite = has_finite_gradients(optimizer)
         if finite:
+            if clip:
+                torch.nn.utils.clip_grad_norm_(_with_gradients(optimizer), clip)
+            if optimizer.defaults.get("fused"):
+                _match_strides(_with_gradients(optimizer))
             optimizer.step()
         # A scaled gradient overflows now and then by design: that is how the scale is found.
         elif not (scaler.is_enabled() and loss.isfinite()):
@@ -25,8 +32,7 @@ def take_step(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: Any) -> bo
 
 
 def has_finite_gradients(optimizer: torch.optim.Optimizer) -> bool:
-    parameters = [p for group in optimizer.param_groups for p in group["params"]]
-    gradients = [p.grad for p in parameters if p.grad is not None]
+    gradients = [parameter.grad for parameter in _with_gradients(optimizer)]
     if not gradients:
         return True
     # Squares, as in Adam: a gradient that is finite but would overflow there is caught too.
@@ -41,3 +47,17 @@ def warn_of_skip() -> None:
         RuntimeWarning,
         stacklevel=3,
     )
+
+
+def _with_gradients(optimizer: torch.optim.Optimizer) -> list[Any]:
+    return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+
+
+def _match_strides(parameters: list[Any]) -> None:
+    """Before torch 2.5, a fused step compares strides even along axes of length 1.
+
+    Those of a 1 × 1 convolution's gradient differ from its weight's after channels-last input.
+    """
+    for parameter in parameters:
+        if parameter.grad.stride() != parameter.stride():
+            parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from cuplot_plugin._modules import sent
+
 
 def flip_and_shift(images: Tensor, flip: bool, shift: int, generator: torch.Generator) -> Tensor:
     """Each of (n, C, H, W) images at its own offset, edges repeated, and mirrored at even odds."""
@@ -15,6 +17,6 @@ def flip_and_shift(images: Tensor, flip: bool, shift: int, generator: torch.Gene
     if flip:
         columns = columns.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1))
     image = torch.arange(count, device=images.device)[:, None, None]
-    rows, columns = (index.to(images.device, non_blocking=True) for index in (rows, columns))
+    rows, columns = sent(rows, images.device), sent(columns, images.device)
     moved = images.movedim(1, -1)[image, rows[:, :, None], columns[:, None, :]]
     return torch.empty_like(images).copy_(moved.movedim(-1, 1))  # in the input's memory format

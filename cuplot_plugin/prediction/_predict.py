@@ -22,6 +22,7 @@ from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.data.sets._catalogue import data_set_class
 from cuplot_plugin.data.sets._own_folder import side_for
 from cuplot_plugin.experiment import _checks, _inputs, _log
+from cuplot_plugin.experiment._device import set_up_device
 from cuplot_plugin.methods._adapter import Adapter
 from cuplot_plugin.models._framing import Framing
 from cuplot_plugin.models._load import load_model
@@ -48,7 +49,7 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool) -> None:
     samples.digest(np.arange(len(paths)))  # which names any file that is no image
     with _log.logging_to(None), _checks.advice_on_memory(cfg):
         torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
-        device, name = _inputs.set_up_device(cfg), cfg.MODEL.ADAPTATION
+        device, name = set_up_device(cfg), cfg.MODEL.ADAPTATION
         model = load_model(_inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
         frame, origin = _framing(cfg, model, samples), _state.origin_of(name, model)
         trial = _checks.trial_batch(frame.side).to(device)
@@ -128,7 +129,8 @@ def _adapt_to(
     # Of even size: a last batch of a few images would have poor statistics.
     batches = np.array_split(order, -(-count // cfg.TEST.BATCH_SIZE))
     confidences, predicted = torch.empty(count), torch.empty(count, dtype=torch.long)
-    loaded = load(samples, in_order(batches), frame, cfg.TEST.NUM_WORKERS)
+    pinned = method._device.type == "cuda"
+    loaded = load(samples, in_order(batches), frame, cfg.TEST.NUM_WORKERS, pinned)
     with tqdm(total=count, unit="image", leave=False, disable=None) as bar:
         for index, (images, _) in zip(batches, loaded, strict=True):
             confidences[index], predicted[index] = method(images).float().cpu().softmax(1).max(1)

@@ -8,6 +8,8 @@ from torchvision.transforms import v2
 
 from cuplot_plugin.data._loader import Transform
 
+_SHIFT = 3  # pixels, at most
+
 
 @dataclass(frozen=True)
 class Views:
@@ -38,6 +40,9 @@ def augmentation(name: str, side: int, frame: Transform) -> Views:
         jitter = v2.RandomApply([v2.ColorJitter(0.4, 0.4, 0.4, 0.1)], 0.8)
         view = v2.Compose([_crop(side, 0.2), jitter, v2.RandomGrayscale(0.2)])
         return Views(same, (view, view))
+    if name == "shift":
+        shift = v2.RandomCrop(side, _SHIFT, padding_mode="edge")
+        return Views(v2.Compose([frame, v2.RandomHorizontalFlip(), shift]), (same,))
     assert name == "augmix"
     shifted = v2.Compose([frame, v2.RandomHorizontalFlip(), v2.RandomCrop(side, side // 8)])
     mixed = v2.AugMix(all_ops=False)  # the rest resemble the test corruptions

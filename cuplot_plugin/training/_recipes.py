@@ -42,6 +42,8 @@ class Phase:
     steps: int = 0
     epochs: int = 0  # instead of steps
     projects: bool = False
+    head_boost: float = 1  # the classifier layer's rate, as a multiple of the others'
+    clip: float = 0  # the gradient's greatest norm, or 0 for any
 
     def rate(self, step: int) -> float:
         done = step / self.steps
@@ -72,6 +74,7 @@ def _sgd(lr: float, wd: float, nesterov: bool = False) -> Optim:
     return Optim(method="SGD", lr=lr, wd=wd, nesterov=nesterov)
 
 
+_FINE_TUNING = Optim(method="AdamW", lr=3e-4, wd=0.05)
 _RECIPES = {
     "erm": Recipe((Phase(Optim(lr=5e-5), "step", "colour", steps=5000),), 32, 300, True),
     "plain": Recipe((Phase(Optim(lr=1e-3), "constant", "none", steps=3000),), 32, 300, True),
@@ -85,6 +88,12 @@ _RECIPES = {
     ),
     "augmix": Recipe(
         (Phase(_sgd(0.1, 5e-4, nesterov=True), "cosine", "augmix", _augmix, epochs=200),), 128, 2000
+    ),
+    "small_resnet": Recipe(
+        (Phase(_sgd(0.2, 5e-4, nesterov=True), "one_cycle", "shift", epochs=11),), 128, 1000
+    ),
+    "small_vit": Recipe(
+        (Phase(_FINE_TUNING, "one_cycle", "shift", epochs=1, head_boost=10, clip=1),), 64, 1000
     ),
 }
 

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from cuplot_plugin._errors import InputError, memory_advice
+from cuplot_plugin._modules import sent
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._tensor_files import read_note, read_tensors, write_tensors
 from cuplot_plugin._version import __version__
@@ -26,6 +27,7 @@ from cuplot_plugin.data._loader import Transform, every_batch, load
 from cuplot_plugin.data._samples import Joined, Samples
 from cuplot_plugin.data._source import SourceLoader
 from cuplot_plugin.experiment import _checks, _inputs
+from cuplot_plugin.experiment._device import set_up_device
 from cuplot_plugin.experiment._log import logging_to
 from cuplot_plugin.experiment._resume import Saver, locked
 from cuplot_plugin.models._load import load_model
@@ -84,7 +86,7 @@ def train(cfg: CfgNode) -> Path:
 
 
 def _prepare(cfg: CfgNode) -> _Job:
-    data, device = _inputs.data_set(cfg), _inputs.set_up_device(cfg)
+    data, device = _inputs.data_set(cfg), set_up_device(cfg)
     request = _inputs.model_request(cfg, data.classes)
     torch.manual_seed(cfg.TRAIN.SEED)
     start = "new_head" if cfg.TRAIN.PRETRAINED else "random"
@@ -178,14 +180,21 @@ def _steps_of_phase(job: _Job, at: int, saver: Saver) -> Iterator[Tensor]:
     views = augmentation(recipe.phases[at].augmentation, job.side, job.frame)
     workers = job.cfg.SOURCE.NUM_WORKERS
     loader = SourceLoader(
-        job.training, views, recipe.batch_size, seed, workers, recipe.per_domain, keep_short=False
+        job.training,
+        views,
+        recipe.batch_size,
+        seed,
+        workers,
+        recipe.per_domain,
+        keep_short=False,
+        pinned=job.device.type == "cuda",
     )
     for images, labels in saver.between_batches(
         islice(loader.batches_from(int(trainee.steps)), left)
     ):
         step = int(trainee.steps)
         torch.manual_seed(int(np.random.default_rng([seed, step, 1]).integers(2**32)))  # dropout
-        images, labels = (rows.to(job.device, non_blocking=True) for rows in (images, labels))
+        images, labels = sent(images, job.device), sent(labels, job.device)
         with _checks.blaming("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
             loss = trainee.learn(at, step - start, images, labels)
         yield loss

@@ -1,6 +1,7 @@
 """A model in training, with all the state that its training needs to continue."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from cuplot_plugin._head import find_head, forward_with_features
 from cuplot_plugin._modules import accepts, at_least_float32, logits_of
 from cuplot_plugin.methods._optimiser import Updater
 from cuplot_plugin.models._preprocess import Preprocessed
-from cuplot_plugin.training._recipes import Recipe
+from cuplot_plugin.training._recipes import Phase, Recipe
 
 _PROJECTED = 128
 
@@ -29,8 +30,9 @@ class Trainee(nn.Module):
         self.best = copy.deepcopy(model.network).requires_grad_(False)
         self._recipe, self._half, self._head = recipe, half, ""
         projector: nn.Module = nn.Identity()
-        if any(phase.projects for phase in recipe.phases):
+        if any(phase.projects or phase.head_boost != 1 for phase in recipe.phases):
             self._head = find_head(model, trial)
+        if any(phase.projects for phase in recipe.phases):
             with torch.no_grad():
                 width = forward_with_features(model, self._head, trial)[1].shape[1]
             layers = nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _PROJECTED)
@@ -41,11 +43,21 @@ class Trainee(nn.Module):
         learners = nn.ModuleDict({"model": model, "projector": projector})
         learning = [parameter for parameter in learners.parameters() if parameter.requires_grad]
         self.updaters = nn.ModuleList(
-            Updater(learners, [{"params": learning}], phase.optim, half) for phase in recipe.phases
+            Updater(learners, self._groups(learning, phase), phase.optim, half)
+            for phase in recipe.phases
         )
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("best_accuracy", torch.tensor(-1.0, dtype=torch.float64))
         self.register_buffer("best_step", torch.tensor(0))
+
+    def _groups(self, learning: list[nn.Parameter], phase: Phase) -> list[dict[str, Any]]:
+        if phase.head_boost == 1:
+            return [{"params": learning}]
+        head = set(self.model.get_submodule(self._head).parameters())
+        return [
+            {"params": [p for p in learning if p not in head]},
+            {"params": [p for p in learning if p in head], "boost": phase.head_boost},
+        ]
 
     def learn(self, at: int, step: int, views: Tensor, labels: Tensor) -> Tensor:
         """The `step`-th step of the `at`-th phase, on (n, v, 3, H, W) views. Returns the loss."""
@@ -64,7 +76,7 @@ class Trainee(nn.Module):
             at_least_float32(rows).unflatten(0, (-1, len(labels))) for rows in (logits, projected)
         )
         loss = phase.loss(logits, labels, projected)
-        updater.step(loss)
+        updater.step(loss, phase.clip)
         self.steps += 1
         return loss.detach()
 

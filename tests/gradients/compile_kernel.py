@@ -46,6 +46,12 @@ if __name__ == "__main__":
                 compiled = _spread_kernel.warmup(
                     grid=(1,), SCORE=score, **own, **launch.arguments, **launch.constants
                 )
+                for samples in (1, 7, 16):  # so no later batch or stage waits for the compiler
+                    other = own | launch.arguments | {"samples": samples, "run_length": samples}
+                    again = _spread_kernel.warmup(
+                        grid=(1,), SCORE=score, **other, **launch.constants
+                    )
+                    assert again is compiled
                 assert compiled.asm["cubin"]
                 ptx = compiled.asm["ptx"]
                 assert f".target sm_{capability}" in ptx

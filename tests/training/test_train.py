@@ -15,7 +15,7 @@ from cuplot_plugin.models._architectures import cifar_resnet50
 from cuplot_plugin.models._checkpoint import load_weights, read_weights
 from cuplot_plugin.training import _recipes
 from cuplot_plugin.training._trainee import Trainee
-from tests.support import assert_same, noise, write_classes
+from tests.support import assert_same, noise, tiny_net, write_classes
 
 SHORT = "TRAIN.STEPS 6 TRAIN.BATCH_SIZE 4 TRAIN.VALIDATE_EVERY 2 SOURCE.NUM_WORKERS 0"
 
@@ -69,7 +69,7 @@ def test_a_model_learns_from_the_other_domains_and_its_own_are_refused_as_target
     assert "was trained on sketch" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("recipe", ["erm", "plain", "contrastive", "augmix"])
+@pytest.mark.parametrize("recipe", ["erm", "plain", "contrastive", "augmix", "small_vit"])
 def test_interrupted_training_ends_with_the_same_weights(train, recipe, monkeypatch, capsys):
     words = f"TRAIN.RECIPE {recipe} MODEL.ARCH net.py:noisy"
     assert train(words, "whole.safetensors") == 0
@@ -121,6 +121,18 @@ def test_the_recipes_have_their_published_lengths_and_rates():
     assert [p.steps for p in phases("cifar10_c/cuplot_resnet50.yaml", 2560)] == [5000, 5000]
     (augmix,) = phases("cifar100_c/cuplot_augmix.yaml", 1280)
     assert (augmix.steps, augmix.rate(1000)) == (2000, pytest.approx(0.05, abs=1e-4))
+    (resnet,) = phases("cifar100_c/small_resnet.yaml", 45_000)
+    (vit,) = phases("cifar100_c/small_vit.yaml", 45_000)
+    assert (resnet.steps, vit.steps) == (11 * 351, 703)
+    assert max(map(vit.rate, range(703))) == pytest.approx(3e-4, rel=0.01)
+
+
+def test_the_small_vits_head_learns_ten_times_as_fast(train):
+    words = "TRAIN.RECIPE small_vit TRAIN.STEPS 1 TRAIN.SCHEDULE constant"
+    assert train(words) == 0
+    before, after = tiny_net(10).state_dict(), load_file("net.safetensors")
+    moved = [float((after[name] - before[name]).abs().max()) for name in ("1.bias", "8.bias")]
+    assert moved == pytest.approx([3e-4, 3e-3], rel=0.02)  # Adam's first step is its rate
 
 
 def test_augmix_adds_twelve_times_the_jensen_shannon_divergence():

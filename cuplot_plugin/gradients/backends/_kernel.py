@@ -16,7 +16,7 @@ def _unravel(index: tl.tensor, sizes: tl.tuple) -> tl.tuple:
     return index // (sizes[1] * sizes[2]), index // sizes[2] % sizes[1], index % sizes[2]
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["samples", "run_length"])  # or a short last batch compiles anew
 def _spread_kernel(
     delta_ptr: tl.tensor,  # (samples, *delta_size, groups · outputs)
     inputs_ptr: tl.tensor,  # (samples, *input_size, groups · channels)

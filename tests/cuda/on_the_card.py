@@ -1,0 +1,143 @@
+"""The tests that `test_pretend_card.py` runs in a process with the pretend device."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.testing import assert_close
+
+from cuplot_plugin import adapt
+from cuplot_plugin.cli import main
+from cuplot_plugin.methods import _step
+from cuplot_plugin.methods._adapter import Adapter
+from cuplot_plugin.methods._registry import method_class, method_names
+from cuplot_plugin.models._architectures import ARCHITECTURES
+from cuplot_plugin.models._resize import resized
+from tests.cuda.pretend import CARD, install
+from tests.support import QUICK, batches, source_batches, tiny_net, write_arrays
+
+install()
+
+OPTIONS = QUICK | {"rmt": {"num_samples_warm_up": 12}}
+# In a batch: one for its start, one for its end, and one for each step, to skip a gradient that is
+# not finite. These others also wait to select samples, or in torchvision's augmentations.
+MOST_WAITS = {"cotta": 17, "deyo": 9, "eata": 7, "pl": 5, "rmt": 6, "roid": 9, "sar": 9}
+MOST_IN_STAGES = {"cotta": 18, "deyo": 15, "eata": 11, "pl": 8, "rmt": 7, "roid": 14, "sar": 14}
+MOST_IN_STAGES |= dict.fromkeys(["program", "tast", "tast_bn"], 6)
+
+
+@pytest.fixture(autouse=True)
+def _afresh():
+    CARD.waits.clear()
+    CARD.varying.clear()
+    torch.use_deterministic_algorithms(False)
+
+
+def model():
+    """With a 1 × 1 convolution, whose gradient has strides of its own in channels-last."""
+    net = tiny_net()
+    net[3] = nn.Conv2d(6, 8, 1, 2, bias=False)
+    del net[6]  # adaptive pooling to more than one place has no repeatable gradient on CUDA
+    return net
+
+
+def built(name, device, **options):
+    options |= OPTIONS.get(name.removesuffix("_curriculum"), {})
+    if method_class(name)._takes_source:
+        options["source"] = source_batches(1)
+    return adapt(model().to(device), name, **options)
+
+
+def second_batch(name, device, **options):
+    """The state goes by way of the CPU in between, as when a run is continued."""
+    method, (first, second) = built(name, device, **options), batches(2).to(device)
+    method(first)
+    state = {key: tensor.cpu() for key, tensor in method.state_dict().items()}
+    method.reset()
+    method.load_state_dict(state)
+    CARD.waits.clear()
+    logits = method(second)
+    return logits, CARD.waits.copy()
+
+
+def test_the_card_objects_as_a_real_one_does():
+    ones = torch.ones(2, 2, 4, 4, device="cuda", requires_grad=True)
+    with pytest.raises(RuntimeError, match="both cuda and the cpu"):
+        ones + torch.ones(4)
+    with pytest.raises(RuntimeError, match="generator"):
+        torch.rand(2, device="cuda", generator=torch.Generator())
+    ones.sum().item(), ones[ones > 0], torch.eye(2).to(ones)
+    assert CARD.waits.total() == 3
+    nn.functional.interpolate(ones, 8, mode="bilinear").sum().backward()
+    assert CARD.varying == {"upsample_bilinear2d_backward"}
+
+
+@pytest.mark.parametrize("name", method_names())
+def test_a_method_gives_the_cpus_logits_with_few_waits(name):
+    logits, waits = second_batch(name, "cuda", channels_last=True)
+    assert logits.is_cuda
+    assert_close(logits.cpu(), second_batch(name, "cpu", channels_last=True)[0], atol=1e-2, rtol=0)
+    plain = name.removesuffix("_curriculum")
+    assert waits.total() <= (MOST_WAITS if name == plain else MOST_IN_STAGES).get(plain, 4), waits
+    assert not CARD.varying
+
+
+@pytest.mark.parametrize("name", [n for n in method_names() if not n.endswith("_curriculum")])
+@pytest.mark.parametrize(
+    "options",
+    [{"mixed_precision": True}, {"robust": True, "gather": 8, "most_imbalance": 1.0}],
+    ids=["half", "robust"],
+)
+def test_a_method_runs_in_its_other_modes(name, options):
+    assert second_batch(name, "cuda", **options)[0].isfinite().all()
+
+
+def test_an_old_fused_adam_needs_the_gradients_strides_matched(monkeypatch):
+    second_batch("shot_im", "cuda", channels_last=True)
+    monkeypatch.setattr(_step, "_match_strides", lambda _: None)
+    with pytest.raises(RuntimeError, match="_fused_adam_ has strides"):
+        second_batch("shot_im", "cuda", channels_last=True)
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("side", [5, 24])
+def test_a_resize_has_torchs_gradient_without_its_atomics(side, antialias):
+    images, delta = torch.rand(2, 3, 8, 11), torch.rand(2, 3, side, side)
+
+    def gradient(device):
+        leaf = images.to(device).detach().requires_grad_()
+        return torch.autograd.grad(resized(leaf, side, antialias), leaf, delta.to(device))[0].cpu()
+
+    assert_close(gradient("cuda"), gradient("cpu"))
+    assert not CARD.varying
+
+
+@pytest.mark.parametrize("arch", ["small_resnet MODEL.INPUT_SIZE 40", "small_vit"])
+def test_the_main_command_waits_four_times_a_batch_and_repeats(command, monkeypatch, arch):
+    write_arrays(Path("data/CIFAR-100-C"), ["fog"], images=8)
+    save_file(ARCHITECTURES[arch.split()[0]](10)[0].state_dict(), "net.safetensors")
+    at_each_batch, forward = [], Adapter.forward
+
+    def counted(*arguments):
+        at_each_batch.append(CARD.waits.copy())
+        return forward(*arguments)
+
+    monkeypatch.setattr(Adapter, "forward", counted)
+    words = f"MODEL.ARCH {arch} MODEL.NUM_CLASSES 10 CORRUPTION.TYPE fog TEST.BATCH_SIZE 4"
+    words += " MODEL.CKPT_PATH net.safetensors TEST.NUM_WORKERS 0 DEVICE cuda"
+    assert main(["run", "--cfg", "cfgs/cifar100_c/cuplot.yaml", *words.split()]) == 0
+    waits = at_each_batch[-1] - at_each_batch[-2]
+    assert waits.total() == 4, waits
+    assert not CARD.varying
+    (record,) = Path("output").glob("*/results.json")
+    assert "pretend" in record.read_text()
+
+
+def test_training_and_prediction_run(command):
+    own = "SOURCE.DIR source MODEL.CKPT_PATH net.safetensors SOURCE.NUM_WORKERS 0 DEVICE cuda"
+    short = "TRAIN.RECIPE small_vit TRAIN.STEPS 2 TRAIN.BATCH_SIZE 4"
+    assert main(["train", *command("source", f"{own} {short}")]) == 0
+    assert main(["predict", "source", "--out", "classes.csv", *command("cuplot", own)]) == 0
+    assert len(Path("classes.csv").read_text().splitlines()) == 31
