@@ -1,9 +1,8 @@
 """What each command of `cli` does with its arguments. One that returns no status has succeeded."""
 
+import shlex
 from argparse import Namespace
 from pathlib import Path
-
-from cuplot_plugin._text import printable
 
 
 def run(arguments: Namespace) -> None:
@@ -33,15 +32,22 @@ def predict(arguments: Namespace) -> None:
 
 def corrupt(arguments: Namespace) -> None:
     from cuplot_plugin.data._clean_images import read_clean_images
-    from cuplot_plugin.data._regenerate import regenerate
-    from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS
+    from cuplot_plugin.data._regenerate import check_recipe, regenerate
+    from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS, SEVERITIES
 
+    out, seed = arguments.out, arguments.seed
     names = [name for word in arguments.corruptions or CORRUPTIONS for name in word.split(",")]
-    clean = read_clean_images(arguments.images)
-    regenerate(clean, arguments.out, names, arguments.seed)
-    print(
-        f"{arguments.out} has {len(names)} regenerated corruptions of {len(clean.images)} images."
-    )
+    severities = [one for word in arguments.severities or [SEVERITIES] for one in word]
+    check_recipe(names, seed)
+    clean = read_clean_images(arguments.images, out, arguments.side)
+    note = regenerate(clean, out, names, seed, severities, arguments.constants)
+    print(f"{out} has {len(names)} regenerated corruptions of {len(clean)} images.")
+    if note["layout"] == "folders":
+        keys = f"CORRUPTION.DATASET folder_c CORRUPTION.SEVERITY {max(severities)}"
+        print(
+            f"They have the {note['constants']} constants. To test your model on them, add it to:\n"
+            f"cuplot run --cfg folder/cuplot.yaml {keys} DATA_DIR {shlex.quote(str(out))}"
+        )
 
 
 def train(arguments: Namespace) -> None:
@@ -65,11 +71,10 @@ def tune(arguments: Namespace) -> int:
 
 
 def sweep(arguments: Namespace) -> int:
-    from cuplot_plugin.config._build import ignored_keys
     from cuplot_plugin.report._bundle import submit
     from cuplot_plugin.report._report import report
     from cuplot_plugin.sweep._jobs import as_placed
-    from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
+    from cuplot_plugin.sweep._launch import Where, folder_of, launch, preview, show_status
     from cuplot_plugin.sweep._study import read_study
 
     study = read_study(arguments.study, arguments.overrides)
@@ -79,13 +84,11 @@ def sweep(arguments: Namespace) -> int:
     for job in study.jobs:
         job.check()
     if arguments.dry_run:
-        for job in study.jobs:
-            unused = ", ".join(ignored_keys(job.cfg))
-            print(printable(job.name) + f" (does not use {unused})" * bool(unused))
-        print(f"{len(study.jobs)} jobs, in {folder}")
+        preview(study.jobs, folder, study.needs)
         return 0
     slurm = study.slurm if arguments.slurm or arguments.detach else None
-    placed = launch(study.jobs, folder, Where(arguments.jobs, slurm, wait=not arguments.detach))
+    where = Where(arguments.jobs, slurm, wait=not arguments.detach)
+    placed = launch(study.jobs, folder, where, study.needs)
     finished = [job.folder for job in placed if job.folder and job.state()[0] == "finished"]
     if finished and not arguments.detach:
         report(finished, folder)

@@ -1,5 +1,7 @@
 # Figure 2a, the temperature, and 2c, the share of known severities. table11.yaml is 2b.
 base: "{dataset}/{method}.yaml"
+needs:
+  models: [cifar10_c/cuplot_resnet50.yaml, cifar100_c/cuplot_resnet50.yaml]
 grid:
   - dataset: cifar10_c
     method: cuplot_resnet50

@@ -1,5 +1,7 @@
 # Tables 1 and 17 to 19: every method on the corruption sets, reset for each corruption.
 base: "{dataset}/{method}.yaml"
+needs:
+  models: [cifar10_c/cuplot_resnet50.yaml, cifar100_c/cuplot_resnet50.yaml]
 set:
   SETTING: reset_each_shift
   TEST.BATCH_SIZE: 128

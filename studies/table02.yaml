@@ -1,5 +1,7 @@
 # Tables 2, 20, 22, 24 and 26: every method on each target domain.
 base: "{dataset}/{method}.yaml"
+needs:
+  models: [pacs/source.yaml, vlcs/source.yaml, office_home/source.yaml, domainnet/source.yaml]
 set:
   MODEL.ARCH: resnet18
 grid:

@@ -1,5 +1,7 @@
 # Tables 3, 21, 23, 25 and 27: every method on each target domain.
 base: "{dataset}/{method}.yaml"
+needs:
+  models: [pacs/source.yaml, vlcs/source.yaml, office_home/source.yaml, domainnet/source.yaml]
 set:
   MODEL.ARCH: resnet50
 grid:

@@ -1,5 +1,7 @@
 # Table 5: time and accuracy. Run it one job at a time; each record has its peak memory.
 base: cifar100_c/{method}.yaml
+needs:
+  models: cifar100_c/cuplot_resnet50.yaml
 set:
   SETTING: reset_each_shift
   TEST.BATCH_SIZE: 128

@@ -1,5 +1,7 @@
 # Table 9: the number of stages, on CIFAR-10-C.
 base: cifar10_c/cuplot_resnet50.yaml
+needs:
+  models: cifar10_c/cuplot_resnet50.yaml
 set:
   CORRUPTION.TYPE: shot_noise
 grid:

@@ -1,5 +1,7 @@
 # Table 10: the number of stages, on DomainNet.
 base: domainnet/cuplot.yaml
+needs:
+  models: domainnet/source.yaml
 set:
   CORRUPTION.TYPE: clipart
 grid:

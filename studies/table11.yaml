@@ -1,5 +1,7 @@
 # Table 11 and Figure 2b: the batch size.
 base: cifar10_c/{method}_online.yaml
+needs:
+  models: cifar10_c/cuplot_resnet50.yaml
 set:
   CORRUPTION.TYPE: shot_noise
   MODEL.ARCH: cifar_resnet50

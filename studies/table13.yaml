@@ -1,5 +1,7 @@
 # Table 13: other criteria on PACS. Its accuracies are those of a ResNet-50.
 base: pacs/cuplot.yaml
+needs:
+  models: pacs/source.yaml
 set:
   MODEL.ARCH: resnet50
 grid:

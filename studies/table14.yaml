@@ -1,5 +1,7 @@
 # Table 14: confidence and distance to a prototype as criteria.
 base: "{dataset}/{method}.yaml"
+needs:
+  models: [cifar100_c/cuplot_resnet50.yaml, domainnet/source.yaml]
 grid:
   - dataset: cifar100_c
     method: cuplot_resnet50

@@ -1,5 +1,7 @@
 # Table 16: SHOT-IM and DeYO, with and without the curriculum.
 base: "{dataset}/{method}_online.yaml"
+needs:
+  models: [cifar10_c/cuplot_resnet50.yaml, cifar100_c/cuplot_resnet50.yaml]
 grid:
   - dataset: cifar10_c
     method: &methods [shot_im, shot_im_curriculum, deyo, deyo_curriculum]

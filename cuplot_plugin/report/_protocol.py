@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cuplot_plugin._text import shown
+from cuplot_plugin.config._schema import DEFAULTS
 from cuplot_plugin.report._rows import Row, Table
 
 _SETTINGS = (
@@ -24,6 +25,13 @@ _SETTINGS = (
     "MIXED_PRECISION",
     "OPTIM.STEPS",
 )
+# What any method that takes steps can be given, and gains points by.
+_RECIPE = {
+    "LAYERS.FILTER_LR": "the input filter's rate",
+    "LAYERS.EARLY_LR": "the early layers' own rate",
+    "LAYERS.EARLY": "the number of early layers",
+    "OPTIM.BETA": "Adam's momentum",
+}
 _SELECTIONS = {
     "none": "none recorded",
     "held_out": "held-out corruptions",
@@ -97,6 +105,7 @@ def _facts(table: Table) -> dict[str, dict[str, list[int]]]:
         if row.record["method"] not in ("source", "norm_test"):  # which have no update
             own["prediction timing"] = row.record["predict"]
             own["use of source data"] = "yes" if row.record["used_source_data"] else "no"
+        own |= _recipe(row.settings)
         if row.settings.get("CURRICULUM.KNOWN_SHARE") is not None:
             own["CURRICULUM.KNOWN_SHARE"] = shown(row.settings["CURRICULUM.KNOWN_SHARE"])
         if stream := list(dict.fromkeys(row.runs[0].stream)):
@@ -105,6 +114,22 @@ def _facts(table: Table) -> dict[str, dict[str, list[int]]]:
         for name, value in own.items():
             facts[name][value].append(number)
     return facts
+
+
+def _recipe(settings: dict[str, Any]) -> dict[str, str]:
+    """The parts of it that apply to a row."""
+    if "OPTIM.LR" not in settings:  # it takes no steps
+        return {}
+    full = DEFAULTS | settings
+    idle = {
+        "LAYERS.EARLY": not full["LAYERS.EARLY_LR"],
+        "OPTIM.BETA": full["OPTIM.METHOD"] == "SGD",
+    }
+    return {
+        f"{meaning} ({key})": shown(full[key] or "none")
+        for key, meaning in _RECIPE.items()
+        if not idle.get(key)
+    }
 
 
 def _variants(table: Table, hashes_of: Callable[[Row], dict[Any, str]]) -> list[str]:

@@ -16,16 +16,18 @@ from cuplot_plugin.config._build import changed, check_method, wants_source
 from cuplot_plugin.config._load import config_of, config_text
 from cuplot_plugin.config._schema import METHOD_KEYS
 from cuplot_plugin.data.sets._catalogue import data_set_class
+from cuplot_plugin.experiment._inputs import data_request, model_request
 from cuplot_plugin.experiment._prepare import prepare
 from cuplot_plugin.experiment._record import run_folder
 from cuplot_plugin.experiment._resume import is_locked
 from cuplot_plugin.experiment._run import LOCK, STATE, is_finished
+from cuplot_plugin.models._load import check_name
 
 MOST_JOBS = 10_000
 MANIFEST = "study.json"
 CONFIG, OUTPUT, FAILURE = "config.yaml", "output.txt", "failure.txt"  # in a run's folder
 _FORMAT_VERSION = 1
-_NOT_IN_A_KEY = ("SAVE_DIR", "PRINT_EVERY", "TEST.NUM_WORKERS", "SOURCE.NUM_WORKERS")
+_NOT_IN_A_KEY = ("SAVE_DIR", "DEVICE", "PRINT_EVERY", "TEST.NUM_WORKERS", "SOURCE.NUM_WORKERS")
 _NOT_INPUTS = {*METHOD_KEYS, "MODEL.ADAPTATION"} - {"RNG_SEED"}
 
 
@@ -44,12 +46,16 @@ class Job:
         values = {k: v for k, v in changed(self.values).items() if k not in _NOT_IN_A_KEY}
         return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
-    def check(self) -> None:
-        """What can be checked without data or a model."""
+    def check(self, names: bool = False) -> None:
+        """What can be checked without data or a model. `names` adds those of domains and model."""
         try:
             cfg = self.cfg
             check_method(cfg)
-            data_set_class(cfg.CORRUPTION.DATASET)
+            known = data_set_class(cfg.CORRUPTION.DATASET).known_domains(cfg.CORRUPTION.DATASET)
+            if names and known:
+                data_request(cfg).chosen(known, ())
+            if names:
+                check_name(model_request(cfg, cfg.MODEL.NUM_CLASSES))
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
 

@@ -1,20 +1,25 @@
 """Getting a list of jobs done, and saying how each stands."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cuplot_plugin._errors import InputError
+from cuplot_plugin._files import write_text
 from cuplot_plugin._paths import user_path
 from cuplot_plugin._text import printable
+from cuplot_plugin.config._build import ignored_keys
+from cuplot_plugin.config._load import config_text
 from cuplot_plugin.experiment._checks import check_writable
 from cuplot_plugin.experiment._log import logging_to
 from cuplot_plugin.experiment._resume import locked
+from cuplot_plugin.experiment._run import is_finished
 from cuplot_plugin.sweep import _slurm
-from cuplot_plugin.sweep._jobs import FAILURE, Job, Placed, place
-from cuplot_plugin.sweep._local import run_locally
+from cuplot_plugin.sweep._jobs import CONFIG, FAILURE, Job, Placed, place
+from cuplot_plugin.sweep._local import check_devices, run_locally
+from cuplot_plugin.sweep._needs import Needs, absent_checkpoint, missing_corruptions, missing_models
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,19 @@ def folder_of(jobs: Sequence[Job], name: str) -> Path:
     return user_path(folders.pop()) / name
 
 
-def launch(jobs: Sequence[Job], folder: Path, where: Where) -> list[Placed]:
+def launch(
+    jobs: Sequence[Job], folder: Path, where: Where, needs: Needs | None = None
+) -> list[Placed]:
     """Run the jobs that are neither finished nor under way. One that fails stops no other."""
     if where.slurm is not None:
         _slurm.check_slurm()
+    elif not check_devices(job.cfg.DEVICE for job in jobs):
+        where = replace(where, at_once=where.at_once or 1)
     check_writable(folder, "SAVE_DIR")
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", f"the study in {folder}"):
         with logging_to(None):
+            _build(needs or Needs(), jobs, folder, where)
             placed = place(jobs, folder)
         by_folder = {job.folder: job for job in placed if job.folder}
         queued = _slurm.in_queue(list(by_folder))
@@ -51,19 +61,75 @@ def launch(jobs: Sequence[Job], folder: Path, where: Where) -> list[Placed]:
         for job in placed:
             if job.refusal:
                 _show(job, *job.state())
-        for run in to_run:
-            (run / FAILURE).unlink(missing_ok=True)
 
         def ended(run: Path) -> None:
             _show(by_folder[run], *by_folder[run].state())
 
-        if where.slurm is None:
-            run_locally(to_run, where.at_once, ended)
-        else:
-            _slurm.submit(to_run, where.slurm, folder)
-            if where.wait:
-                _slurm.wait([*queued, *to_run], folder, ended)
+        _execute("run", to_run, queued, folder, where, ended, is_finished)
     return placed
+
+
+def preview(jobs: Sequence[Job], folder: Path, needs: Needs) -> None:
+    """Check the names in the jobs, and print what `launch` would do."""
+    corruptions, models = missing_corruptions(needs, jobs), missing_models(needs, jobs)
+    for job in [*jobs, *models.values()]:
+        job.check(names=True)
+    for job in jobs:
+        unused = ", ".join(ignored_keys(job.cfg))
+        print(printable(job.name) + f" (does not use {unused})" * bool(unused))
+    for lack in corruptions:
+        print(printable(f"to regenerate: {lack}"))
+    for path in dict.fromkeys(filter(None, map(absent_checkpoint, jobs))):
+        fate = (
+            f"to train, by {models[path].name}" if path in models else "missing, and not in needs"
+        )
+        print(printable(f"{fate}: {path}"))
+    print(f"{len(jobs)} jobs, in {folder}")
+
+
+def _build(needs: Needs, jobs: Sequence[Job], folder: Path, where: Where) -> None:
+    """What is missing of the needs. A run's name comes from its data and weights, so this waits."""
+    corruptions, models = missing_corruptions(needs, jobs), missing_models(needs, jobs)
+    for job in [*jobs, *models.values()] if corruptions or models else ():
+        job.check(names=True)  # a slip must not cost hours
+    for lack in corruptions:
+        print(printable(f"regenerating {lack}"), flush=True)
+        lack.write()
+    files = {
+        folder / "models" / f"{path.stem}-{job.key[:10]}": path for path, job in models.items()
+    }
+    for own, path in files.items():
+        own.mkdir(parents=True, exist_ok=True)
+        write_text(own / CONFIG, config_text(models[path].values, "For `cuplot train`."))
+        logs = own if where.slurm is None else folder / "slurm"
+        print(printable(f"training {path}, with its log in {logs}"), flush=True)
+
+    def ended(own: Path) -> None:
+        training = Placed(str(files[own]), own)  # if it failed, only its own jobs are refused
+        _show(training, *(("trained", "") if files[own].exists() else training.state()))
+
+    queued = _slurm.in_queue(list(files))
+    to_train, waiting = [own for own in files if own not in queued], replace(where, wait=True)
+    _execute("train", to_train, queued, folder, waiting, ended, lambda own: files[own].exists())
+
+
+def _execute(
+    command: str,
+    folders: Sequence[Path],
+    queued: Collection[Path],
+    study: Path,
+    where: Where,
+    ended: Callable[[Path], None],
+    is_done: Callable[[Path], bool],
+) -> None:
+    for folder in folders:
+        (folder / FAILURE).unlink(missing_ok=True)
+    if where.slurm is None:
+        run_locally(folders, where.at_once, ended, command)
+    else:
+        _slurm.submit(folders, where.slurm, study, command)
+        if where.wait:
+            _slurm.wait([*queued, *folders], study, ended, is_done)
 
 
 def show_status(placed: Sequence[Placed], every_job: bool) -> Counter[str]:

@@ -5,20 +5,36 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
+from cuplot_plugin._errors import InputError
 from cuplot_plugin._files import write_text
+from cuplot_plugin.experiment._device import choose_device
 from cuplot_plugin.sweep._jobs import CONFIG, FAILURE, OUTPUT
 
 _POLL_SECONDS = 0.2
 
 
-def run_locally(folders: Sequence[Path], at_once: int, ended: Callable[[Path], None]) -> None:
-    """`at_once` may be 0, for one on each GPU, or else one."""
+def check_devices(names: Iterable[str]) -> bool:
+    """Refuse a DEVICE that cannot be had. Returns whether any job will use CUDA."""
+    if "cuda" not in [choose_device(name).type for name in sorted(set(names))]:
+        return False
+    # In a process of its own, so that this one holds no memory on a card.
+    command = [sys.executable, "-m", choose_device.__module__]
+    probe = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if probe.returncode == 2:
+        raise InputError(probe.stdout.strip())
+    return True
+
+
+def run_locally(
+    folders: Sequence[Path], at_once: int, ended: Callable[[Path], None], command: str
+) -> None:
+    """`cuplot <command>` on each folder's config. `at_once` may be 0, for one on each GPU."""
     waiting, free = list(folders), _slots(at_once)
     running: dict[subprocess.Popen[bytes], tuple[Path, dict[str, str]]] = {}
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -26,7 +42,7 @@ def run_locally(folders: Sequence[Path], at_once: int, ended: Callable[[Path], N
         while waiting or running:
             while waiting and free:
                 folder, slot = waiting.pop(0), free.pop(0)
-                running[_start(folder, slot)] = folder, slot
+                running[_start(command, folder, slot)] = folder, slot
             time.sleep(_POLL_SECONDS)
             for process in [process for process in running if process.poll() is not None]:
                 folder, slot = running.pop(process)
@@ -54,10 +70,10 @@ def _slots(at_once: int) -> list[dict[str, str]]:
     return [gpus[slot % len(gpus)] | threads for slot in range(at_once)]
 
 
-def _start(folder: Path, slot: dict[str, str]) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-m", "cuplot_plugin", "run", f"--cfg={folder / CONFIG}"]
+def _start(command: str, folder: Path, slot: dict[str, str]) -> "subprocess.Popen[bytes]":
+    words = [sys.executable, "-m", "cuplot_plugin", command, f"--cfg={folder / CONFIG}"]
     with (folder / OUTPUT).open("wb") as output:
-        return subprocess.Popen(command, env=os.environ | slot, stdout=output, stderr=output)
+        return subprocess.Popen(words, env=os.environ | slot, stdout=output, stderr=output)
 
 
 def _reason(folder: Path, status: int) -> str:

@@ -16,13 +16,14 @@ from cuplot_plugin._errors import InputError, explanation, unknown
 from cuplot_plugin._files import write_text
 from cuplot_plugin._options import Option
 from cuplot_plugin.config._load import load_config
-from cuplot_plugin.experiment._run import is_finished, run_experiment
+from cuplot_plugin.experiment._run import run_experiment
 from cuplot_plugin.sweep._jobs import CONFIG, FAILURE
+from cuplot_plugin.training._train import train
 
 _OPTIONS = {
     **{
         name: Option("", "")
-        for name in ("partition", "account", "qos", "constraint", "gres", "mem")
+        for name in ("partition", "account", "qos", "constraint", "gres", "mem", "wckey")
     },
     "time": Option(240, "in minutes", least=1),
     "cpus_per_task": Option(4, "", least=1),
@@ -55,13 +56,15 @@ def check_slurm() -> None:
         raise InputError("There is no sbatch here. Log in to the cluster, or leave out --slurm.")
 
 
-def submit(folders: Sequence[Path], options: dict[str, Any], study: Path) -> None:
+def submit(folders: Sequence[Path], options: dict[str, Any], study: Path, command: str) -> None:
     executor = submitit.SlurmExecutor(study / "slurm", max_num_timeout=_MOST_REQUEUES)
-    executor.update_parameters(job_name="cuplot", stderr_to_stdout=True, **options)
+    # submitit sends a wckey of its own unless told not to, and some clusters refuse that.
+    fixed = {"job_name": "cuplot", "stderr_to_stdout": True, "wckey": None}
+    executor.update_parameters(**fixed | options)
     for start in range(0, len(folders), _ARRAY):
         chunk = folders[start : start + _ARRAY]
         try:
-            jobs = executor.map_array(_Requeued(), chunk)
+            jobs = executor.map_array(_Requeued(), chunk, [command] * len(chunk))
         except FailedJobError as error:
             raise InputError(
                 f"Slurm refused the jobs ({' '.join(str(error).split())[:400]}). Check the slurm "
@@ -86,7 +89,12 @@ def in_queue(folders: Sequence[Path]) -> set[Path]:
     return {ids[job] for job in answer.stdout.split() if job in ids}
 
 
-def wait(folders: Sequence[Path], study: Path, ended: Callable[[Path], None]) -> None:
+def wait(
+    folders: Sequence[Path],
+    study: Path,
+    ended: Callable[[Path], None],
+    is_finished: Callable[[Path], bool],
+) -> None:
     left, pause = list(folders), 1.0
     while left:
         time.sleep(pause)
@@ -101,9 +109,9 @@ def wait(folders: Sequence[Path], study: Path, ended: Callable[[Path], None]) ->
 
 
 class _Requeued(submitit.helpers.Checkpointable):
-    def __call__(self, folder: Path) -> None:
+    def __call__(self, folder: Path, command: str = "run") -> None:
         try:
-            run_experiment(load_config(folder / CONFIG))
+            (train if command == "train" else run_experiment)(load_config(folder / CONFIG))
         except Exception as error:
             write_text(folder / FAILURE, explanation(error))
             raise

@@ -11,16 +11,20 @@ from typing import Any
 import yaml
 
 from cuplot_plugin._errors import InputError, unknown
+from cuplot_plugin._paths import user_path
 from cuplot_plugin._text import shown
 from cuplot_plugin.config import _yaml
 from cuplot_plugin.config._load import NODES, pairs, parse_setting, read_values
-from cuplot_plugin.config._schema import DEFAULTS
+from cuplot_plugin.config._schema import DEFAULTS, TRAIN_KEYS
+from cuplot_plugin.data._clean_cifar import CLEAN_CIFAR
 from cuplot_plugin.data.sets._catalogue import data_set_class
 from cuplot_plugin.sweep._jobs import MOST_JOBS, Job
+from cuplot_plugin.sweep._needs import Needs
 from cuplot_plugin.sweep._slurm import parse_slurm
 
 STUDIES = _yaml.shipped("studies")
-_SECTIONS = ("base", "set", "grid", "seeds", "slurm")
+_SECTIONS = ("base", "set", "grid", "seeds", "needs", "slurm")
+_NEEDS = ("models", "corruptions")
 _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _Grid = dict[str, list[Any]]
 
@@ -30,6 +34,7 @@ class Study:
     name: str
     jobs: list[Job]
     slurm: dict[str, Any]
+    needs: Needs
 
 
 def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
@@ -58,7 +63,33 @@ def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
     for job in _jobs(path, bases, grids, fixed, forced):
         jobs.setdefault(repr(sorted((DEFAULTS | job.values).items())), job)
     written = {k: _yaml.text(v) for k, v in _yaml.entries(path, sections.get("slurm"), "slurm")}
-    return Study(path.stem, list(jobs.values()), parse_slurm(written | slurm))
+    needs = _needs(path, sections.get("needs"), fixed | forced)
+    return Study(path.stem, list(jobs.values()), parse_slurm(written | slurm), needs)
+
+
+def _needs(path: Path, node: yaml.Node | None, settings: dict[str, Any]) -> Needs:
+    """The study's `settings` are its tests'. Only the TRAIN keys among them reach the training."""
+    named = _entries(path, node, "need", _NEEDS)
+    training = {key: value for key, value in settings.items() if key in TRAIN_KEYS}
+    models = [
+        Job(file, read_values(_beside(path, file)) | training)
+        for file in map(_yaml.text, _listed(named.get("models")))
+    ]
+    for model in models:
+        if not model.cfg.MODEL.CKPT_PATH.endswith(".safetensors"):
+            raise InputError(
+                f"{path} needs the model of {model.name}, which names no file to train into. Give "
+                "that config a MODEL.CKPT_PATH that ends in .safetensors."
+            )
+    if "corruptions" not in named:
+        return Needs(models)
+    source = _yaml.text(named["corruptions"])
+    return Needs(models, Path(source) if source in CLEAN_CIFAR else _beside(path, source))
+
+
+def _beside(path: Path, name: str) -> Path:
+    """What the study file has beside it comes first."""
+    return path.parent / name if (path.parent / name).exists() else user_path(name)
 
 
 def _jobs(
@@ -69,9 +100,7 @@ def _jobs(
         for values in product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
             if (file := _filled(path, base, point)) not in files:
-                files[file] = read_values(
-                    path.parent / file if (path.parent / file).is_file() else file
-                )
+                files[file] = read_values(_beside(path, file))
             keys = {key: forced.get(key, value) for key, value in point.items() if key in DEFAULTS}
             unnamed = [*forced, *["MODEL.CKPT_PATH"] * (len(grid.get("MODEL.CKPT_PATH", ())) < 2)]
             named = [key for key in keys if key not in unnamed]
@@ -97,15 +126,21 @@ def split_overrides(overrides: Sequence[str]) -> tuple[dict[str, str], dict[str,
     return slurm, dict(parse_setting(k, v) for k, v in given if not k.lower().startswith("slurm."))
 
 
-def _sections(path: Path) -> dict[str, yaml.Node]:
-    sections: dict[str, yaml.Node] = {}
-    for written, node in _yaml.entries(path, _yaml.compose(path), "a study"):
-        if (key := written.lower()) not in _SECTIONS:
-            raise InputError(f"{_yaml.place(path, node)}: {unknown('section', written, _SECTIONS)}")
-        if key in sections:
+def _entries(
+    path: Path, outer: yaml.Node | None, kind: str, known: Sequence[str]
+) -> dict[str, yaml.Node]:
+    found: dict[str, yaml.Node] = {}
+    for written, node in _yaml.entries(path, outer, "a study" if kind == "section" else "needs"):
+        if (key := written.lower()) not in known:
+            raise InputError(f"{_yaml.place(path, node)}: {unknown(kind, written, known)}")
+        if key in found:
             raise InputError(f"{_yaml.place(path, node)}: {key} is there twice. Merge the two.")
-        sections[key] = node
-    sections = {key: node for key, node in sections.items() if not _yaml.is_null(node)}
+        found[key] = node
+    return {key: node for key, node in found.items() if not _yaml.is_null(node)}
+
+
+def _sections(path: Path) -> dict[str, yaml.Node]:
+    sections = _entries(path, _yaml.compose(path), "section", _SECTIONS)
     if "base" not in sections:
         raise InputError(
             f"{path} names no config. Add a line such as `base: cifar100_c/tent.yaml`."

@@ -18,7 +18,10 @@ from cuplot_plugin.sweep._launch import Where, folder_of, launch, show_status
 from cuplot_plugin.sweep._search import trials
 
 # Overrides of these shape the trials, and stay out of the tuned config.
-_FOR_TRIALS = {"CORRUPTION.NUM_EX", "RNG_SEED", "SAVE_DIR", "TEST.NUM_WORKERS", "PRINT_EVERY"}
+_FOR_TRIALS = {
+    *("CORRUPTION.NUM_EX", "RNG_SEED"),
+    *("SAVE_DIR", "DEVICE", "TEST.NUM_WORKERS", "PRINT_EVERY"),
+}
 _WRITTEN_BY = "Written by `cuplot tune`"
 
 

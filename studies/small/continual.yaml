@@ -1,6 +1,10 @@
 # The tuned source-free methods on the 15 corruptions, and what CUPLOT's order is worth.
 base: cifar100_c/small/{method}.yaml
+needs:
+  models: cifar100_c/small_resnet.yaml
+  corruptions: cifar100
 set:
+  DATA_DIR: regenerated
   MIXED_PRECISION: false
   CORRUPTION.NUM_EX: 2000
 grid:

@@ -1,6 +1,10 @@
 # Ten laps of one stream. One lap, by an override, is the yardstick for memory.
 base: cifar100_c/small/cuplot.yaml
+needs:
+  models: cifar100_c/small_resnet.yaml
+  corruptions: cifar100
 set:
+  DATA_DIR: regenerated
   MIXED_PRECISION: false
   CORRUPTION.NUM_EX: 1000
   CORRUPTION.TYPE: [

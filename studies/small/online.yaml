@@ -1,6 +1,10 @@
 # The paper's rivals and its ablations on the stream of its Table 1, at the continual settings.
 base: cifar100_c/small/{method}.yaml
+needs:
+  models: cifar100_c/small_resnet.yaml
+  corruptions: cifar100
 set:
+  DATA_DIR: regenerated
   MIXED_PRECISION: false
   SETTING: reset_each_shift
   TEST.BATCH_SIZE: 128

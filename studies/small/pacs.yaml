@@ -1,5 +1,7 @@
 # One PACS target: the paper's rivals as shipped, and what carries over from the small model.
 base: pacs/{method}.yaml
+needs:
+  models: pacs/small_resnet18.yaml
 set:
   CORRUPTION.TYPE: art_painting
   MODEL.ARCH: timm/resnet18.a1_in1k

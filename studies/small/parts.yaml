@@ -1,6 +1,10 @@
 # What the filter and the first layers are worth, and what averaging over views adds.
 base: cifar100_c/small/{method}.yaml
+needs:
+  models: cifar100_c/small_resnet.yaml
+  corruptions: cifar100
 set:
+  DATA_DIR: regenerated
   MIXED_PRECISION: false
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000

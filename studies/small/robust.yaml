@@ -1,8 +1,12 @@
 # Shuffled, class-sorted and tiny batches, under four corruptions. For clean images, override
 # CORRUPTION.DATASET folder CORRUPTION.TYPE images DATA_DIR <class folders>.
 base: cifar100_c/{method}.yaml
+needs:
+  models: cifar100_c/small_resnet.yaml
+  corruptions: cifar100
 set:
-  MODEL.ARCH: small_resnet.py:SmallResNet
+  DATA_DIR: regenerated
+  MODEL.ARCH: small_resnet
   MODEL.CKPT_PATH: small_resnet.safetensors
   CHANNELS_LAST: true
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]

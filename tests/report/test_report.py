@@ -58,6 +58,9 @@ def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
     [
         ({"settings": {"TEST.BATCH_SIZE": 64}}, "TEST.BATCH_SIZE: 200 in row 1; 64 in row 2"),
         ({"settings": {"MIXED_PRECISION": True}}, "MIXED_PRECISION"),
+        ({"settings": {"LAYERS.FILTER_LR": 0.7}}, "filter's rate (LAYERS.FILTER_LR): "),
+        ({"settings": {"LAYERS.EARLY_LR": 0.7}}, "own rate (LAYERS.EARLY_LR): "),
+        ({"settings": {"OPTIM.BETA": 0.7}}, "momentum (OPTIM.BETA): "),
         ({"model": {"sha256": "0"}}, "weights"),
         ({"model": {"mean": [0.5]}}, "preprocessing"),
         ({"data": {"sha256": {"fog.npy": "0"}}}, "data:"),

@@ -82,5 +82,17 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 @pytest.mark.parametrize("path", sorted(STUDIES.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_shipped_study_is_valid_and_in_the_docs(path):
     for job in read_study(path.relative_to(STUDIES), ["RNG_SEED", "1"]).jobs:
-        job.check()
+        job.check(names=True)
     assert f"`{path.relative_to(STUDIES).as_posix()}`" in (ROOT / "docs" / "studies.md").read_text()
+
+
+def test_the_leaderboard_study_has_each_rival_as_published_and_with_cuplots_recipe():
+    jobs = {job.name: job.cfg for job in read_study("table06.yaml", ["RNG_SEED", "1"]).jobs}
+
+    def recipe(name):
+        cfg = jobs[f"cifar100_c/{name}"]
+        return cfg.LAYERS.FILTER_LR, cfg.LAYERS.EARLY_LR, cfg.OPTIM.BETA, cfg.CHANNELS_LAST
+
+    for rival in ("roid", "eta", "deyo", "shot_im"):
+        assert recipe(rival)[:3] == (0, 0, 0.9)
+        assert recipe(f"{rival}_recipe") == recipe("cuplot")

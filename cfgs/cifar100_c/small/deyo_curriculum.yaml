@@ -15,7 +15,7 @@ LAYERS:
 MIXED_PRECISION: true
 MODEL:
   ADAPTATION: deyo_curriculum
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 OPTIM:
   BETA: 0.0

@@ -14,7 +14,7 @@ LAYERS:
 MIXED_PRECISION: true
 MODEL:
   ADAPTATION: eata
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 OPTIM:
   BETA: 0.0

@@ -10,7 +10,7 @@ LAYERS:
 MIXED_PRECISION: true
 MODEL:
   ADAPTATION: rmt
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 M_TEACHER:
   MOMENTUM: 0.999

@@ -10,7 +10,7 @@ LAYERS:
 MIXED_PRECISION: true
 MODEL:
   ADAPTATION: shot_im
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 OPTIM:
   BETA: 0.0

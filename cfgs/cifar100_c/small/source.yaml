@@ -7,7 +7,7 @@ CORRUPTION:
 MIXED_PRECISION: true
 MODEL:
   ADAPTATION: source
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 SETTING: continual
 TEST:

@@ -6,7 +6,7 @@ CORRUPTION:
   - 5
 MODEL:
   ADAPTATION: t3a
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 SETTING: continual
 T3A:

@@ -9,7 +9,7 @@ LAYERS:
   FILTER_LR: 0.5
 MODEL:
   ADAPTATION: tent
-  ARCH: small_resnet.py:SmallResNet
+  ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
 OPTIM:
   BETA: 0.0

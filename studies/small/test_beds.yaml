@@ -1,0 +1,13 @@
+# The main command's config and its nearest rival on both small models, on a short stream.
+base: cifar100_c/{method}.yaml
+needs:
+  models: [cifar100_c/small_resnet.yaml, cifar100_c/small_vit.yaml]
+  corruptions: cifar100
+set:
+  DATA_DIR: regenerated
+  MODEL.CKPT_PATH: "{MODEL.ARCH}.safetensors"
+  CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
+  CORRUPTION.NUM_EX: 2000
+grid:
+  MODEL.ARCH: [small_resnet, small_vit]
+  method: [source, roid, roid_recipe, cuplot]
