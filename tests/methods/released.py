@@ -1,0 +1,91 @@
+"""What each method gives, through the public names alone.
+
+Run in a checkout of a release, this writes the fixture that `test_released.py` holds later code to.
+"""
+
+import hashlib
+import sys
+import warnings
+
+import numpy as np
+import torch
+
+from cuplot_plugin import adapt
+from tests.support import QUICK, batches, source_batches, tiny_net
+
+PLAIN = "source norm_test t3a cuplot"
+HOOKABLE = "tent pl shot_im tsd program deyo eata sar roid cotta rmt tast tast_bn"
+NAMES = PLAIN.split() + [name + end for name in HOOKABLE.split() for end in ("", "_curriculum")]
+MODES = {
+    "plain": {},
+    "after": {"predict": "after", "channels_last": True},
+    "flip": {"flip_average": True, "episodic": True},
+    "window": {"window_length": 4},
+    "robust": {"robust": True, "gather": 20, "most_imbalance": 0.3},
+    "steps": {"steps": 2, "reset_after_num_updates": 4, "optim_method": "SGD"},
+    "recipe": {"filter_lr": 0.1, "early_lr": 1e-3, "early": 1, "beta": 0},
+}
+CUPLOTS = {
+    "alone": {"teacher": False, "score_label": "soft", "adapt_head": True, "cumulative": False},
+    "both_ways": {"both_ways": True, "entropy": 1, "lr_scale": 0, "parameters": "head"},
+}
+CASES = [
+    (name, mode)
+    for name in NAMES
+    for mode in (MODES | CUPLOTS if name == "cuplot" else MODES)
+    if name not in PLAIN.split()[:3] or mode not in ("steps", "recipe")
+]
+# The cases whose whole state is kept, from before their last batch.
+WITH_STATE = [(name, "plain") for name in ("t3a", "eata", "sar", "roid", "rmt", "tast", "tast_bn")]
+WITH_STATE += [("cuplot", "recipe"), ("tent", "window"), ("tent", "robust")]
+
+
+def build(name, mode, dtype):
+    plain = name.removesuffix("_curriculum")
+    options = QUICK.get(plain, {}) | (MODES | CUPLOTS)[mode]
+    if plain in ("cuplot", "t3a", "tsd", "program", "tast", "tast_bn"):
+        options["bank_size"] = 2
+    if plain in ("eata", "rmt"):
+        options["source"] = [(images.to(dtype), labels) for images, labels in source_batches(2)]
+    options |= {
+        "rmt": {"num_samples_warm_up": 24, "projection_dim": 4},
+        "pl": {"threshold": 0.5},
+        "deyo": {"margin": 0.9, "plpd": -1},
+    }.get(plain, {})
+    return adapt(tiny_net().to(dtype), name, **options)
+
+
+def cast(tensor, dtype):
+    return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+
+def stream(mode, dtype):
+    return (batches(9, size=1) if mode == "window" else batches(3)).to(dtype)
+
+
+def outcome(name, mode, dtype=torch.float64):
+    """In float64, so that another CPU's rounding stays far below any real change."""
+    method, logits = build(name, mode, dtype), []
+    for images in stream(mode, dtype):
+        before = method.state_dict()
+        logits.append(method(images))
+    state = dict(sorted(method.state_dict().items()))
+    layout = repr([(key, tuple(tensor.shape), tensor.dtype) for key, tensor in state.items()])
+    arrays = {
+        "logits": torch.cat(logits).float().numpy(),
+        "layout": np.frombuffer(hashlib.sha256(layout.encode()).digest()[:8], np.uint8),
+        "norms": np.array([tensor.double().norm() for tensor in state.values()], np.float32),
+    }
+    return arrays, before
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    stored = {}
+    for case in CASES:
+        arrays, state = outcome(*case)
+        stored["/".join(case)] = np.concatenate([part.ravel() for part in arrays.values()])
+        if case in WITH_STATE:
+            for key, tensor in state.items():
+                stored["/".join([*case, key])] = cast(tensor, torch.float32).numpy()
+    np.savez_compressed(sys.argv[1], **stored)
