@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install demo test lint patch reference
+.PHONY: install demo test lint configs patch reference
 
 install: $(INSTALLED)
 
@@ -18,11 +18,14 @@ demo: install
 test: install
 	$(BIN)/python -m pytest
 
+configs: install
+	$(BIN)/python -m cuplot_plugin.config.routine
+
 patch: install
-	$(BIN)/python -m cuplot_plugin.host._patch > patches/cuplot.patch
+	$(BIN)/python -m cuplot_plugin.host.patch > patches/cuplot.patch
 
 reference: install
-	$(BIN)/python -m cuplot_plugin.config._reference > docs/keys.md
+	$(BIN)/python -m cuplot_plugin.config.reference > docs/keys.md
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,8 +8,9 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from cuplot_plugin.models import _user_file
-from cuplot_plugin.models._test_beds import small_resnet, small_vit
+from cuplot_plugin.base.user_code import names_a_file
+from cuplot_plugin.models import user_file
+from cuplot_plugin.models.test_beds import small_resnet, small_vit
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,6 @@ def case_of(name: str) -> Case:
     """A name from these tables, or `file.py:factory` for a model of 32 px images."""
     if name in (known := CASES | _TEST_BEDS):
         return known[name]
-    if not _user_file.names_a_file(name):
+    if not names_a_file(name):
         raise SystemExit(f"Unknown model {name!r}. Give file.py:factory, or one of {list(known)}.")
-    return Case(lambda: _user_file.build(name), (128, 32), (200, 32))
+    return Case(lambda: user_file.build(name), (128, 32), (200, 32))

@@ -1,31 +1,53 @@
 """CUPLOT: curriculum pseudo-labelling for test-time adaptation.
 
-The names in `__all__` are the public interface. They are imported on first use, so that the
-command line starts without torch.
+Public is what `__all__` lists here, in `cli` and in `host`. All other modules may change in any
+release. The names are imported on first use, so that the command line starts without torch.
 """
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from cuplot_plugin._version import __version__ as __version__
+from cuplot_plugin.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from cuplot_plugin._hook import with_curriculum
-    from cuplot_plugin.curriculum._loop import Stage
-    from cuplot_plugin.curriculum._stages import stages
-    from cuplot_plugin.gradients._distance import gradient_distance
-    from cuplot_plugin.methods._method import Method
-    from cuplot_plugin.methods._registry import adapt
+    from cuplot_plugin.base.options import Options, option
+    from cuplot_plugin.core.adapter import Adapter
+    from cuplot_plugin.core.method import Method
+    from cuplot_plugin.core.registry import adapt, register_method
+    from cuplot_plugin.curriculum.loop import Stage
+    from cuplot_plugin.curriculum.stages import stages
+    from cuplot_plugin.data.sets.image_set import ImageSet, register_data_set
+    from cuplot_plugin.gradients.distance import gradient_distance
+    from cuplot_plugin.hook import with_curriculum
 
-__all__ = ["Method", "Stage", "adapt", "gradient_distance", "stages", "with_curriculum"]
+__all__ = [
+    "Adapter",
+    "ImageSet",
+    "Method",
+    "Options",
+    "Stage",
+    "adapt",
+    "gradient_distance",
+    "option",
+    "register_data_set",
+    "register_method",
+    "stages",
+    "with_curriculum",
+]
 
 _HOMES = {
-    "Method": "methods._method",
-    "Stage": "curriculum._loop",
-    "adapt": "methods._registry",
-    "gradient_distance": "gradients._distance",
-    "stages": "curriculum._stages",
-    "with_curriculum": "_hook",
+    "Adapter": "core.adapter",
+    "ImageSet": "data.sets.image_set",
+    "Method": "core.method",
+    "Options": "base.options",
+    "Stage": "curriculum.loop",
+    "adapt": "core.registry",
+    "gradient_distance": "gradients.distance",
+    "option": "base.options",
+    "register_data_set": "data.sets.image_set",
+    "register_method": "core.registry",
+    "stages": "curriculum.stages",
+    "with_curriculum": "hook",
 }
 
 

@@ -90,3 +90,16 @@ def run(command, tmp_path, capsys):
         return json.loads(path.read_text()), path.parent, log
 
     return run
+
+
+@pytest.fixture
+def _jobs_in_this_process(monkeypatch):
+    """A process for each would take seconds to import torch."""
+    from cuplot_plugin.cli import main
+
+    def run_here(folders, at_once, ended, command):
+        for folder in folders:
+            assert main([command, f"--cfg={folder / 'config.yaml'}"]) == 0
+            ended(folder)
+
+    monkeypatch.setattr("cuplot_plugin.sweep.launch.run_locally", run_here)

@@ -7,9 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cuplot_plugin import _download
-from cuplot_plugin._download import download
-from cuplot_plugin._errors import InputError
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.storage.download import download
 
 CONTENT = random.Random(0).randbytes(1 << 20)
 CHECKSUM = f"md5:{hashlib.md5(CONTENT).hexdigest()}"
@@ -41,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def http(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(_download, "_FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("cuplot_plugin.storage.download._FIRST_PAUSE_SECONDS", 0)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.script, server.starts, server.serves_ranges = [], [], True
         url = f"http://127.0.0.1:{server.server_port}/set.tar"

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from cuplot_plugin import adapt, gradient_distance, stages
-from cuplot_plugin.methods._bank import MemoryBank
-from cuplot_plugin.methods._pseudo_labels import mix, normalise, similarities
+from cuplot_plugin.parts.bank import MemoryBank
+from cuplot_plugin.parts.pseudo_labels import mix, normalise, similarities
 
 # Logits are W x with W = 0, so p = (½, ½). Against class 0, g_i = (p − e₀) x_i = (−x_i, x_i) / 2.
 # So ‖G − g_i‖₁ = |X − x_i|, where X is the sum or the mean of the x_i.

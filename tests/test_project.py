@@ -14,12 +14,15 @@ import torch
 from benchmarks import methods, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
-from cuplot_plugin.cli import _parser
-from cuplot_plugin.config import _reference
-from cuplot_plugin.config._build import build_method
-from cuplot_plugin.config._load import load_config
-from cuplot_plugin.config._schema import KEYS
-from cuplot_plugin.sweep._study import read_study
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.cli import build_parser
+from cuplot_plugin.config import reference
+from cuplot_plugin.config.build import build_method
+from cuplot_plugin.config.load import SHIPPED, load_config, value_of
+from cuplot_plugin.config.schema import KEYS
+from cuplot_plugin.core.adapter import traits_of
+from cuplot_plugin.core.traits import values_of
+from cuplot_plugin.sweep.study import read_study
 from tests.support import ROOT, assert_same, batches, noise, tiny_net, write_classes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,7 +59,8 @@ def test_an_example_runs_and_does_its_job(name, monkeypatch, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_keys_in_the_docs_exist(page):
     text = page.read_text()
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+    prose = re.sub(r"(?s)```.*?```", "", text)
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         headings = re.findall(
             r"^#+ (.*)", (page.parent / (target or page)).read_text(), re.MULTILINE
         )
@@ -79,10 +83,11 @@ COMMANDS = [
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words[:3]))
 def test_a_command_in_the_docs_has_valid_flags_files_and_overrides(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
     study = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
     Path("mine.yaml").write_text(study)
     Path("tuned").symlink_to(ROOT / "cfgs" / "cifar100_c")
-    arguments, overrides = _parser().parse_known_args([w for w in words if w not in OPTIONAL])
+    arguments, overrides = build_parser().parse_known_args([w for w in words if w not in OPTIONAL])
     if "study" in arguments:
         assert read_study(arguments.study, overrides).jobs
     elif "cfg" in arguments:
@@ -92,8 +97,28 @@ def test_a_command_in_the_docs_has_valid_flags_files_and_overrides(words, tmp_pa
         assert overrides == []
 
 
+def test_the_docs_name_every_key_in_which_a_methods_config_departs_from_adapt():
+    section = (
+        (ROOT / "docs" / "python.md").read_text().partition("### Defaults")[2].partition("\n#")[0]
+    )
+    for name, method in METHODS.shipped.items():
+        traits = traits_of(method)
+        ours = {k: v for k, v in values_of(traits.options({})).items() if k not in traits.fixed}
+        for path in SHIPPED.glob(f"*/{name}.yaml"):
+            cfg = load_config(path)
+            differing = [key for key in ours if value_of(cfg, key) != ours[key]]
+            unnamed = [key for key in differing if f"`{key}" not in section]
+            assert unnamed == [], path
+
+
+def test_the_manual_shows_the_examples_as_they_are():
+    manual = (ROOT / "docs" / "extending.md").read_text()
+    for path in ROOT.glob("examples/*.py"):
+        assert path.read_text().partition("\nclass ")[2] in manual
+
+
 def test_the_key_reference_is_up_to_date():
-    assert (ROOT / "docs" / "keys.md").read_text() == _reference.render(), "run `make reference`"
+    assert (ROOT / "docs" / "keys.md").read_text() == reference.render(), "run `make reference`"
 
 
 @pytest.mark.parametrize("config", methods.CONFIGS)

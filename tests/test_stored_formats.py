@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file
 
-from cuplot_plugin._tensor_files import read_note
 from cuplot_plugin.cli import main
-from cuplot_plugin.config._load import load_config
-from cuplot_plugin.experiment._record import run_folder
+from cuplot_plugin.config.load import load_config
+from cuplot_plugin.experiment.record import run_folder
+from cuplot_plugin.storage.tensor_files import read_note
 from tests.support import FIXTURES, write_classes
 
 STUDY = FIXTURES / "study-1"

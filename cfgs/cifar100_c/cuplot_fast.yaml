@@ -1,5 +1,6 @@
 # cuplot_online at the least cost: only normalisation layers learn, and the gradient order is taken
 # over the head, which needs no backward pass through the network.
+# Generated from ../_routine.yaml.
 _BASE_: cuplot_online.yaml
 CURRICULUM:
   PARAMETERS: head

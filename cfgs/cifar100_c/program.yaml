@@ -1,7 +1,8 @@
 # A reconstruction: PROGRAM has no public code.
+# Generated from ../_routine.yaml.
 _BASE_: _base.yaml
-CHANNELS_LAST: true
 MODEL:
   ADAPTATION: program
+CHANNELS_LAST: true
 OPTIM:
   LR: 1e-4

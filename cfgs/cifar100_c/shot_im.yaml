@@ -1,6 +1,8 @@
+# The rate is the released code's, as all layers but the head learn.
+# Generated from ../_routine.yaml.
 _BASE_: _base.yaml
-CHANNELS_LAST: true
 MODEL:
   ADAPTATION: shot_im
+CHANNELS_LAST: true
 OPTIM:
-  LR: 1e-4 # the default of the released code, as all layers but the head learn
+  LR: 1e-4

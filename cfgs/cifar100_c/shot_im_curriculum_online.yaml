@@ -1,4 +1,5 @@
 # The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128.
+# Generated from ../_routine.yaml.
 _BASE_: shot_im_curriculum.yaml
 SETTING: reset_each_shift
 TEST:

@@ -1,4 +1,5 @@
 # Ordered by the prediction's margin.
+# Generated from ../_routine.yaml.
 _BASE_: cuplot_online.yaml
 CURRICULUM:
   CRITERION: margin

@@ -1,4 +1,5 @@
 # CUPLOT-NM: the whole batch in one stage.
+# Generated from ../_routine.yaml.
 _BASE_: cuplot_online.yaml
 CURRICULUM:
   STAGES: 1

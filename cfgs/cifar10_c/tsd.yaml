@@ -1,6 +1,7 @@
+# Generated from ../_routine.yaml.
 _BASE_: _base.yaml
-CHANNELS_LAST: true
 MODEL:
   ADAPTATION: tsd
+CHANNELS_LAST: true
 OPTIM:
   LR: 1e-4

@@ -1,4 +1,5 @@
 # A reconstruction: PROGRAM has no public code.
+# Generated from ../_routine.yaml.
 _BASE_: _base.yaml
 MODEL:
   ADAPTATION: program

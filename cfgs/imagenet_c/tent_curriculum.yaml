@@ -1,3 +1,4 @@
+# Generated from ../_routine.yaml.
 _BASE_: tent.yaml
 MODEL:
   ADAPTATION: tent_curriculum

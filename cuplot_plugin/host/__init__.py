@@ -3,6 +3,6 @@
 `register` is what an applied patch calls. The rest is private.
 """
 
-from cuplot_plugin.host._register import register
+from cuplot_plugin.host.registration import register
 
 __all__ = ["register"]

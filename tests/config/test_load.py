@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yacs.config import CfgNode
 
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.config._build import build_method, ignored_keys
-from cuplot_plugin.config._load import SHIPPED, load_config, value_of
-from cuplot_plugin.config._schema import KEYS
-from cuplot_plugin.data.sets._catalogue import DATA_SETS
-from cuplot_plugin.methods._registry import METHODS
+from cuplot_plugin.base.catalogue import DATA_SETS, METHODS
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.config.build import build_method, ignored_keys
+from cuplot_plugin.config.load import SHIPPED, load_config, value_of
+from cuplot_plugin.config.routine import GENERATED, routine_configs
+from cuplot_plugin.config.schema import KEYS
 from tests.support import batches, seeded, tiny_net
 
 TENT = "cfgs/cifar100_c/tent.yaml"
@@ -41,16 +41,49 @@ def test_the_main_config_is_the_protocol_of_table_6():
 )
 def test_every_shipped_config_builds_the_method_that_it_is_named_for(path):
     cfg = load_config(path)
-    assert path.stem.replace("eta", "eata").startswith(cfg.MODEL.ADAPTATION)
+    named = "source" if path.stem.startswith("small_") else path.stem.replace("eta", "eata")
+    assert named.startswith(cfg.MODEL.ADAPTATION)
     assert path.parent.name == cfg.CORRUPTION.DATASET
     assert ignored_keys(cfg) == []
     method = build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION)
     assert method(batches(1)[0]).isfinite().all()
 
 
-@pytest.mark.parametrize("dataset", sorted(set(DATA_SETS) - {"digits_c"}))
+@pytest.mark.parametrize("dataset", sorted(set(DATA_SETS.shipped) - {"digits_c"}))
 def test_every_data_set_has_a_config_for_every_method(dataset):
-    assert set(METHODS) <= {path.stem for path in (SHIPPED / dataset).iterdir()}
+    assert set(METHODS.shipped) <= {path.stem for path in (SHIPPED / dataset).iterdir()}
+
+
+def test_the_routine_configs_are_those_of_their_table():
+    texts = {path: path.read_text("utf-8") for path in SHIPPED.rglob("*.yaml")}
+    generated = {path: text for path, text in texts.items() if GENERATED in text}
+    assert generated == routine_configs(), "run `make configs`"
+
+
+def test_a_base_may_be_a_shipped_config_unless_one_is_beside_the_file(tmp_path):
+    assert load(tmp_path, "_BASE_: cifar100_c/tent.yaml") == load_config(TENT)
+    assert load(tmp_path, "_BASE_: cfgs/cifar100_c/tent.yaml") == load_config(TENT)
+    (tmp_path / "cifar100_c").mkdir()
+    (tmp_path / "cifar100_c" / "tent.yaml").write_text("DESC: mine")
+    assert load(tmp_path, "_BASE_: cifar100_c/tent.yaml").DESC == "mine"
+    with pytest.raises(InputError, match=r"Did you mean 'cfgs/pacs/tent\.yaml'"):
+        load(tmp_path, "_BASE_: pacs/tnet.yaml")
+
+
+@pytest.mark.parametrize(
+    ("config", "words", "ignored"),
+    [
+        ("sar", "OPTIM.METHOD AdamW", ["OPTIM.METHOD"]),
+        ("sar", "OPTIM.METHOD SGD OPTIM.MOMENTUM 0.5 OPTIM.BETA 0", ["OPTIM.BETA"]),
+        ("tent", "OPTIM.MOMENTUM 0.5 LAYERS.EARLY 1", ["OPTIM.MOMENTUM", "LAYERS.EARLY"]),
+        ("tent", "ROBUST.GATHER 8 DEYO.PLPD 0", ["DEYO.PLPD", "ROBUST.GATHER"]),
+        ("deyo", "DEYO.AUG_TYPE occ DEYO.ROW_START 1 DEYO.PATCH_LEN 2", ["DEYO.PATCH_LEN"]),
+        ("cuplot_online", "M_TEACHER.MOMENTUM 0.9", ["M_TEACHER.MOMENTUM"]),
+        ("cuplot_nm", "CURRICULUM.REVERSE true", ["CURRICULUM.REVERSE"]),
+    ],
+)
+def test_a_key_without_effect_is_named(config, words, ignored):
+    assert ignored_keys(load_config(f"cifar100_c/{config}.yaml", words.split())) == ignored
 
 
 def test_a_shipped_config_is_found_from_anywhere(tmp_path, monkeypatch):

@@ -10,11 +10,11 @@ from torch.testing import assert_close
 
 from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
-from cuplot_plugin.methods import _step
-from cuplot_plugin.methods._adapter import Adapter
-from cuplot_plugin.methods._registry import method_class, method_names
-from cuplot_plugin.models._architectures import ARCHITECTURES
-from cuplot_plugin.models._resize import resized
+from cuplot_plugin.core import step
+from cuplot_plugin.core.adapter import Adapter, traits_of
+from cuplot_plugin.core.registry import method_class, method_names
+from cuplot_plugin.models.architectures import ARCHITECTURES
+from cuplot_plugin.models.resize import resized
 from tests.cuda.pretend import CARD, install
 from tests.support import QUICK, batches, source_batches, tiny_net, write_arrays
 
@@ -45,7 +45,7 @@ def model():
 
 def built(name, device, **options):
     options |= OPTIONS.get(name.removesuffix("_curriculum"), {})
-    if method_class(name)._takes_source:
+    if traits_of(method_class(name)).source:
         options["source"] = source_batches(1)
     return adapt(model().to(device), name, **options)
 
@@ -96,7 +96,7 @@ def test_a_method_runs_in_its_other_modes(name, options):
 
 def test_an_old_fused_adam_needs_the_gradients_strides_matched(monkeypatch):
     second_batch("shot_im", "cuda", channels_last=True)
-    monkeypatch.setattr(_step, "_match_strides", lambda _: None)
+    monkeypatch.setattr(step, "_match_strides", lambda _: None)
     with pytest.raises(RuntimeError, match="_fused_adam_ has strides"):
         second_batch("shot_im", "cuda", channels_last=True)
 

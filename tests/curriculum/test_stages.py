@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cuplot_plugin import gradient_distance, stages
-from cuplot_plugin.curriculum._criteria import CRITERIA
-from cuplot_plugin.curriculum._schedule import order, shares
+from cuplot_plugin.curriculum.criteria import CRITERIA
+from cuplot_plugin.curriculum.schedule import order, shares
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
 

@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.config._load import load_config
-from cuplot_plugin.data import _regenerate
-from cuplot_plugin.data._provenance import read_note
-from cuplot_plugin.experiment import _inputs
-from cuplot_plugin.models._framing import Framing
-from cuplot_plugin.models._preprocess import InputFormat, Preprocessed
+from cuplot_plugin.config.load import load_config
+from cuplot_plugin.data import regenerate
+from cuplot_plugin.data.provenance import read_note
+from cuplot_plugin.experiment import inputs
+from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.models.preprocess import InputFormat, Preprocessed
 from tests.support import noise, tiny_net
 
 SIZES = {"ant/a.jpg": (120, 100), "ant/a.png": (600, 900), "bee/é b.JPG": (1, 1)}
@@ -69,16 +69,16 @@ def test_the_command_that_it_prints_runs_and_is_marked_as_regenerated(run, capsy
 def test_labels_keep_their_ranks_and_a_model_gets_the_corrupted_pixels():
     assert corrupt(*FEW) == 0
     cfg = load_config("folder/source.yaml", FOLDER_C.split())
-    data = _inputs.data_set(cfg)
+    data = inputs.data_set(cfg)
     samples = data.samples("gaussian_noise", 5)
     assert samples.labels.tolist() == [0, 0, 9, 9]
     model = Preprocessed(tiny_net(), InputFormat(224, framing=Framing(224, 256, squash=False)))
-    framed = _inputs.stream_frame(cfg, data, model, 224)(samples.read(1))
+    framed = inputs.stream_frame(cfg, data, model, 224)(samples.read(1))
     assert np.array_equal(framed.permute(1, 2, 0), written("ant/a.png")[56:280])
 
 
 def test_an_interrupted_folder_is_refused_until_it_is_finished(command, monkeypatch, capsys):
-    whole = _regenerate.corrupt
+    whole = regenerate.corrupt
 
     def interrupted(*arguments, part):
         if part == 2:
@@ -86,7 +86,7 @@ def test_an_interrupted_folder_is_refused_until_it_is_finished(command, monkeypa
         return whole(*arguments, part=part)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_regenerate, "corrupt", interrupted)
+        patch.setattr(regenerate, "corrupt", interrupted)
         assert corrupt(*FEW) == 130
     assert main(["run", *command("source", f"{FOLDER_C} CORRUPTION.TYPE frost")]) == 2
     assert "or some of its images" in capsys.readouterr().err

@@ -10,12 +10,12 @@ from scipy import ndimage
 from sklearn.datasets import load_sample_image
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.data.corruptions._blur import glass_blur
-from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS, SEVERITIES, corrupt
-from cuplot_plugin.data.corruptions._constants import CONSTANTS
-from cuplot_plugin.data.corruptions._filters import zoom
-from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
-from cuplot_plugin.data.sets._cifar_releases import RELEASES
+from cuplot_plugin.data.corruptions.blur import glass_blur
+from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS, SEVERITIES, corrupt
+from cuplot_plugin.data.corruptions.constants import CONSTANTS
+from cuplot_plugin.data.corruptions.filters import zoom
+from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_releases import RELEASES
 from tests.support import FIXTURES, SHARED, cifar100_test, needs_shared
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 32, 32, 3), dtype=np.uint8)

@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
-from cuplot_plugin.data.sets._cifar_releases import RELEASES, fetch_folder, find_folder
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_releases import RELEASES, fetch_folder, find_folder
 from tests.support import ROOT, write_arrays
 
 RELEASE = RELEASES["cifar10_c"]

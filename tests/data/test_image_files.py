@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cuplot_plugin._errors import InputError
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.cli import main
-from cuplot_plugin.data._image_files import images_under, read_image
+from cuplot_plugin.data.image_files import images_under, read_image
 from tests.support import noise, write_classes
 
 FOLDER = "CORRUPTION.DATASET folder CORRUPTION.TYPE images DATA_DIR source"

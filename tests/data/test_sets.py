@@ -15,15 +15,15 @@ import pytest
 import torch
 from PIL import Image
 
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.data._archives import unpacked
-from cuplot_plugin.data._class_folders import imagenet_labels
-from cuplot_plugin.data._clean_cifar import CLEAN_CIFAR
-from cuplot_plugin.data._safe_pickle import read_pickle
-from cuplot_plugin.data.sets import _domain_generalisation, _imagenet_c
-from cuplot_plugin.data.sets._catalogue import open_data_set
-from cuplot_plugin.data.sets._domain_generalisation import LAYOUTS
-from cuplot_plugin.data.sets._image_set import DataRequest
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.data.archives import unpacked
+from cuplot_plugin.data.class_folders import imagenet_labels
+from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR
+from cuplot_plugin.data.safe_pickle import read_pickle
+from cuplot_plugin.data.sets import domain_generalisation, imagenet_c
+from cuplot_plugin.data.sets.catalogue import open_data_set
+from cuplot_plugin.data.sets.domain_generalisation import LAYOUTS
+from cuplot_plugin.data.sets.image_set import DataRequest
 from tests.support import noise, write_arrays
 
 IMAGENET = ["n01440764/a.JPEG", "n15075141/b.JPEG", "n01484850/c.JPEG"]  # classes 0, 999 and 2
@@ -34,7 +34,7 @@ def _duplicates(server, monkeypatch):
     listed = b"real/class001/copy.jpg\nclipart/class002/0.jpg\n"
     (server.root / "duplicates.txt").write_bytes(listed)
     entry = f"{server.url}/duplicates.txt", hashlib.sha256(listed).hexdigest()
-    monkeypatch.setattr(_domain_generalisation, "DUPLICATES", entry)
+    monkeypatch.setattr(domain_generalisation, "DUPLICATES", entry)
 
 
 def put(path, shade=0, side=12):
@@ -108,7 +108,7 @@ def test_a_set_without_a_stable_link_says_what_to_get(tmp_path, name, remedy):
 
 
 def test_domainnet_downloads_the_domains_that_are_needed(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(_domain_generalisation, "DOMAINNET_URL", server.url + "/{}.zip")
+    monkeypatch.setattr(domain_generalisation, "DOMAINNET_URL", server.url + "/{}.zip")
     write_domains(tmp_path / "made", ["real"], 3)
     put(tmp_path / "made" / "real" / "class001" / "copy.jpg", 1)
     shutil.make_archive(server.root / "real", "zip", tmp_path / "made")
@@ -153,14 +153,14 @@ class TestImageNetC:
                 put(tmp_path / "made" / corruption / "5" / name, number)
         shutil.make_archive(server.root / "weather", "tar", tmp_path / "made")
         md5 = hashlib.md5((server.root / "weather.tar").read_bytes()).hexdigest()
-        monkeypatch.setattr(_imagenet_c, "ARCHIVE_URL", server.url + "/{}.tar")
-        corruptions = _imagenet_c.ARCHIVES["weather"][1]
-        monkeypatch.setitem(_imagenet_c.ARCHIVES, "weather", (md5, corruptions))
+        monkeypatch.setattr(imagenet_c, "ARCHIVE_URL", server.url + "/{}.tar")
+        corruptions = imagenet_c.ARCHIVES["weather"][1]
+        monkeypatch.setitem(imagenet_c.ARCHIVES, "weather", (md5, corruptions))
         for whole, names in ((False, IMAGENET[1:]), (True, IMAGENET)):
             text = "\n".join(names).encode()
             (server.root / f"{whole}.txt").write_bytes(text)
             entry = f"{server.url}/{whole}.txt", hashlib.sha256(text).hexdigest()
-            monkeypatch.setitem(_imagenet_c.LISTS, whole, entry)
+            monkeypatch.setitem(imagenet_c.LISTS, whole, entry)
 
     def origin(self, data):
         samples = data.samples("fog", 5)
@@ -189,10 +189,10 @@ class TestImageNetC:
 
 
 def test_the_installed_list_of_5000_is_the_published_one_and_lacks_three_classes(tmp_path):
-    if _imagenet_c.find_spec("robustbench") is None:
+    if imagenet_c.find_spec("robustbench") is None:
         pytest.skip("needs the extra `benchmark`")
     names = open_data_set(DataRequest("imagenet_c", tmp_path))._names
-    assert hashlib.sha256("\n".join(names).encode()).hexdigest() == _imagenet_c.LISTS[False][1]
+    assert hashlib.sha256("\n".join(names).encode()).hexdigest() == imagenet_c.LISTS[False][1]
     assert (len(names), len({imagenet_labels()[name[:9]] for name in names})) == (5000, 997)
 
 

@@ -8,12 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.data._loader import in_order, load
-from cuplot_plugin.data._samples import ArraySamples, Joined, split
-from cuplot_plugin.data._source import SourceLoader
-from cuplot_plugin.data._stream import Stream
-from cuplot_plugin.data.sets._cifar_arrays import CorruptionFolder
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.data.loader import in_order, load
+from cuplot_plugin.data.samples import ArraySamples, Joined, split
+from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.source import SourceLoader
+from cuplot_plugin.data.stream import Stream
 from tests.support import assert_same, seeded, write_arrays
 
 LABELS = np.arange(20) % 10

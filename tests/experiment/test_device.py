@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.data.sets import _cifar_c
-from cuplot_plugin.experiment import _device, _prepare
-from cuplot_plugin.methods._adapter import Adapter
+from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.data.sets import cifar_c
+from cuplot_plugin.experiment import device, prepare
 from tests.support import assert_same
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 11040). Please update."
@@ -26,8 +26,8 @@ def fails(error):
 @pytest.fixture
 def refusal(command, monkeypatch, capsys):
     Path("empty").mkdir()
-    monkeypatch.setattr(_cifar_c, "fetch_folder", lambda *_: pytest.fail("it downloads"))
-    monkeypatch.setattr(_device, "_set_repeatable", lambda _: None)
+    monkeypatch.setattr(cifar_c, "fetch_folder", lambda *_: pytest.fail("it downloads"))
+    monkeypatch.setattr(device, "_set_repeatable", lambda _: None)
 
     def refusal(words):
         assert main(["run", *command("cuplot", f"DATA_DIR empty {words}")]) == 2
@@ -46,7 +46,7 @@ def _old_driver(monkeypatch):
 
 @pytest.mark.usefixtures("_old_driver")
 def test_an_old_driver_is_an_error_if_cuda_is_demanded(refusal, monkeypatch, capsys):
-    monkeypatch.setattr(_prepare, "load_model", lambda _: pytest.fail("it gets the model"))
+    monkeypatch.setattr(prepare, "load_model", lambda _: pytest.fail("it gets the model"))
     assert "too old (found version 11040).). Update the driver" in refusal("DEVICE cuda")
     Path("study.yaml").write_text("base: cifar10_c/tent.yaml")
     assert main(["sweep", "study.yaml", "DEVICE", "cuda", "DATA_DIR", "empty"]) == 2
@@ -56,8 +56,8 @@ def test_an_old_driver_is_an_error_if_cuda_is_demanded(refusal, monkeypatch, cap
 @pytest.mark.filterwarnings("ignore:The NVIDIA driver")
 @pytest.mark.usefixtures("_old_driver")
 def test_otherwise_it_is_a_warning_that_asking_for_the_cpu_silences(caplog):
-    assert (_device.choose_device("cpu").type, caplog.text) == ("cpu", "")
-    assert _device.choose_device("auto").type == "cpu"
+    assert (device.choose_device("cpu").type, caplog.text) == ("cpu", "")
+    assert device.choose_device("auto").type == "cpu"
     assert "many hours" in caplog.text
     assert "driver on your system is too old" in caplog.text
 
@@ -65,8 +65,8 @@ def test_otherwise_it_is_a_warning_that_asking_for_the_cpu_silences(caplog):
 def test_a_machine_without_a_card_gets_no_warning(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "init", fails(RuntimeError("Found no NVIDIA driver")))
-    monkeypatch.setattr(_device.shutil, "which", lambda _: None)
-    assert (_device.choose_device("auto").type, caplog.text) == ("cpu", "")
+    monkeypatch.setattr(device.shutil, "which", lambda _: None)
+    assert (device.choose_device("auto").type, caplog.text) == ("cpu", "")
 
 
 def test_a_card_that_torch_has_no_code_for_is_named(refusal, monkeypatch):
@@ -91,8 +91,8 @@ def test_mps_can_be_demanded(refusal, monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     assert "no Apple GPU" in refusal("DEVICE mps")
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(_device, "HAS_MPS_AUTOCAST", True)
-    assert _device.choose_device("mps").type == "mps"
+    monkeypatch.setattr(device, "HAS_MPS_AUTOCAST", True)
+    assert device.choose_device("mps").type == "mps"
 
 
 def test_the_real_batch_size_is_tried_before_the_data_is_downloaded(refusal, monkeypatch):
@@ -111,7 +111,7 @@ def test_the_real_batch_size_is_tried_before_the_data_is_downloaded(refusal, mon
 def test_that_trial_changes_no_count(run, monkeypatch, method):
     words = "MODEL.ARCH net.py:noisy OPTIM.LR 0.1 TEST.KEEP_SAMPLES 20 SAVE_DIR "
     record, folder, _ = run(method, words + "a")
-    monkeypatch.setattr(_cifar_c.CifarC, "must_download", True)
+    monkeypatch.setattr(cifar_c.CifarC, "must_download", True)
     again, other, _ = run(method, words + "b")
     assert again["domains"] == record["domains"]
     assert_same(*(dict(np.load(one / "trace.npz"), batch_seconds=0) for one in (folder, other)))

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.experiment import _resume
-from cuplot_plugin.experiment._run import _Run
+from cuplot_plugin.experiment import resume
+from cuplot_plugin.experiment.run import _Run
 from tests.support import wait_for, write_arrays
 
 
@@ -100,7 +100,7 @@ def test_a_request_to_requeue_is_honoured_beside_a_sigterm(command, after_batche
 
 
 def test_a_full_disk_leaves_the_last_good_state(run, command, after_batches, monkeypatch, capsys):
-    monkeypatch.setattr(_resume, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(resume, "SAVE_EVERY_SECONDS", 0)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     after_batches(2, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1])))
     try:

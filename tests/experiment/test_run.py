@@ -11,14 +11,14 @@ import torch
 
 from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
-from cuplot_plugin.config._build import build_method
-from cuplot_plugin.config._load import load_config
-from cuplot_plugin.curriculum import _loop
-from cuplot_plugin.data._order import shuffled
-from cuplot_plugin.data.corruptions._catalogue import CORRUPTIONS
-from cuplot_plugin.data.sets._cifar_releases import RELEASES
-from cuplot_plugin.methods._adapter import Adapter
-from cuplot_plugin.models import _robustbench
+from cuplot_plugin.config.build import build_method
+from cuplot_plugin.config.load import load_config
+from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.curriculum import loop
+from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS
+from cuplot_plugin.data.order import shuffled
+from cuplot_plugin.data.sets.cifar_releases import RELEASES
+from cuplot_plugin.models import robustbench
 from tests.data.test_folders import publish
 from tests.support import ROOT, tiny_net, write_arrays
 
@@ -129,7 +129,7 @@ def test_the_script_is_the_command_and_shows_no_traceback(command):
 
 
 def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, monkeypatch):
-    zoo = _robustbench.zoo("cifar100")
+    zoo = robustbench.zoo("cifar100")
     if zoo is None:
         pytest.skip("needs the extra `benchmark`")
     entry = zoo["Hendrycks2020AugMix_ResNeXt"]
@@ -139,7 +139,7 @@ def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, 
     torch.save({"state_dict": released}, server.root / "1ocnHbvDdOBLvgNr6K7vEYL08hUdkD1Rv")
     arrays = write_arrays(tmp_path / "arrays", list(CORRUPTIONS)[:15], images=16)
     monkeypatch.setitem(RELEASES, "cifar100_c", publish(RELEASES["cifar100_c"], server, arrays))
-    monkeypatch.setattr(_robustbench, "_DRIVE", server.url + "/{}")
+    monkeypatch.setattr(robustbench, "_DRIVE", server.url + "/{}")
     monkeypatch.chdir(tmp_path)
 
     words = (
@@ -169,7 +169,7 @@ def test_the_demo_ends_with_its_report_where_each_method_beats_the_one_before(tm
 def test_cifar10_m35_mixes_two_severities_and_only_cuplot_at_is_told_them(run, monkeypatch):
     told = []
     monkeypatch.setattr(
-        _loop, "order", lambda costs, known, _: told.append(known) or costs.argsort()
+        loop, "order", lambda costs, known, _: told.append(known) or costs.argsort()
     )
     record = run("../cifar10_m35/cuplot_at", "MODEL.CKPT_PATH= CURRICULUM.KNOWN_SHARE 0.5")[0]
     fog = record["domains"][0]

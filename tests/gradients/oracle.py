@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from cuplot_plugin.gradients._distance import Scorer
-from cuplot_plugin.gradients.backends._choice import Backend
+from cuplot_plugin.gradients.backends.choice import Backend
+from cuplot_plugin.gradients.distance import Scorer
 
 
 def label_loss(logits):

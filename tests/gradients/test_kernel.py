@@ -17,12 +17,12 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt, gradient_distance
-from cuplot_plugin.gradients._forms import Products, Sums
-from cuplot_plugin.gradients.backends import _choice, _pytorch
+from cuplot_plugin.gradients.backends import choice, torch_backend
+from cuplot_plugin.gradients.forms import Products, Sums
 from tests.gradients.oracle import Around, Lambda, label_loss, oracle, randomised, score
 
 pytest.importorskip("triton")
-from cuplot_plugin.gradients.backends import _triton
+from cuplot_plugin.gradients.backends import triton_backend
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_a_card = pytest.mark.skipif(DEVICE == "cpu", reason="needs a CUDA device")
@@ -53,7 +53,7 @@ if DEVICE == "cpu":  # the interpreter is slow: each half type gets one memory f
 @pytest.fixture(autouse=True)
 def _full_precision_and_no_verdicts(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(_choice, "_verdicts", {})
+    monkeypatch.setattr(choice, "_verdicts", {})
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +89,7 @@ def test_the_kernel_gives_the_definition(name, dtype, channels_last):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_convolutions_with_long_runs_of_samples(seed, monkeypatch):
-    monkeypatch.setattr(_triton, "_PROGRAMS", 3)
+    monkeypatch.setattr(triton_backend, "_PROGRAMS", 3)
     draw = random.Random(seed).randint
     groups = draw(1, 3)
     kernel, stride, dilation = ((draw(1, 3), draw(1, 3)) for _ in range(3))
@@ -120,13 +120,13 @@ def test_float64_goes_to_pytorch():
 class TestAuto:
     @pytest.fixture(autouse=True)
     def _as_on_cuda(self, monkeypatch):
-        monkeypatch.setattr(_choice, "_triton_serves", lambda device: True)
+        monkeypatch.setattr(choice, "_triton_serves", lambda device: True)
         self.model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2)).to(DEVICE)
         self.inputs = torch.randn(5, 3, device=DEVICE)
 
     def test_each_shape_is_checked_once(self, monkeypatch):
-        checks, real = [], _pytorch.distances
-        monkeypatch.setattr(_pytorch, "distances", lambda *a: checks.append(a) or real(*a))
+        checks, real = [], torch_backend.distances
+        monkeypatch.setattr(torch_backend, "distances", lambda *a: checks.append(a) or real(*a))
         for _ in range(3):
             assert score(self.model, self.inputs, backend="auto")[1] == {"triton"}
         assert len(checks) == 4  # two weights and two biases
@@ -134,13 +134,13 @@ class TestAuto:
     @pytest.mark.parametrize(
         ("kernel", "message"),
         [
-            (lambda form, mean: 1.05 * _pytorch.distances(form, mean), "disagrees"),
-            (lambda form, mean: _pytorch.distances(form, mean) * torch.nan, "disagrees"),
+            (lambda form, mean: 1.05 * torch_backend.distances(form, mean), "disagrees"),
+            (lambda form, mean: torch_backend.distances(form, mean) * torch.nan, "disagrees"),
             (lambda form, mean: 1 / 0, r"failed \(ZeroDivisionError"),
         ],
     )
     def test_a_bad_kernel_warns_once_and_is_not_used(self, monkeypatch, kernel, message):
-        monkeypatch.setattr(_triton, "distances", kernel)
+        monkeypatch.setattr(triton_backend, "distances", kernel)
         with pytest.warns(RuntimeWarning, match=message) as caught:
             results = [score(self.model, self.inputs, backend="auto") for _ in range(2)]
         assert len(caught) == 1
@@ -149,8 +149,8 @@ class TestAuto:
             assert_close(distances, oracle(self.model, self.inputs))
 
     def test_a_zero_gradient_vouches_for_nothing(self):
-        _choice.Backend("auto").distances(Sums(torch.zeros(3, 2, 4, device=DEVICE)), True)
-        assert _choice._verdicts == {}
+        choice.Backend("auto").distances(Sums(torch.zeros(3, 2, 4, device=DEVICE)), True)
+        assert choice._verdicts == {}
 
 
 def test_auto_is_pytorch_on_the_cpu():
@@ -183,7 +183,7 @@ def test_precision_follows_torchs_own(convolutions, products):
     before = conv.fp32_precision, matmul.fp32_precision
     conv.fp32_precision, matmul.fp32_precision = convolutions, products
     try:
-        chosen = [_triton.plan(form).constants["PRECISION"] for form in forms]
+        chosen = [triton_backend.plan(form).constants["PRECISION"] for form in forms]
     finally:
         conv.fp32_precision, matmul.fp32_precision = before
     assert chosen == [convolutions, products]
@@ -191,7 +191,7 @@ def test_precision_follows_torchs_own(convolutions, products):
 
 def test_launch_plans_cover_each_parameter_with_little_to_spare():
     delta, inputs = torch.empty(8, 14, 14, 256), torch.empty(8, 14, 14, 256)
-    grouped = _triton.plan(Products(delta, inputs, (3, 3), (1, 1), (1, 1), (1, 1), groups=4))
+    grouped = triton_backend.plan(Products(delta, inputs, (3, 3), (1, 1), (1, 1), (1, 1), groups=4))
     assert grouped.tiles * 64 * 64 == 256 * 64 * 9
 
 

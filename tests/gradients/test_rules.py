@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from cuplot_plugin.gradients.backends import _pytorch
+from cuplot_plugin.gradients.backends import torch_backend
 from tests.gradients.layers import STRATEGIES
 from tests.gradients.oracle import Around, label_loss, oracle, randomised, score, spread
 
 # The real sizes, and ones that send even a small layer down each way of tiling.
 TILINGS = [
-    {"_NARROW": _pytorch._NARROW},
+    {"_NARROW": torch_backend._NARROW},
     {"_PATCH_VALUES": 1, "_PRODUCT_VALUES": 20},
     {"_SMALL_LAYER": 0, "_TILE_VALUES": 150, "_FEW_POSITIONS": 10**6},
     {"_SMALL_LAYER": 0, "_TILE_VALUES": 150, "_FEW_POSITIONS": 0, "_NARROW": 0},
@@ -42,7 +42,7 @@ def test_a_rule_gives_the_definition(kind, data, count, reference, tiling, chann
     inputs = torch.randn(count, *shape, dtype=torch.float64)
     if channels_last:
         inputs = inputs.movedim(1, -1).contiguous().movedim(-1, 1)
-    with mock.patch.multiple(_pytorch, **tiling):
+    with mock.patch.multiple(torch_backend, **tiling):
         distances, used = score(model, inputs, reference)
     assert used == {"torch"}
     assert_close(distances, oracle(model, inputs, reference=reference))

@@ -14,9 +14,9 @@ from datasets import data_loading
 from utils.registry import ADAPTATION_REGISTRY
 
 from cuplot_plugin import adapt, with_curriculum
-from cuplot_plugin.config._schema import DEFAULTS
-from cuplot_plugin.data._order import correlated
-from cuplot_plugin.methods._augment import augment
+from cuplot_plugin.config.schema import DEFAULTS
+from cuplot_plugin.data.order import correlated
+from cuplot_plugin.parts.augment import augment
 from tests.support import assert_same, tiny_net
 
 UNTOUCHED = cfg.clone()

@@ -13,11 +13,11 @@ import models.model
 from conf import cfg
 from datasets import data_loading
 
-from cuplot_plugin.config._load import config_of
-from cuplot_plugin.experiment._inputs import data_set, method_source
-from cuplot_plugin.methods._augment import augment
-from cuplot_plugin.models._checkpoint import load_weights, read_weights
-from cuplot_plugin.models._user_file import build
+from cuplot_plugin.config.load import config_of
+from cuplot_plugin.experiment.inputs import data_set, method_source
+from cuplot_plugin.models.checkpoint import load_weights, read_weights
+from cuplot_plugin.models.user_file import build
+from cuplot_plugin.parts.augment import augment
 
 model = build(os.environ["CUPLOT_TEST_MODEL"])
 if weights := os.environ.get("CUPLOT_TEST_WEIGHTS"):

@@ -1,5 +1,6 @@
 """The adapter's own logic, against a stand-in for the host."""
 
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,10 +12,10 @@ from torch import nn
 from yacs.config import CfgNode
 
 from cuplot_plugin import adapt, with_curriculum
-from cuplot_plugin._losses import entropy
-from cuplot_plugin.config._load import load_config
+from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.config.load import load_config
 from cuplot_plugin.host import register
-from cuplot_plugin.host._patch import flat_configs, render
+from cuplot_plugin.host.patch import flat_configs, render
 from tests.support import ROOT, assert_same, batches, tiny_net
 
 
@@ -178,7 +179,7 @@ def test_registration_adds_only_what_the_host_lacks():
 
 
 def test_the_adapter_imports_no_name_that_the_host_shadows():
-    code = "import sys, cuplot_plugin.host, cuplot_plugin.host._hook; print(*sys.modules)"
+    code = "import sys, cuplot_plugin.host, cuplot_plugin.host.hook; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert "cuplot_plugin.host" in modules
     assert {"robustbench", "datasets", "timm", "triton", "matplotlib"}.isdisjoint(modules)
@@ -200,3 +201,32 @@ def test_a_flat_config_is_the_config_that_it_came_from(tmp_path):
         assert "_BASE_" not in yaml.safe_load(text)
         (tmp_path / "flat.yaml").write_text(text)
         assert load_config(tmp_path / "flat.yaml") == load_config(name)
+
+
+def test_a_hooked_host_class_pickles_with_its_guard():
+    tta, (first, second) = hooked(stages=2), batches(2)
+    assert pickle.loads(pickle.dumps(type(tta))) is type(tta)
+    tta(first)
+    if torch.__version__ >= "2.4":  # before that, a generator does not pickle
+        twin = pickle.loads(pickle.dumps(tta))
+        assert_same(twin(second), tta(second))
+        assert len(twin.optimizer._optimizer_step_pre_hooks) == 1
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_the_host_gets_the_users_method_that_its_command_names(monkeypatch, tmp_path, in_file):
+    name, classes, cfg = f"{ROOT}/examples/margin.py:Margin_curriculum", {}, CfgNode()
+    (tmp_path / "a.yaml").write_text(
+        yaml.dump({"MODEL": {"ADAPTATION": name if in_file else "pl"}})
+    )
+    words = [f"--cfg={tmp_path}/a.yaml", *["MODEL.ADAPTATION", name] * (not in_file)]
+    monkeypatch.setattr(sys, "argv", ["test_time.py", *words])
+    registry = SimpleNamespace(
+        registered_names=lambda: list(classes),
+        register=lambda kind: classes.update({kind.__name__: kind}),
+    )
+    register(registry, TTAMethod, cfg, SimpleNamespace(get_transform=None))
+    cfg.merge_from_list(["MARGIN.GAMMA", 3.0])
+    theirs, ours = classes[name](cfg, tiny_net(), 5), adapt(tiny_net(), name, gamma=3)
+    for images in batches(2):
+        assert_same(theirs(images), ours(images))

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cuplot_plugin.config._build import ignored_keys
-from cuplot_plugin.config._load import load_config
-from cuplot_plugin.data._order import shuffled
-from cuplot_plugin.data.corruptions._catalogue import corrupt
-from cuplot_plugin.host._patch import flat_configs
-from cuplot_plugin.methods._registry import METHODS
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.config.build import ignored_keys
+from cuplot_plugin.config.load import load_config
+from cuplot_plugin.data.corruptions.catalogue import corrupt
+from cuplot_plugin.data.order import shuffled
+from cuplot_plugin.host.patch import flat_configs
 from tests.support import ROOT, SMALL_MODEL, cifar100_test, needs_shared, write_classes
 
 CHECKOUT = os.environ.get("CUPLOT_HOST")
@@ -123,7 +123,9 @@ def test_a_config_runs_in_the_host(host, noise, config):
 
 
 def test_the_hosts_configs_for_the_methods_that_we_share_load_unchanged():
-    paths = [path for path in Path(CHECKOUT).glob("*/cfgs/*/*.yaml") if path.stem in METHODS]
+    paths = [
+        path for path in Path(CHECKOUT).glob("*/cfgs/*/*.yaml") if path.stem in METHODS.shipped
+    ]
     assert len(paths) > 50
     for path in paths:
         cfg = load_config(path)

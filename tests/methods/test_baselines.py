@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.methods import _optimiser
-from cuplot_plugin.methods._destroy import occlude, shuffle_pixels, shuffle_tiles
+from cuplot_plugin.core import optimiser
+from cuplot_plugin.parts.destroy import occlude, shuffle_pixels, shuffle_tiles
 from tests.support import assert_same, batches, tiny_net
 
 
@@ -150,26 +150,26 @@ def test_a_callers_autocast_does_not_keep_stale_weights():
 @pytest.mark.skipif(not hasattr(torch, "GradScaler"), reason="needs loss scaling on the CPU")
 def test_the_cuda_way_of_stepping_saves_its_state(monkeypatch):
     """A fused step and a scaled loss, both of which also run on the CPU."""
-    monkeypatch.setattr(_optimiser, "_can_fuse", lambda parameters: True)
+    monkeypatch.setattr(optimiser, "_can_fuse", lambda parameters: True)
     monkeypatch.setattr(
-        _optimiser, "grad_scaler", lambda device, enabled: torch.GradScaler("cpu", 2.0**127)
+        optimiser, "grad_scaler", lambda device, enabled: torch.GradScaler("cpu", 2.0**127)
     )
 
     def build():
         return adapt(tiny_net().to(memory_format=torch.channels_last), "shot_im", lr=0.01)
 
+    def skipped_updates(tta):
+        records = [(tta(images), tta.status().latest)[1] for images in batches(8)]
+        return sum(record.skipped_updates for record in records)
+
     first, second = build(), build()
-    for images in batches(8):  # the scale starts too high, and comes down without a warning
-        first(images)
-    assert 0 < first._updater.skipped < 8
+    assert 0 < skipped_updates(first) < 8  # the scale starts too high, and comes down in silence
     second.load_state_dict(first.state_dict())
     for images in batches(2, seed=2):
         assert_same(second(images), first(images))
     assert_same(second.state_dict(), first.state_dict())
     episodic = adapt(tiny_net(), "shot_im", episodic=True)
-    for images in batches(8):
-        episodic(images)
-    assert 0 < episodic._updater.skipped < 8  # its resets keep the scale that it has found
+    assert 0 < skipped_updates(episodic) < 8  # its resets keep the scale that it has found
 
 
 def test_a_gradient_that_is_not_finite_is_reported_and_skipped():
@@ -178,4 +178,4 @@ def test_a_gradient_that_is_not_finite_is_reported_and_skipped():
     with pytest.warns(RuntimeWarning, match="update was skipped"):
         tta(batches(1)[0])
     assert_same(tta.model[:-1].state_dict(), tiny_net()[:-1].state_dict())
-    assert tta._updater.skipped == 1
+    assert (tta.status().latest.skipped_updates, tta.status().skipped) == (1, 12)

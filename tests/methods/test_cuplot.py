@@ -11,10 +11,10 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cuplot_plugin import adapt, gradient_distance
-from cuplot_plugin._losses import entropy
-from cuplot_plugin.methods import _step
-from cuplot_plugin.methods._bank import MemoryBank
-from cuplot_plugin.methods._view import flip_and_shift
+from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.core import step
+from cuplot_plugin.parts.bank import MemoryBank
+from cuplot_plugin.parts.view import flip_and_shift
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
 
@@ -113,14 +113,14 @@ def test_a_stage_waits_for_the_device_once(criterion):
 
 def test_a_batch_mixes_no_devices(monkeypatch):
     """On the meta device, a stray CPU tensor or a read of a value raises."""
-    monkeypatch.setattr(_step, "has_finite_gradients", lambda optimizer: True)
+    monkeypatch.setattr(step, "has_finite_gradients", lambda optimizer: True)
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: torch.enable_grad())
     model = tiny_net()
     adapt(model, stages=3)(batches(1)[0])  # the one probe of the model needs real values
     tta = adapt(model.to("meta"), stages=3, known_share=0.5)
     logits = tta.forward_and_adapt(batches(1)[0].to("meta"), torch.ones(12, device="meta"))
     assert logits.is_meta
-    assert tta._backend.used == {"torch"}
+    assert tta.status().latest.backends == {"torch"}
 
 
 def test_no_rate_for_other_layers_freezes_them():
@@ -157,8 +157,9 @@ def test_any_head_is_found_and_stays_fixed(name):
     assert logits.shape == (12, 5)
     assert logits.isfinite().all()
     fixed = [n for n, p in tta.model.named_parameters() if torch.equal(p, before[f"model.{n}"])]
-    assert {n.rpartition(".")[0] for n in fixed} == {tta._head}
-    assert tta._head in ("8", "net.8", "6", "head")
+    head = tta.head_for(batches(1)[0]).name
+    assert {n.rpartition(".")[0] for n in fixed} == {head}
+    assert head in ("8", "net.8", "6", "head")
 
 
 @seeded

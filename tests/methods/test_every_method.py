@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.methods._registry import METHODS, method_names
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.core.registry import method_names
 from tests.gradients.oracle import Lambda
 from tests.support import QUICK, ROOT, assert_same, batches, source_batches, tiny_net
 
@@ -148,7 +149,7 @@ def test_ten_times_the_stream_keeps_no_more_tensors_or_graphs(name):
 
 
 def test_episodic_forgets_each_batch(build):
-    if build()._robust:
+    if build().setting("ROBUST.ENABLED"):
         with pytest.raises(ValueError, match=r"MODEL\.EPISODIC"):
             build(episodic=True)
         return
@@ -175,7 +176,7 @@ def test_colour_augmentation_refuses_normalised_images(name):
 
 
 @pytest.mark.parametrize("mode", [{"window_length": 3}, ROBUST | {"gather": 3}], ids=str)
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", METHODS.shipped)
 def test_single_samples_continue_from_any_saved_state(name, mode):
     first, second = (adapt(tiny_net(), name, **mode, **QUICK.get(name, {})) for _ in range(2))
     run(first, batches(4, 1))

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from cuplot_plugin import Method, adapt, stages, with_curriculum
-from cuplot_plugin.methods._registry import method_names
+from cuplot_plugin.core.registry import method_names
 from tests.methods.test_baselines import shot_im_loss
 from tests.support import QUICK, assert_same, batches, tiny_net
 
@@ -31,7 +31,7 @@ def test_admitting_nothing_takes_no_step(name, monkeypatch):
     tta = adapt(tiny_net(), name, **QUICK.get(name.removesuffix("_curriculum"), {}))
     for images in batches(2):  # so that the optimiser has momentum
         tta(images)
-    monkeypatch.setattr("cuplot_plugin.curriculum._loop.shares", lambda samples, count: [0])
+    monkeypatch.setattr("cuplot_plugin.curriculum.loop.shares", lambda samples, count: [0])
     monkeypatch.setattr(tta, "end_batch", lambda: None)  # where some pull towards the source
     before = [p.clone() for p in tta._updater.adapted], copy.deepcopy(tta._updater.state_dict())
     assert before[1]

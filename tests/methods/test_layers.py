@@ -7,13 +7,13 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.methods._filter import Filtered
-from cuplot_plugin.methods._method import Method
-from cuplot_plugin.methods._registry import METHODS
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.core.method import Method
+from cuplot_plugin.parts.input_filter import Filtered
 from tests.support import QUICK, assert_same, batches, source_batches, tiny_net
 
-STEPPING = [name for name, method in METHODS.items() if issubclass(method, Method)]
+STEPPING = [name for name, method in METHODS.shipped.items() if issubclass(method, Method)]
 
 
 def filtered(images, brightness=(1, 1, 1), colour=(1, 1, 1)):
@@ -137,7 +137,7 @@ def test_flip_averaging_changes_predictions_and_not_learning(predict):
     mirrored = before if predict == "before" else plain.model(images.flip(3))
     assert_close(both(images), (logits + mirrored).detach() / 2)
     assert_same(both.state_dict()["model.1.weight"], plain.state_dict()["model.1.weight"])
-    with pytest.raises(InputError, match="plain batches"):
+    with pytest.raises(InputError, match=r"does not work with TEST\.FLIP_AVERAGE"):
         adapt(tiny_net(), flip_average=True, robust=True)
     with pytest.raises(InputError, match="after a reset"):
         adapt(tiny_net(), flip_average=True, reset_after_num_updates=3)
@@ -148,3 +148,11 @@ def test_rmt_can_predict_with_the_student_alone(predict):
     images, tta = batches(1)[0], adapt(tiny_net(), "rmt", add_teacher=False, predict=predict)
     before, logits = tta.model(images), tta(images)
     assert_close(logits, (before if predict == "before" else tta.model(images)).detach())
+
+
+@pytest.mark.parametrize("name", ["tent", "cuplot", "eata"])
+def test_the_filter_fades_once_a_batch_however_many_steps_there_are(name):
+    tta = adapt(tiny_net(), name, filter_lr=1e-12, steps=3)
+    tta.model.log_gains.data.fill_(1)
+    tta(batches(1)[0])
+    assert_close(tta.model.log_gains.data, torch.full((2, 3), 0.9))

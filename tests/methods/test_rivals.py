@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from cuplot_plugin import adapt
-from cuplot_plugin._losses import contrastive
-from cuplot_plugin.methods._augment import augment
+from cuplot_plugin.base.losses import contrastive
+from cuplot_plugin.parts.augment import augment
 from tests.support import assert_same, batches, source_batches, tiny_net
 
 STREAM = batches(4).double()

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt, gradient_distance, stages
-from cuplot_plugin._losses import own_cross_entropy
-from cuplot_plugin.methods._registry import METHODS
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.losses import own_cross_entropy
 from tests.gradients.oracle import Lambda
 from tests.support import QUICK, assert_same, batches, tiny_net
 
@@ -34,14 +34,14 @@ if hasattr(torch.compiler, "set_stance"):  # torch 2.6
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", METHODS.shipped)
 def test_a_wrapped_model_adapts_as_the_plain_one(name, wrapper):
     plain, inner, options = tiny_net(), tiny_net(), QUICK.get(name, {})
     expected, tta = adapt(plain, name, **options), adapt(WRAPPERS[wrapper](inner), name, **options)
     for images in batches(2):
         assert_same(tta(images), expected(images))
     assert_same(inner.state_dict(), plain.state_dict())
-    assert "per-sample" not in tta._take_diagnostics()[1]
+    assert "per-sample" not in tta.status().latest.backends
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
@@ -52,7 +52,7 @@ def test_a_wrapped_model_is_scored_and_staged_as_the_plain_one(wrapper):
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", METHODS.shipped)
 def test_a_model_in_half_precision_adapts(name, half):
     model, options = tiny_net().to(half), QUICK.get(name, {})
     tta, full = adapt(model, name, **options), adapt(tiny_net(), name, **options)

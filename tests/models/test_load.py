@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.models import _robustbench
-from cuplot_plugin.models._checkpoint import load_weights, read_weights, weights_sha256
-from cuplot_plugin.models._load import ModelRequest, load_model
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.models import robustbench
+from cuplot_plugin.models.checkpoint import load_weights, read_weights, weights_sha256
+from cuplot_plugin.models.load import ModelRequest, load_model
 from tests.support import SHARED, assert_same, needs_shared, tiny_net
 
 IMAGES = torch.linspace(0, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
@@ -141,7 +141,7 @@ def test_a_users_file_can_import_its_neighbours_and_be_given_an_input_format(tmp
     ("arch", "changes", "message"),
     [
         ("{}", {}, "names no factory"),
-        ("{}x.py:make", {}, "no model file"),
+        ("{}x.py:make", {}, "There is no file"),
         ("{}:maek", {}, "Did you mean 'make'"),
         ("{}:make", {}, "returned a int"),
         ("{}:needs", {}, "without arguments"),
@@ -160,7 +160,7 @@ def test_a_wrong_model_is_named(tmp_path, arch, changes, message):
 
 
 def test_without_the_extra_a_robustbench_name_gets_the_install_command(monkeypatch):
-    monkeypatch.setattr(_robustbench, "find_spec", lambda name: None)
+    monkeypatch.setattr(robustbench, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install '.\[benchmark\]'"):
         load_model(request("Hendrycks2020AugMix_ResNeXt"))
 
@@ -168,12 +168,12 @@ def test_without_the_extra_a_robustbench_name_gets_the_install_command(monkeypat
 class TestReleasedWeights:
     @pytest.fixture(autouse=True)
     def _drive(self, server, monkeypatch, tmp_path):
-        monkeypatch.setattr(_robustbench, "_DRIVE", server.url + "/{}")
+        monkeypatch.setattr(robustbench, "_DRIVE", server.url + "/{}")
         self.served, self.cached = server.root / "id", tmp_path / "ckpt" / "net.pt"
         self.weights = tiny_net(seed=3).state_dict()
 
     def build(self):
-        return _robustbench.build({"model": tiny_net, "gdrive_id": "id"}, self.cached)
+        return robustbench.build({"model": tiny_net, "gdrive_id": "id"}, self.cached)
 
     def test_a_quota_page_is_never_kept_and_a_retry_mends_it(self, server):
         self.served.write_text("<html>Too many users</html>")
@@ -201,38 +201,38 @@ class TestReleasedWeights:
             return nn.ModuleDict({"models": nn.ModuleList([tiny_net(), tiny_net()])})
 
         torch.save(self.weights, self.served)
-        model = _robustbench.build({"model": ensemble, "gdrive_id": ["id"] * 2}, self.cached)
+        model = robustbench.build({"model": ensemble, "gdrive_id": ["id"] * 2}, self.cached)
         assert_same(model.models[1].state_dict(), self.weights)
         assert self.cached.with_name("net.pt_m1.pt").exists()
 
 
-@pytest.mark.skipif(not _robustbench.find_spec("robustbench"), reason="needs the extra")
+@pytest.mark.skipif(not robustbench.find_spec("robustbench"), reason="needs the extra")
 class TestRobustBenchsImageNetModels:
     @pytest.mark.parametrize("prefix", ["", "module.", "model.", "module.model."])
     def test_a_checkpoint_of_the_inner_network_loads(self, tmp_path, prefix):
         from robustbench.model_zoo.imagenet import mu, normalize_model, sigma
 
         model, released = normalize_model(tiny_net(seed=1), mu, sigma), tiny_net(seed=2)
-        _robustbench.load(model, prefixed(prefix, released.state_dict()), tmp_path)
+        robustbench.load(model, prefixed(prefix, released.state_dict()), tmp_path)
         assert_same(model.model.state_dict(), released.state_dict())
         with pytest.raises(InputError, match="missing"):
-            _robustbench.load(model, prefixed(prefix, released[:-1].state_dict()), tmp_path)
+            robustbench.load(model, prefixed(prefix, released[:-1].state_dict()), tmp_path)
 
     def test_each_has_a_file_to_download_or_fetches_its_own(self, tmp_path, monkeypatch):
         monkeypatch.setattr(
             torch, "linspace", partial(torch.linspace, device="cpu")
         )  # timm reads it
-        zoo = _robustbench.zoo("imagenet")
+        zoo = robustbench.zoo("imagenet")
         assert len(zoo) == 12
         with torch.device("meta"):
             for entry in zoo.values():
-                model = _robustbench.build(entry, None)
+                model = robustbench.build(entry, None)
                 assert model(torch.empty(2, 3, 224, 224)).shape == (2, 1000)
                 if entry["gdrive_id"]:  # the form that `load` adds the prefix for
                     assert [name for name, _ in model.named_children()] == ["normalize", "model"]
         asked = []
         own = {"gdrive_id": None, "model": lambda pretrained: asked.append(pretrained)}
-        _robustbench.build(own, tmp_path / "unused.pt")
+        robustbench.build(own, tmp_path / "unused.pt")
         assert asked == [True]
 
 

@@ -13,10 +13,10 @@ from PIL import Image
 
 from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
-from cuplot_plugin.data._image_files import read_image
-from cuplot_plugin.data._order import shuffled
-from cuplot_plugin.methods._adapter import Adapter
-from cuplot_plugin.models import _libraries
+from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.data.image_files import read_image
+from cuplot_plugin.data.order import shuffled
+from cuplot_plugin.models import libraries
 from tests.support import FIXTURES, noise, tiny_net
 
 PIXELS = noise(20, 16)
@@ -123,10 +123,10 @@ def test_preprocessing_is_the_librarys_own(predict, monkeypatch, library):
 def test_published_weights_have_their_class_names(predict, monkeypatch):
     network = torch.nn.Sequential(*tiny_net(1000))
     network[-1].bias.data[1] = 100
-    monkeypatch.setattr(_libraries, "_downloaded", lambda *_: network)
+    monkeypatch.setattr(libraries, "_downloaded", lambda *_: network)
     assert predict("MODEL.ARCH resnet50", "source") == 0
     assert {row["name"] for row in rows()} == {"goldfish"}
-    assert _libraries._timm_class_names(timm.create_model("resnet10t"))[1] == "goldfish"
+    assert libraries._timm_class_names(timm.create_model("resnet10t"))[1] == "goldfish"
 
 
 def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict, capsys):
@@ -145,7 +145,7 @@ def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict, capsys)
 
 def test_a_thin_strip_is_framed_without_being_blown_up(tmp_path):
     Image.new("RGB", (2_000_000, 1), (9, 9, 9)).save(tmp_path / "strip.png")
-    framed = _libraries.Framing(224, 256, False)(read_image(tmp_path / "strip.png"))
+    framed = libraries.Framing(224, 256, False)(read_image(tmp_path / "strip.png"))
     assert (framed.shape, framed.unique().tolist()) == ((3, 224, 224), [9])
 
 

@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from cuplot_plugin._results import TRACE
 from cuplot_plugin.cli import main
-from cuplot_plugin.report._rows import find_runs, tables_of
-from cuplot_plugin.report._sheet import sheets_of
-from cuplot_plugin.report._statistics import signed_ranks
+from cuplot_plugin.report.rows import find_runs, tables_of
+from cuplot_plugin.report.sheet import sheets_of
+from cuplot_plugin.report.statistics import signed_ranks
+from cuplot_plugin.storage.results import TRACE
 from tests.report.records import write_record
 from tests.support import noise, write_classes
 
@@ -58,9 +58,9 @@ def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
     [
         ({"settings": {"TEST.BATCH_SIZE": 64}}, "TEST.BATCH_SIZE: 200 in row 1; 64 in row 2"),
         ({"settings": {"MIXED_PRECISION": True}}, "MIXED_PRECISION"),
-        ({"settings": {"LAYERS.FILTER_LR": 0.7}}, "filter's rate (LAYERS.FILTER_LR): "),
-        ({"settings": {"LAYERS.EARLY_LR": 0.7}}, "own rate (LAYERS.EARLY_LR): "),
-        ({"settings": {"OPTIM.BETA": 0.7}}, "momentum (OPTIM.BETA): "),
+        ({"settings": {"LAYERS.FILTER_LR": 0.7}}, "the input filter's rate (LAYERS.FILTER_LR): "),
+        ({"settings": {"LAYERS.EARLY_LR": 0.7}}, "the early layers' own rate (LAYERS.EARLY_LR): "),
+        ({"settings": {"OPTIM.BETA": 0.7}}, "Adam's momentum (OPTIM.BETA): "),
         ({"model": {"sha256": "0"}}, "weights"),
         ({"model": {"mean": [0.5]}}, "preprocessing"),
         ({"data": {"sha256": {"fog.npy": "0"}}}, "data:"),

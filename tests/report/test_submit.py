@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.report._leaderboard import BOARDS
+from cuplot_plugin.report.leaderboard import BOARDS
 from tests.report.records import write_record
 
 PUBLISHED = BOARDS["cifar100_c"].source_errors

@@ -10,11 +10,10 @@ import pytest
 import submitit
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.data._provenance import read_note
-from cuplot_plugin.sweep import _launch, _slurm
-from cuplot_plugin.sweep._jobs import CONFIG
-from cuplot_plugin.sweep._needs import absent_checkpoint, missing_models
-from cuplot_plugin.sweep._study import STUDIES, read_study
+from cuplot_plugin.data.provenance import read_note
+from cuplot_plugin.sweep import cluster
+from cuplot_plugin.sweep.needs import absent_checkpoint, missing_models
+from cuplot_plugin.sweep.study import STUDIES, read_study
 
 MODEL = """\
 MODEL: {ARCH: "net.py:ten", CKPT_PATH: "{CKPT_DIR}/net.safetensors"}
@@ -41,16 +40,6 @@ def sweep(command, capsys):
     return sweep
 
 
-@pytest.fixture
-def _in_this_process(monkeypatch):
-    def run_here(folders, at_once, ended, command):
-        for folder in folders:
-            assert main([command, f"--cfg={folder / CONFIG}"]) == 0
-            ended(folder)
-
-    monkeypatch.setattr(_launch, "run_locally", run_here)
-
-
 def test_one_command_builds_what_is_missing_and_only_that(sweep):
     plan = sweep("--dry-run")
     assert "to regenerate: 2 corruptions of source into made/CIFAR-10-C" in plan
@@ -63,7 +52,7 @@ def test_one_command_builds_what_is_missing_and_only_that(sweep):
     assert "to regenerate: 1 corruptions" in sweep("--dry-run CORRUPTION.TYPE fog,frost")
 
 
-@pytest.mark.usefixtures("_in_this_process")
+@pytest.mark.usefixtures("_jobs_in_this_process")
 def test_the_users_own_folders_are_followed_and_never_added_to(sweep):
     assert "lacks frost.npy" in sweep("DATA_DIR data CORRUPTION.TYPE frost CKPT_DIR mine", 1)
     assert Path("mine/net.safetensors").exists()
@@ -118,8 +107,8 @@ def test_slurm_trains_first_and_gets_no_wckey_unasked(sweep, monkeypatch, words,
 
     monkeypatch.setattr(submitit.SlurmExecutor, "map_array", run_at_once)
     monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda _: 2))
-    monkeypatch.setattr(_slurm, "check_slurm", lambda: None)
-    monkeypatch.setattr(_slurm, "in_queue", lambda _: set())
+    monkeypatch.setattr(cluster, "check_slurm", lambda: None)
+    monkeypatch.setattr(cluster, "in_queue", lambda _: set())
     assert sweep(f"--detach {words}").endswith("1 finished\n")
     assert (len(scripts), re.findall("--wckey.*", "".join(scripts))) == (2, lines)
 

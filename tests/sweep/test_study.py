@@ -1,7 +1,7 @@
 import pytest
 
-from cuplot_plugin._errors import InputError
-from cuplot_plugin.sweep._study import STUDIES, read_study
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.sweep.study import STUDIES, read_study
 from tests.support import ROOT
 
 CLEAN = """\

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.sweep import _launch, _local
+from cuplot_plugin.sweep import launch, local
 from tests.support import wait_for, write_arrays
 
 STUDY = """\
@@ -75,7 +75,7 @@ def test_failures_are_named_with_their_reasons_and_stop_no_other_job(capsys):
 
 
 def test_the_status_is_that_of_the_jobs_asked_for(monkeypatch, capsys):
-    monkeypatch.setattr(_launch, "run_locally", lambda *_: None)
+    monkeypatch.setattr(launch, "run_locally", lambda *_: None)
     refused = ["MODEL.ARCH", "net.py:seven"]
     assert main([*SWEEP, *refused, "method", "source"]) == main([*SWEEP, "method", "cuplot"]) == 1
     assert main([*SWEEP, *refused, "--status"]) == 1
@@ -86,7 +86,7 @@ def test_the_status_is_that_of_the_jobs_asked_for(monkeypatch, capsys):
 def test_each_gpu_gets_one_job(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
-    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in _local._slots(0)] == ["5", "3"]
+    assert [slot["CUDA_VISIBLE_DEVICES"] for slot in local._slots(0)] == ["5", "3"]
 
 
 def slurm_nodes():

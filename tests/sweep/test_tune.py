@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.config._build import method_keys
-from cuplot_plugin.config._load import SHIPPED, load_config, parse_setting
-from cuplot_plugin.data.corruptions._catalogue import HELD_OUT
-from cuplot_plugin.methods._registry import method_names
-from cuplot_plugin.sweep import _launch
-from cuplot_plugin.sweep._search import trials
+from cuplot_plugin.config.build import method_keys
+from cuplot_plugin.config.load import SHIPPED, load_config, parse_setting
+from cuplot_plugin.core.registry import method_names
+from cuplot_plugin.data.corruptions.catalogue import HELD_OUT
+from cuplot_plugin.sweep import launch
+from cuplot_plugin.sweep.search import trials
 from tests.support import write_arrays
 
 COMMON = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0 --out tuned --trials 3"
@@ -25,7 +25,7 @@ def _in_this_process(command, monkeypatch):
             record["mean_error"] = 50 - record["config"]["OPTIM"]["LR"]
             (folder / "results.json").write_text(json.dumps(record))
 
-    monkeypatch.setattr(_launch, "run_locally", run_locally)
+    monkeypatch.setattr(launch, "run_locally", run_locally)
 
 
 def tune(words):

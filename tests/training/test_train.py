@@ -8,13 +8,13 @@ import torch
 import torchvision
 from safetensors.torch import load_file
 
-from cuplot_plugin._tensor_files import read_note
 from cuplot_plugin.cli import main
-from cuplot_plugin.config._load import load_config
-from cuplot_plugin.models._architectures import cifar_resnet50
-from cuplot_plugin.models._checkpoint import load_weights, read_weights
-from cuplot_plugin.training import _recipes
-from cuplot_plugin.training._trainee import Trainee
+from cuplot_plugin.config.load import load_config
+from cuplot_plugin.models.architectures import cifar_resnet50
+from cuplot_plugin.models.checkpoint import load_weights, read_weights
+from cuplot_plugin.storage.tensor_files import read_note
+from cuplot_plugin.training import recipes
+from cuplot_plugin.training.trainee import Trainee
 from tests.support import assert_same, noise, tiny_net, write_classes
 
 SHORT = "TRAIN.STEPS 6 TRAIN.BATCH_SIZE 4 TRAIN.VALIDATE_EVERY 2 SOURCE.NUM_WORKERS 0"
@@ -114,7 +114,7 @@ def test_a_failed_training_is_named_and_is_in_nobodys_way(train, capsys, words, 
 
 def test_the_recipes_have_their_published_lengths_and_rates():
     def phases(config, images):
-        return _recipes.recipe_of(load_config(config).TRAIN, images).phases
+        return recipes.recipe_of(load_config(config).TRAIN, images).phases
 
     (erm,) = phases("pacs/cuplot.yaml", 5000)
     assert [erm.rate(step) for step in (0, 3500, 4999)] == pytest.approx([5e-5, 5e-6, 5e-7])
@@ -138,7 +138,7 @@ def test_the_small_vits_head_learns_ten_times_as_fast(train):
 def test_augmix_adds_twelve_times_the_jensen_shannon_divergence():
     chances = torch.tensor([[[0.5, 0.5]], [[0.9, 0.1]], [[0.1, 0.9]]])
     divergence = 2 / 3 * (0.9 * math.log(1.8) + 0.1 * math.log(0.2))
-    loss = _recipes._augmix(chances.log(), torch.tensor([0]), None)
+    loss = recipes._augmix(chances.log(), torch.tensor([0]), None)
     assert float(loss) == pytest.approx(math.log(2) + 12 * divergence)
 
 

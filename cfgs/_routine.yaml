@@ -1,0 +1,169 @@
+# The configs that several data sets share. `make configs` writes <data set>/<name>.yaml from this.
+# Each entry has the data sets that it is `for`, or groups of them; any `note`; and the keys. It
+# starts from the data set's _base.yaml, unless it has a _BASE_, and a method's name
+# sets MODEL.ADAPTATION. The other files are written by hand.
+groups:
+  cifar: [cifar10_c, cifar100_c]
+  others: [cifar10_m35, domainnet, evis, folder, folder_c, office_home, pacs, vlcs, yearbook]
+
+configs:
+  cotta:
+    - for: [cifar10_c, cifar10_m35]
+    - for: [evis, folder, folder_c, pacs, vlcs, yearbook]
+      OPTIM.LR: 1e-4
+  cuplot:
+    - for: [others]
+      CUPLOT.TEACHER: false
+  cuplot_at:
+    - for: [cifar]
+      note: "CUPLOT-AT: all five severities are mixed, and the curriculum is told those of a share of the samples."
+      _BASE_: cuplot_online.yaml
+      CORRUPTION.SEVERITY: [1, 2, 3, 4, 5]
+      CORRUPTION.MIX_SEVERITIES: true
+      CURRICULUM.KNOWN_SHARE: 0.2
+  cuplot_entropy:
+    - for: [cifar]
+      note: Ordered by the prediction's entropy.
+      _BASE_: cuplot_online.yaml
+      CURRICULUM.CRITERION: entropy
+  cuplot_fast:
+    - for: [cifar]
+      note: "cuplot_online at the least cost: only normalisation layers learn, and the gradient order is taken over the head, which needs no backward pass through the network."
+      _BASE_: cuplot_online.yaml
+      CURRICULUM.PARAMETERS: head
+      CUPLOT.LR_SCALE: 0
+  cuplot_margin:
+    - for: [cifar]
+      note: Ordered by the prediction's margin.
+      _BASE_: cuplot_online.yaml
+      CURRICULUM.CRITERION: margin
+  cuplot_maximum:
+    - for: [cifar]
+      note: Ordered by the prediction's maximum.
+      _BASE_: cuplot_online.yaml
+      CURRICULUM.CRITERION: confidence
+  cuplot_nm:
+    - for: [cifar, imagenet_c]
+      note: "CUPLOT-NM: the whole batch in one stage."
+      _BASE_: cuplot_online.yaml
+      CURRICULUM.STAGES: 1
+    - for: [others]
+      note: "CUPLOT-NM: the whole batch in one stage."
+      _BASE_: cuplot.yaml
+      CURRICULUM.STAGES: 1
+  cuplot_robust:
+    - for: [cifar, folder, folder_c, imagenet_c]
+      note: CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
+      _BASE_: cuplot.yaml
+      ROBUST.ENABLED: true
+  deyo:
+    - for: [cifar, others]
+  deyo_curriculum:
+    - for: [cifar, others, imagenet_c]
+      _BASE_: deyo.yaml
+  deyo_curriculum_online:
+    - for: [cifar]
+      note: "The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128."
+      _BASE_: deyo_curriculum.yaml
+      SETTING: reset_each_shift
+      TEST.BATCH_SIZE: 128
+  deyo_online:
+    - for: [cifar]
+      note: "The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128."
+      _BASE_: deyo.yaml
+      SETTING: reset_each_shift
+      TEST.BATCH_SIZE: 128
+  eata:
+    - for: [cifar100_c, office_home]
+      EATA.FISHER_ALPHA: 1
+      EATA.D_MARGIN: 0.1
+      SOURCE.NUM_SAMPLES: 2000
+    - for: [cifar10_c, cifar10_m35, evis, folder, folder_c, pacs, vlcs]
+      EATA.FISHER_ALPHA: 1
+      EATA.D_MARGIN: 0.4
+      SOURCE.NUM_SAMPLES: 2000
+  eta:
+    - for: [cifar, others, imagenet_c]
+      note: EATA without source data.
+      _BASE_: eata.yaml
+      SOURCE.ENABLED: false
+  norm_test:
+    - for: [cifar, others, digits_c, imagenet_c]
+  pl:
+    - for: [cifar, imagenet_c]
+      CHANNELS_LAST: true
+      OPTIM.LR: 1e-4
+    - for: [others]
+      OPTIM.LR: 1e-4
+  program:
+    - for: [cifar, imagenet_c]
+      note: "A reconstruction: PROGRAM has no public code."
+      CHANNELS_LAST: true
+      OPTIM.LR: 1e-4
+    - for: [others]
+      note: "A reconstruction: PROGRAM has no public code."
+      OPTIM.LR: 1e-4
+  rmt:
+    - for: [cifar, cifar10_m35]
+    - for: [domainnet, evis, folder, folder_c, office_home, pacs, vlcs, yearbook]
+      OPTIM.LR: 1e-4
+  rmt_curriculum:
+    - for: [cifar, imagenet_c]
+      note: "RMT in CUPLOT's stages: the nearest working thing to the paper's Table 6 entry."
+      _BASE_: rmt.yaml
+  rmt_source_free:
+    - for: [cifar, others, imagenet_c]
+      note: RMT with no warm-up, no replay and no source prototypes.
+      _BASE_: rmt.yaml
+      SOURCE.ENABLED: false
+  roid:
+    - for: [cifar, others]
+  sar:
+    - for: [cifar, others]
+  shot_im:
+    - for: [cifar]
+      note: The rate is the released code's, as all layers but the head learn.
+      CHANNELS_LAST: true
+      OPTIM.LR: 1e-4
+    - for: [others]
+      note: The rate is the released code's, as all layers but the head learn.
+      OPTIM.LR: 1e-4
+  shot_im_curriculum:
+    - for: [cifar, others, imagenet_c]
+      _BASE_: shot_im.yaml
+  shot_im_curriculum_online:
+    - for: [cifar]
+      note: "The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128."
+      _BASE_: shot_im_curriculum.yaml
+      SETTING: reset_each_shift
+      TEST.BATCH_SIZE: 128
+  shot_im_online:
+    - for: [cifar]
+      note: "The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128."
+      _BASE_: shot_im.yaml
+      SETTING: reset_each_shift
+      TEST.BATCH_SIZE: 128
+  source:
+    - for: [cifar, others, digits_c, imagenet_c]
+  t3a:
+    - for: [cifar, others, imagenet_c]
+  tast:
+    - for: [cifar, others, imagenet_c]
+  tast_bn:
+    - for: [cifar, others, imagenet_c]
+  tent:
+    - for: [cifar, others]
+  tent_curriculum:
+    - for: [cifar, imagenet_c]
+      _BASE_: tent.yaml
+  tsd:
+    - for: [cifar, imagenet_c]
+      CHANNELS_LAST: true
+      OPTIM.LR: 1e-4
+    - for: [others]
+      OPTIM.LR: 1e-4
+  tsd_curriculum:
+    - for: [cifar, others, imagenet_c]
+      note: "TSD in disjoint stages: the nearest working thing to the CUPLOT of the paper's online tables."
+      _BASE_: tsd.yaml
+      CURRICULUM.CUMULATIVE: false

@@ -1,0 +1,118 @@
+"""Methods and data sets by reference: a registered name, an entry point's, or `file.py:Class`."""
+
+import re
+import sys
+from functools import cached_property
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.text import snake_case
+from cuplot_plugin.base.user_code import code_of, located, member_of, names_a_file, split_reference
+
+
+def is_shipped(kind: type) -> bool:
+    return kind.__module__.startswith("cuplot_plugin.")
+
+
+class Catalogue:
+    """`file.py:Class as name` also gives a name, so that another process gets a registered one."""
+
+    def __init__(self, what: str, group: str, shipped_in: str) -> None:
+        self._what, self._group, self._shipped_in = what, group, shipped_in
+        self._classes: dict[str, type[Any]] = {}
+
+    @property
+    def shipped(self) -> dict[str, type[Any]]:
+        import_module(self._shipped_in)
+        return {name: kind for name, kind in self._classes.items() if is_shipped(kind)}
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.shipped, *self.foreign_names})
+
+    @property
+    def foreign_names(self) -> set[str]:
+        registered = (name for name, kind in self._classes.items() if not is_shipped(kind))
+        return {*registered, *self._entry_points}
+
+    def add(self, name: str, kind: type[Any]) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]*", name)):
+            raise InputError(f"A {self._what}'s name is {name!r}. Give a word in lower case.")
+        taken = self._classes.get(name) if is_shipped(kind) else self._registered(name)
+        # A file that is loaded again, or a notebook's cell, registers its class again.
+        if taken and (is_shipped(taken) or taken.__qualname__ != kind.__qualname__):
+            raise InputError(f"The name {name!r} is taken by {taken.__name__}. Choose another.")
+        self._classes[name] = kind
+        if not is_shipped(kind) and (file := _file_of(kind)):
+            code_of(file, anew=True)
+
+    def find(self, reference: str) -> Any:
+        if names_a_file(reference):
+            return member_of(_without_name(reference)[0], self._what)
+        if registered := self._registered(reference):
+            return registered
+        if reference not in self._entry_points:
+            raise unknown(self._what, reference, self.names)
+        point = self._entry_points[reference]
+        try:
+            return point.load()
+        except Exception as error:
+            raise InputError(
+                f"The {self._what} {reference} is {point.value}, which does not load "
+                f"({located(error)}). Mend or reinstall its package."
+            ) from error
+
+    def name_of(self, reference: str) -> str:
+        """In records and tables. A user's class never gets the name of one of ours."""
+        if not names_a_file(reference):
+            return reference
+        kind, given = self.find(reference), _without_name(reference)[1]
+        registered = [name for name, known in self._classes.items() if known is kind]
+        name = given or next(iter(registered), snake_case(kind.__name__))
+        return "own_" * (name in self.shipped) + name
+
+    def origin_of(self, reference: str) -> tuple[Path, str] | None:
+        """The file that has a user's class, and its name there."""
+        if names_a_file(reference):
+            return split_reference(_without_name(reference)[0], self._what)
+        kind: type = self.find(reference)
+        if is_shipped(kind):
+            return None
+        file = _file_of(kind)
+        if not file or getattr(sys.modules[kind.__module__], kind.__name__, None) is not kind:
+            raise InputError(
+                f"The {self._what} {reference} is not at the top level of a file, so a run could "
+                "not keep its code. Move it there, and name it as path/file.py:Class."
+            )
+        return file, kind.__name__
+
+    def portable(self, reference: str) -> str:
+        """What means the same to a process that has registered nothing."""
+        if names_a_file(reference) or reference in self._entry_points:
+            return reference
+        origin = self.origin_of(reference)
+        return f"{origin[0]}:{origin[1]} as {reference}" if origin else reference
+
+    def _registered(self, name: str) -> type[Any] | None:
+        import_module(self._shipped_in)
+        return self._classes.get(name)
+
+    @cached_property
+    def _entry_points(self) -> dict[str, metadata.EntryPoint]:
+        return {point.name.lower(): point for point in metadata.entry_points(group=self._group)}
+
+
+def _file_of(kind: type) -> Path | None:
+    file = Path(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+    return file.resolve() if file.is_file() else None
+
+
+def _without_name(reference: str) -> tuple[str, str]:
+    named = re.fullmatch(r"(.*\.py:\w+) as (\w+)", reference)
+    return (named[1], named[2]) if named else (reference, "")
+
+
+METHODS = Catalogue("method", "cuplot_plugin.methods", "cuplot_plugin.methods")
+DATA_SETS = Catalogue("data set", "cuplot_plugin.data_sets", "cuplot_plugin.data.sets.catalogue")

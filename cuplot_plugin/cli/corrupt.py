@@ -1,0 +1,58 @@
+"""`cuplot corrupt`."""
+
+import shlex
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from cuplot_plugin.base.paths import user_path
+
+SUMMARY = "write CIFAR-C's or ImageNet-C's corruptions of clean images"
+USAGE = ""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "images",
+        type=user_path,
+        help="class folders, an .npz of images and labels, or cifar10 or cifar100 for its test set",
+    )
+    parser.add_argument("--out", type=user_path, required=True, help="such as data/CIFAR-100-C")
+    parser.add_argument("--corruptions", nargs="+", metavar="NAME", help="default: all 19")
+    parser.add_argument(
+        "--severities", nargs="+", type=_severities, metavar="1-5", help="default: all five"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument(
+        "--side",
+        type=int,
+        default=224,
+        help="scale larger images down to this shorter side; 0 scales none; default: %(default)s",
+    )
+    parser.add_argument(
+        "--constants", choices=("cifar", "imagenet"), help="default: imagenet from 96 px on"
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    from cuplot_plugin.data.clean_images import read_clean_images
+    from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS, SEVERITIES
+    from cuplot_plugin.data.regenerate import check_recipe, regenerate
+
+    out, seed = arguments.out, arguments.seed
+    names = [name for word in arguments.corruptions or CORRUPTIONS for name in word.split(",")]
+    severities = [one for word in arguments.severities or [SEVERITIES] for one in word]
+    check_recipe(names, seed)
+    clean = read_clean_images(arguments.images, out, arguments.side)
+    note = regenerate(clean, out, names, seed, severities, arguments.constants)
+    print(f"{out} has {len(names)} regenerated corruptions of {len(clean)} images.")
+    if note["layout"] == "folders":
+        keys = f"CORRUPTION.SEVERITY {max(severities)}"
+        print(
+            f"They have the {note['constants']} constants. To test your model on them, add it to:\n"
+            f"cuplot run --cfg folder_c/cuplot.yaml {keys} DATA_DIR {shlex.quote(str(out))}"
+        )
+
+
+def _severities(text: str) -> list[int]:
+    if not set(words := text.split(",")) <= set("12345"):
+        raise ArgumentTypeError(f"{text!r} is no severity. Give numbers from 1 to 5.")
+    return [*map(int, words)]

@@ -1,0 +1,31 @@
+"""The configs that several data sets share, from cfgs/_routine.yaml. `make configs` writes them."""
+
+import textwrap
+from pathlib import Path
+
+import yaml
+
+from cuplot_plugin.config.load import SHIPPED, nested
+from cuplot_plugin.core.registry import method_names
+
+GENERATED = "# Generated from ../_routine.yaml."
+
+
+def routine_configs() -> dict[Path, str]:
+    table, files = yaml.safe_load((SHIPPED / "_routine.yaml").read_bytes()), {}
+    for name, entries in table["configs"].items():
+        for entry in entries:
+            data_sets, note = entry.pop("for"), entry.pop("note", "")
+            method = {"MODEL.ADAPTATION": name} if name in method_names() else {}
+            values = nested({"_BASE_": "_base.yaml"} | method | entry)
+            lines = [*(f"# {line}" for line in textwrap.wrap(note, 98)), GENERATED]
+            text = "\n".join([*lines, yaml.safe_dump(values, sort_keys=False)])
+            for group in data_sets:
+                for data_set in table["groups"].get(group, [group]):
+                    files[SHIPPED / data_set / f"{name}.yaml"] = text
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in routine_configs().items():
+        path.write_text(text, "utf-8")

@@ -1,0 +1,170 @@
+"""Every config key. The methods declare their own; the keys of a run are declared here."""
+
+from dataclasses import replace
+
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.options import Option, specs_of
+from cuplot_plugin.core.adapter import traits_of
+from cuplot_plugin.core.registry import method_names
+
+_SETTINGS = (
+    "continual",
+    "reset_each_shift",
+    "gradual",
+    "mixed_domains",
+    "correlated",
+    "reset_each_shift_correlated",
+    "gradual_correlated",
+    "mixed_domains_correlated",
+)
+_BENCHMARK_ORDER = (
+    "gaussian_noise",
+    "shot_noise",
+    "impulse_noise",
+    "defocus_blur",
+    "glass_blur",
+    "motion_blur",
+    "zoom_blur",
+    "snow",
+    "frost",
+    "fog",
+    "brightness",
+    "contrast",
+    "elastic_transform",
+    "pixelate",
+    "jpeg_compression",
+)
+
+RUN_KEYS = {
+    "SETTING": Option("continual", "How the stream is put together.", choices=_SETTINGS),
+    "DATA_DIR": Option("./data", "Where data sets are, or are downloaded to."),
+    "CKPT_DIR": Option("./ckpt", "Where RobustBench weights are, or are downloaded to."),
+    "SAVE_DIR": Option("./output", "Where each run gets its folder."),
+    "DESC": Option("", "A note of yours, kept in the record."),
+    "PRINT_EVERY": Option(-1, "Log the error so far every so many batches. -1: never.", least=-1),
+    "DEVICE": Option(
+        "auto",
+        "auto is cuda where that works, and else cpu. Any other is a demand.",
+        choices=("auto", "cpu", "cuda", "mps"),
+    ),
+    "DETERMINISM": Option(True, "On CUDA, use deterministic algorithms wherever torch has them."),
+    "CUDNN.BENCHMARK": Option(True, "Without DETERMINISM: let cuDNN time its algorithms."),
+    "MODEL.ADAPTATION": Option(
+        "source",
+        f"The method: {', '.join(method_names())}; or "
+        "[one of yours](extending.md), as `path/file.py:Class`.",
+    ),
+    "MODEL.ARCH": Option(
+        "Standard",
+        "A torchvision, timm or RobustBench name, `small_resnet`, `small_vit`, `cifar_resnet50`, "
+        "`yearbook_cnn`, or `path/file.py:factory`.",
+    ),
+    "MODEL.WEIGHTS": Option("IMAGENET1K_V1", "Which of a torchvision model's published weights."),
+    "MODEL.CKPT_PATH": Option(
+        "", "Weights, as safetensors or a torch file. `{KEY}` in it stands for that key's value."
+    ),
+    "MODEL.NUM_CLASSES": Option(0, "The number of logits. 0: the data set's classes.", least=0),
+    "MODEL.INPUT_SIZE": Option(
+        0, "Resize images to this side. 0: as the model needs.", least=0, most=8192
+    ),
+    "MODEL.MEAN": Option((), "Subtracted from RGB in [0, 1]. Unset: the model's own.", item=float),
+    "MODEL.STD": Option((), "Then divided by. Unset: the model's own.", item=float, above=0),
+    "CORRUPTION.DATASET": Option(
+        "cifar10_c",
+        "cifar10_c, cifar100_c, cifar10_m35, imagenet_c, pacs, vlcs, office_home, domainnet, "
+        "yearbook, evis, folder or folder_c. digits_c is the demo's. Or `path/file.py:Class`.",
+    ),
+    "CORRUPTION.TYPE": Option(
+        _BENCHMARK_ORDER,
+        "Corruptions or domains, in stream order. Where there are no corruptions, the default "
+        "means every test domain.",
+        item=str,
+    ),
+    "CORRUPTION.SEVERITY": Option(
+        (5, 4, 3, 2, 1), "Severities of each corruption, in order.", item=int, least=1, most=5
+    ),
+    "CORRUPTION.MIX_SEVERITIES": Option(False, "Shuffle a corruption's severities together."),
+    "CORRUPTION.NUM_EX": Option(
+        -1, "Images for each domain and severity; in all, if mixed. -1: all.", least=-1
+    ),
+    "CORRUPTION.CLASSES": Option(
+        0, "Stream only so many of the classes, which RNG_SEED draws. 0: all.", least=0
+    ),
+    "CORRUPTION.JUNK": Option(
+        0.0, "The share of images that are replaced by noise, and not scored.", least=0, below=1
+    ),
+    "TEST.BATCH_SIZE": Option(128, "Images in a batch. A short last batch is kept.", least=1),
+    "TEST.NUM_WORKERS": Option(4, "Loading processes. Results do not depend on it.", least=0),
+    "TEST.DELTA_DIRICHLET": Option(
+        0.0, "In correlated settings: δ of the class draw. 0: sort by class.", least=0
+    ),
+    "TEST.SPLIT": Option(
+        "test",
+        "validation streams the source's validation images instead, for tuning.",
+        choices=("test", "validation"),
+    ),
+    "TEST.KEEP_SAMPLES": Option(
+        0, "For the report's t-SNE and image strips: keep so many images' features.", least=0
+    ),
+    "TUNING.SELECTION": Option(
+        "none",
+        "What the settings were chosen on. `cuplot tune` sets it, and tables show it.",
+        choices=("none", "held_out", "validation", "oracle"),
+    ),
+    "TUNING.TRIALS": Option(0, "How many settings were tried.", least=0),
+    "TUNING.DOMAINS": Option(
+        (), "The domains that they were tried on. A run on one of them counts as oracle.", item=str
+    ),
+    "TUNING.DIGEST": Option(
+        "",
+        "Of the method and the options that were chosen. A run with others is not labelled as "
+        "tuned. Unset: those of the file that sets SELECTION.",
+    ),
+}
+SOURCE_KEYS = {
+    "SOURCE.ENABLED": Option(
+        True, "Whether a method that takes source data gets it, as RMT and EATA do."
+    ),
+    "SOURCE.DIR": Option("", "Class folders of source images. Unset: the data set's own."),
+    "SOURCE.NUM_SAMPLES": Option(
+        -1, "The source images that a method gets. -1: all for RMT, and none for EATA.", least=-1
+    ),
+    "SOURCE.PERCENTAGE": Option(1.0, "Their share, without NUM_SAMPLES.", above=0, most=1),
+    "SOURCE.NUM_WORKERS": Option(4, "Loading processes for source images.", least=0),
+    "SOURCE.VALIDATION": Option(
+        0.2, "The share of each source class that training holds out.", above=0, below=1
+    ),
+    "SOURCE.SPLIT_SEED": Option(0, "Seeds that split.", least=0),
+}
+TRAIN_KEYS = {
+    "TRAIN.RECIPE": Option(
+        "plain",
+        "How `cuplot train` trains.",
+        choices=("erm", "contrastive", "augmix", "plain", "small_resnet", "small_vit"),
+    ),
+    "TRAIN.PRETRAINED": Option(False, "Start from the published weights, under a new head."),
+    "TRAIN.STEPS": Option(0, "Steps in all. 0: the recipe's.", least=0),
+    "TRAIN.BATCH_SIZE": Option(
+        0, "Images in a step; for erm and plain, of each source domain. 0: the recipe's.", least=0
+    ),
+    "TRAIN.LR": Option(0.0, "The highest rate of the first phase. 0: the recipe's.", least=0),
+    "TRAIN.SCHEDULE": Option(
+        "", "Of the rate. Unset: the recipe's.", choices=("constant", "step", "cosine", "one_cycle")
+    ),
+    "TRAIN.AUGMENTATION": Option(
+        "",
+        "For erm and plain: a random crop and flip, or those with colour jitter. Unset: the "
+        "recipe's.",
+        choices=("none", "crop", "colour"),
+    ),
+    "TRAIN.VALIDATE_EVERY": Option(0, "Steps between validations. 0: the recipe's.", least=0),
+    "TRAIN.SEED": Option(0, "Seeds new weights, batches and augmentation.", least=0, below=2**32),
+}
+METHOD_KEYS = specs_of(
+    group for kind in METHODS.shipped.values() for group in traits_of(kind).groups
+)
+KEYS = RUN_KEYS | SOURCE_KEYS | TRAIN_KEYS | METHOD_KEYS
+# A caller who passes `difficulty` means it to be used. A run always has severities to pass, and
+# keeps them from the method unless it is asked.
+KEYS["CURRICULUM.KNOWN_SHARE"] = replace(KEYS["CURRICULUM.KNOWN_SHARE"], default=0.0)
+DEFAULTS = {key: spec.parse(key, spec.default) for key, spec in KEYS.items()}

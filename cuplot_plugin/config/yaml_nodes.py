@@ -1,0 +1,104 @@
+"""YAML files as trees of text. What a value means is for its key to say, not for YAML."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.paths import user_path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+MOST_BYTES = 256_000
+MOST_DEPTH = 20
+MOST_VALUES = 100_000  # with aliases written out
+
+
+def shipped(folder: str) -> Path:
+    """A wheel has `cfgs` and `studies` inside the package, and a checkout beside it."""
+    return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
+
+
+def locate(name: str | Path, folder: Path, what: str) -> Path:
+    """The user's file, or else one of that name that ships in `folder`."""
+    path = user_path(name)
+    for candidate in (path, folder / path, folder.parent / path):
+        if candidate.is_file():
+            return candidate
+    files = [file.relative_to(folder.parent).as_posix() for file in folder.rglob("[!_]*.yaml")]
+    raise unknown(what, str(path), sorted(files))
+
+
+def compose(path: Path) -> yaml.Node | None:
+    with path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{path} is over {MOST_BYTES:,} bytes. Check that it is the right file.")
+    try:
+        depth = 0
+        for event in yaml.parse(content, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MOST_DEPTH:
+                raise InputError(f"{path} is nested over {MOST_DEPTH} deep. Flatten it.")
+        root = yaml.compose(content, yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"{path} is not valid YAML. Mend this and save as UTF-8: {error}"
+        ) from error
+    waiting, values = [root], 0
+    while waiting:
+        node, values = waiting.pop(), values + 1
+        if isinstance(node, yaml.CollectionNode):
+            waiting += (
+                node.value if isinstance(node, yaml.SequenceNode) else [v for _, v in node.value]
+            )
+        if values + len(waiting) > MOST_VALUES:
+            raise InputError(f"{path} expands to over {MOST_VALUES:,} values. Remove its aliases.")
+    return root
+
+
+def entries(path: Path, node: yaml.Node | None, what: str) -> Iterator[tuple[str, yaml.Node]]:
+    """A mapping's (key, value) pairs, with any repeated key, which a dict would hide."""
+    if node is None or is_null(node):
+        return
+    if not isinstance(node, yaml.MappingNode):
+        raise InputError(f"{place(path, node)}: {what} must hold lines of the form `KEY: value`.")
+    for name, value in node.value:
+        if name.tag == "tag:yaml.org,2002:merge":
+            raise InputError(f"{place(path, name)}: << is not read. Write the keys out.")
+        yield text(name), value
+
+
+def dotted(
+    path: Path, node: yaml.Node | None, what: str, nodes: set[str]
+) -> Iterator[tuple[str, yaml.Node]]:
+    """`entries`, with those inside one of `nodes`, or any other mapping, as `NODE.KEY`."""
+    for key, value in entries(path, node, what):
+        if key.upper() in nodes or isinstance(value, yaml.MappingNode):
+            yield from ((f"{key}.{leaf}", inner) for leaf, inner in entries(path, value, key))
+        else:
+            yield key, value
+
+
+def items(node: yaml.Node) -> list[yaml.Node]:
+    """A list's entries. One value counts as a list of one."""
+    return list(node.value) if isinstance(node, yaml.SequenceNode) else [node]
+
+
+def value(node: yaml.Node) -> str | list[str]:
+    return [*map(text, node.value)] if isinstance(node, yaml.SequenceNode) else text(node)
+
+
+def text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise InputError("A value is nested too deeply. Give a single value, or a flat list.")
+    return "" if is_null(node) else str(node.value)
+
+
+def is_null(node: yaml.Node) -> bool:
+    return node.tag == "tag:yaml.org,2002:null"
+
+
+def place(path: Path, node: yaml.Node) -> str:
+    return f"{path}, line {node.start_mark.line + 1}"

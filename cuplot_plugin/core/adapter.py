@@ -1,0 +1,260 @@
+"""What every method has: the way in for a batch, its options, its whole state, and reset."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin.base.errors import InputError, memory_advice, unknown
+from cuplot_plugin.base.head import Head, find_head
+from cuplot_plugin.base.modules import check_batch, device_of, logits_of, unwrapped
+from cuplot_plugin.base.options import Options, by_key, own_options, specs_of
+from cuplot_plugin.core.collapse import CollapseWatch
+from cuplot_plugin.core.feed import Feed
+from cuplot_plugin.core.traits import Protocol, Traits, values_of
+from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
+from cuplot_plugin.curriculum.options import Curriculum
+from cuplot_plugin.modes.mode import Inner, Mode
+from cuplot_plugin.modes.table import MODES
+from cuplot_plugin.parts.batch_record import BatchRecord, Status
+from cuplot_plugin.parts.statistics import use_source_statistics, warn_of_tiny_batch
+
+_STATE_VERSION = 1
+_LASTING = ("_watch.", *(f"{mode.stored_as}." for mode in MODES if mode.outlasts_resets))
+
+
+@dataclass
+class Workings:
+    """The core's own attributes. They are kept together, so that a subclass's meet none of them."""
+
+    groups: dict[type[Options], Any]
+    feed: Feed
+    status: Status
+    mode: Mode | None = None
+    head: Head | None = None
+
+
+class _RemembersItsStart(type):
+    """Takes the snapshot for `reset` once every subclass has finished its `__init__`."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        with torch.inference_mode(False):
+            adapter = super().__call__(*args, **kwargs)
+            adapter._start = adapter.state_dict()
+        return adapter
+
+
+class Adapter(nn.Module, metaclass=_RemembersItsStart):
+    """A model that adapts as it predicts. All its state is in parameters and buffers.
+
+    Subclass it for a method that takes no gradient steps. docs/extending.md has the contract.
+    """
+
+    _traits: ClassVar[Traits] = Traits()
+    _start: dict[str, Tensor]
+    options: Any  # an instance of the subclass's own `Options`
+
+    def __init_subclass__(cls, **declared: Any) -> None:
+        own = {f.name: declared.pop(f.name) for f in fields(Traits) if f.name in declared}
+        super().__init_subclass__(**declared)
+        cls._traits = replace(cls._traits, **own)
+        if cls._traits.predicts not in ("before", "after"):
+            raise unknown("value of predicts", cls._traits.predicts, ["before", "after"])
+        groups = traits_of(cls).groups
+        if taken := specs_of(own_options(cls)).keys() & specs_of(cls._traits.groups):
+            raise InputError(
+                f"{min(taken)} is every method's. Give {cls.__name__}.Options a `node`."
+            )
+        named: dict[str, Any] = {
+            k: by_key(groups, own[k]) for k in own.keys() & {"defaults", "fixed"}
+        }
+        cls._traits = replace(cls._traits, **named)
+
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__()
+        self.model = unwrapped(model)
+        if isinstance(self.model, torch.jit.ScriptModule):
+            raise InputError(
+                "A TorchScript model cannot be adapted. Pass the module it was made of."
+            )
+        traits = traits_of(type(self))
+        groups = traits.options(by_key(traits.groups, options))
+        for own in own_options(type(self)):
+            self.options = groups[own]
+        protocol = groups[Protocol]
+        self.generator = torch.Generator().manual_seed(protocol.rng_seed)
+        feed = Feed(protocol.mixed_precision, protocol.channels_last)
+        self._workings = Workings(groups, feed, Status(protocol.predict or traits.predicts))
+        self._watch = CollapseWatch()
+        for kind in MODES:
+            if (is_on := kind.is_on(groups[kind.Options])) or kind.is_always_stored:
+                self.add_module(
+                    kind.stored_as, mode := kind(groups[kind.Options], device_of(model))
+                )
+                self._workings.mode = mode if is_on else self._workings.mode
+        self.configure_model()
+
+    # For a subclass to override.
+
+    def configure_model(self) -> None:
+        """Set the model's modes, and what requires grad. By default it runs as at test time."""
+        self.model.eval().requires_grad_(False)
+        use_source_statistics(self.model)
+
+    def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
+        """Learn from a batch of finite samples, and return its logits."""
+        return self.predict_as_is(images)
+
+    def predict_as_is(self, images: Tensor) -> Tensor:
+        """The method's logits, with no learning."""
+        with torch.no_grad():
+            return logits_of(self.model, images)
+
+    # For a subclass to call.
+
+    def setting(self, key: str) -> Any:
+        """The value of a config key that the method takes, such as OPTIM.LR."""
+        values = values_of({Curriculum: Curriculum(stages=1)} | self._workings.groups)
+        if key not in values:
+            raise unknown("setting", key, values)
+        return values[key]
+
+    def head_for(self, images: Tensor) -> Head:
+        """The classifier layer. The first call finds it, by a forward pass that leaves no trace."""
+        workings = self._workings
+        if workings.head is None or workings.head.model is not self.model:
+            workings.head = find_head(self.model, images)
+        return workings.head
+
+    def reset_learning(self) -> None:
+        """Reset, but for what spans many batches: the window, the watch and the loss scale."""
+        now = super().state_dict()
+        lasting = [key for key in now if key.startswith(_LASTING) or key.endswith(".loss_scale")]
+        self._restore(self._start | {key: now[key] for key in lasting})
+
+    # For its user.
+
+    def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
+        """Adapt to a batch and return its (n, c) logits; NaN for a sample that is not finite."""
+        check_batch(images)
+        advice = (
+            f"The batch has {len(images)} samples. Pass or gather fewer, set mixed_precision=True, "
+            "or learn in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
+        )
+        workings, record = self._workings, BatchRecord()
+        status = workings.status = replace(workings.status, latest=record)
+        with torch.inference_mode(False), torch.enable_grad(), memory_advice(advice):
+            images = workings.feed.converted(self.model, images)
+            batch = FiniteBatch(images, difficulty)
+            if workings.groups[Protocol].episodic:
+                Adapter.reset_learning(self)
+            with workings.feed.autocast(images.device.type):
+                if len(batch.images):
+                    logits = self._forward_finite(batch, status)
+                else:  # the model still has to tell how many classes there are
+                    logits = Adapter.predict_as_is(self, images.new_zeros(images.shape))[:0]
+            record.finish(logits)
+            self._watch.see(record.predicted, logits.shape[1])
+            skipped = len(images) - len(logits) + record.without_step + record.too_uneven
+            counts = (
+                status.seen + len(images),
+                status.learned + record.learned,
+                status.skipped + skipped,
+            )
+            workings.status = Status(status.predicts, *counts, self._watch.collapsed, record)
+            return batch.expand(logits.detach())
+
+    def status(self) -> Status:
+        return self._workings.status
+
+    def reset(self) -> None:
+        """Become exactly as new."""
+        self._restore(self._start)
+        self._workings.status, self._watch.collapsed = Status(self._workings.status.predicts), False
+
+    def train(self, mode: bool = True) -> Self:
+        """Does nothing: the method has chosen each layer's mode."""
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
+        """A copy of all state, as named tensors. Later batches do not change it."""
+        state: dict[str, Tensor] = super().state_dict(*args, **kwargs)
+        for key, value in state.items():
+            if key.startswith(kwargs.get("prefix", "")) and isinstance(value, Tensor):
+                state[key] = value.clone(memory_format=torch.contiguous_format)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """Continue from `state_dict`. A state that does not fit is refused, and changes nothing."""
+        if int(state_dict.get("format_version", _STATE_VERSION)) != _STATE_VERSION:
+            raise InputError("The state has a later format. Upgrade cuplot_plugin to load it.")
+        if assign:
+            raise InputError(
+                "assign=True would cut the optimiser off from the model. Leave it out."
+            )
+        before = self.state_dict()
+        try:
+            return self._restore(state_dict, strict)
+        except RuntimeError as error:
+            self._restore(before)
+            raise InputError(
+                "The state does not fit. Load it into the same method, with the same model and "
+                f"options, as it was saved from. {str(error)[:600]}"
+            ) from error
+
+    def _forward_finite(self, batch: FiniteBatch, status: Status) -> Tensor:
+        mode, laid_out = self._workings.mode, partial(self._workings.feed.laid_out, self.model)
+        if not status.seen and not (mode and mode.pools_samples):
+            warn_of_tiny_batch(self.model, len(batch.images))
+        learns = type(self).forward_and_adapt is not Adapter.forward_and_adapt
+
+        def learn(images: Tensor, difficulty: Tensor | None) -> Tensor:
+            status.latest.learned = len(images) * learns
+            return self.forward_and_adapt(images, difficulty)
+
+        batch.images = laid_out(batch.images)
+        if mode is None:
+            return learn(batch.images, batch.difficulty)
+        return mode(Inner(self, self.predict_as_is, learn, learns, laid_out, status), batch)
+
+    def _restore(self, state: Mapping[str, Any], strict: bool = True) -> Any:
+        with torch.inference_mode(False):
+            return super().load_state_dict(state, strict)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)
+        destination[prefix + "format_version"] = torch.tensor(_STATE_VERSION)
+        destination[prefix + "generator"] = self.generator.get_state()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        state = dict(state_dict)
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if (
+                prefix + name in state
+                and not vars(self).get("_start", {}).get(name, buffer).numel()
+            ):
+                # It starts empty, so a batch gives it its shape.
+                self._buffers[name] = torch.empty_like(state[prefix + name], device=buffer.device)
+        state.pop(prefix + "format_version", None)
+        if prefix + "generator" in state:
+            self.generator.set_state(state.pop(prefix + "generator").cpu().clone())
+        else:
+            _, _, missing_keys, *_ = rest
+            missing_keys.append(prefix + "generator")
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def traits_of(method: type[Adapter]) -> Traits:
+    """With all the groups of options that it takes."""
+    traits = method._traits
+    groups = *traits.groups, *[Curriculum] * traits.staged, *own_options(method)
+    return replace(traits, groups=groups)
+
+
+def workings_of(method: Adapter) -> Workings:
+    return method._workings

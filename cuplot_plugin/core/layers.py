@@ -1,0 +1,45 @@
+"""What any method can learn beside its own parameters: an input filter, and the first layers."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.options import Options, option
+from cuplot_plugin.parts.input_filter import Filtered
+
+
+class Layers(Options):
+    node = "LAYERS"
+
+    filter_lr: float = option(
+        0.0, "The rate of a learned filter in front of the model. 0: no filter.", least=0
+    )
+    early_lr: float = option(
+        0.0, "The rate of the first convolutions. 0: the method decides, as for any layer.", least=0
+    )
+    early: int = option(
+        3,
+        "How many those are, in the order that the model declares.",
+        least=1,
+        only_if=lambda o: o.early_lr,
+    )
+
+    def with_parts(self, model: nn.Module) -> nn.Module:
+        if not self.filter_lr or isinstance(model, Filtered):
+            return model
+        return Filtered(model, next(model.parameters(), torch.empty(0)))
+
+    def groups(self, model: nn.Module) -> list[dict[str, Any]]:
+        """For the optimiser. Their parameters are made to require grad."""
+        groups: list[dict[str, Any]] = []
+        if self.filter_lr and isinstance(model, Filtered):
+            groups.append({"params": [model.log_gains.requires_grad_()], "lr": self.filter_lr})
+        if self.early_lr:
+            convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+            if not convolutions:
+                raise InputError("The model has no nn.Conv2d layer. Set LAYERS.EARLY_LR 0.")
+            early = nn.ModuleList(convolutions[: self.early]).requires_grad_()
+            groups.append({"params": list(early.parameters()), "lr": self.early_lr})
+        return groups

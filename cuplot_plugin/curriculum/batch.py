@@ -1,0 +1,54 @@
+"""Checking a batch on its way in, and keeping samples that are not finite away from the model."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import check_batch, sent
+
+Difficulty = Tensor | Sequence[float]
+
+
+class FiniteBatch:
+    """The samples without NaN or infinity. One of those would spoil every batch statistic."""
+
+    def __init__(self, images: Tensor, difficulty: Difficulty | None) -> None:
+        check_batch(images)
+        self.count = len(images)
+        self.images = images.detach().clone() if images.is_inference() else images.detach()
+        self.difficulty = None if difficulty is None else _checked(difficulty, images)
+        finite = self.images.isfinite().reshape(self.count, -1).all(1)
+        self._kept = None if finite.all() else finite.nonzero()[:, 0]
+        if self._kept is not None:
+            warnings.warn(
+                "A batch has samples with NaN or infinite values. They are not learned from, and "
+                "their logits are NaN. Check your preprocessing.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            self.images = self.images[self._kept]
+            self.difficulty = None if self.difficulty is None else self.difficulty[self._kept]
+
+    def select(self, rows: Tensor) -> Tensor:
+        """From a row for each sample that came to a row for each finite one."""
+        return rows if self._kept is None else rows[self._kept]
+
+    def expand(self, rows: Tensor, fill: float = math.nan) -> Tensor:
+        """From a row for each finite sample to a row for each that came."""
+        if self._kept is None:
+            return rows
+        return rows.new_full((self.count, *rows.shape[1:]), fill).index_copy(0, self._kept, rows)
+
+
+def _checked(difficulty: Difficulty, images: Tensor) -> Tensor:
+    values = sent(torch.as_tensor(difficulty, dtype=torch.float32), images.device)
+    if values.shape != images.shape[:1]:
+        raise InputError(
+            f"difficulty has shape {tuple(values.shape)}. Give one value for each of the "
+            f"{len(images)} samples, with NaN where it is unknown."
+        )
+    return values

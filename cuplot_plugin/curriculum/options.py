@@ -1,0 +1,53 @@
+"""The curriculum's options: the config node CURRICULUM."""
+
+from cuplot_plugin.base.options import Options, option
+from cuplot_plugin.curriculum.criteria import CRITERIA
+from cuplot_plugin.gradients.backends.choice import BACKENDS
+from cuplot_plugin.gradients.distance import REFERENCES
+
+
+def _orders(options: "Curriculum") -> bool:
+    return options.stages != 1
+
+
+def _scores(options: "Curriculum") -> bool:
+    return _orders(options) and options.criterion == "gradient"
+
+
+class Curriculum(Options):
+    node = "CURRICULUM"
+
+    stages: int = option(0, "K, at most the batch size n. 0 picks max(2, round(log₁₀ n)).", least=0)
+    criterion: str = option(
+        "gradient", "What orders the samples.", choices=CRITERIA, only_if=_orders
+    )
+    reverse: bool = option(False, "Hardest first.", only_if=_orders)
+    reference: str = option(
+        "mean", "G, from the gradients g_i (Eq. 5).", choices=REFERENCES, only_if=_scores
+    )
+    exact: bool = option(
+        False, "One backward pass per sample where samples interact.", only_if=_scores
+    )
+    cumulative: bool = option(
+        True, "A stage learns all samples admitted so far, or only its own.", only_if=_orders
+    )
+    parameters: str = option(
+        "adapted",
+        "What the gradient score is taken over.",
+        choices=("adapted", "norm", "head"),
+        only_if=_scores,
+    )
+    backend: str = option(
+        "auto",
+        "What computes the gradient score. auto: Triton on CUDA.",
+        choices=BACKENDS,
+        only_if=_scores,
+    )
+    known_share: float = option(
+        1.0,
+        "CUPLOT-AT: the share of samples whose difficulty the curriculum is told. In a run, the "
+        "difficulty is the stream's severity.",
+        least=0,
+        most=1,
+        only_if=_orders,
+    )

@@ -1,0 +1,82 @@
+"""Samples from what a user's data set gives: a sequence of (image, label)."""
+
+import hashlib
+import operator
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cuplot_plugin.base import user_code
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import describe
+from cuplot_plugin.data.image_files import rgb_of
+from cuplot_plugin.data.samples import FileSamples, Indices, Samples
+
+_FORMS = (
+    "Give a list, or a torch Dataset, of (image, label). A label is a class index, and an image "
+    "is a path, a PIL image, a (height, width, 3) array or a (3, height, width) tensor, of uint8 "
+    "or in [0, 1]."
+)
+
+
+def as_samples(pairs: Any) -> Samples:
+    if isinstance(pairs, Samples):
+        return pairs
+    try:
+        paths, labels = [], []
+        for image, label in map(pairs.__getitem__, range(len(pairs))):
+            paths += [os.fspath(image)] if isinstance(image, str | os.PathLike) else []
+            labels.append(operator.index(label))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot read the samples ({user_code.located(error)}). {_FORMS}"
+        ) from error
+    if not labels or min(labels) < 0:
+        raise InputError(f"A domain has no samples, or a label below 0. {_FORMS}")
+    if len(paths) == len(labels):
+        return FileSamples(Path(), paths, labels, upright=True)
+    return _Pairs(pairs, np.array(labels, dtype=np.int64))
+
+
+class _Pairs(Samples):
+    def __init__(self, pairs: Any, labels: Indices) -> None:
+        self._pairs, self.labels = pairs, labels
+
+    def read(self, at: int) -> Tensor:
+        image = self._pairs[int(at)][0]
+        if isinstance(image, Image.Image):
+            return rgb_of(image)
+        if isinstance(image, np.ndarray):
+            image = torch.from_numpy(np.atleast_3d(image).copy()).movedim(-1, 0)
+        if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):
+            raise InputError(f"Image {at} is {describe(image)}, with its channels first. {_FORMS}")
+        if image.dtype != torch.uint8:
+            if not (image.is_floating_point() and 0 <= image.min() <= image.max() <= 1):
+                raise InputError(
+                    f"Image {at} goes from {image.min():g} to {image.max():g}, in {image.dtype}. "
+                    f"Leave normalising to MODEL.MEAN and MODEL.STD. {_FORMS}"
+                )
+            image = (255 * image).round().byte()
+        return image.expand(3, -1, -1)
+
+    def digest(self, index: Indices) -> str:
+        digest = hashlib.sha256()
+        for image in map(self.read, index):
+            digest.update(repr(tuple(image.shape)).encode() + image.numpy().tobytes())
+        return digest.hexdigest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker has yet to load the files that the user's classes are in."""
+        return _unpickled, (list(user_code.LOADED), pickle.dumps(self._pairs), self.labels)
+
+
+def _unpickled(files: list[Path], pairs: bytes, labels: Indices) -> _Pairs:
+    for file in files:
+        user_code.load_file(file)
+    return _Pairs(pickle.loads(pairs), labels)

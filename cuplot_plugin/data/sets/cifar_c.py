@@ -1,0 +1,49 @@
+"""CIFAR-10-C, CIFAR-100-C and CIFAR-10-M35, and the demo's digits in the same layout."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
+from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, HELD_OUT
+from cuplot_plugin.data.corruptions.filters import SIDE
+from cuplot_plugin.data.samples import Indices, Samples
+from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_releases import fetch_folder, find_folder, release_of
+from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, Part
+
+
+class CifarC(ImageSet):
+    graded = fixed_side = True
+    domains, held_out = BENCHMARK, HELD_OUT
+    side = SIDE
+
+    def __init__(self, request: DataRequest) -> None:
+        super().__init__(request)
+        if request.name == "cifar10_m35":
+            self.severities = (3, 5)
+        self._release = release_of(request.name)
+        self.classes = request.classes or self._release.classes
+
+    @property
+    def must_download(self) -> bool:
+        return find_folder(self._release, self.request.root) is None
+
+    def check(self) -> None:
+        if folder := find_folder(self._release, self.request.root):
+            CorruptionFolder(folder, self.domains, self.classes)
+
+    def fetch(self) -> None:
+        release, root = self._release, self.request.root
+        self.folder = find_folder(release, root) or fetch_folder(release, root)
+        self._arrays = CorruptionFolder(self.folder, self.domains, self.classes)
+
+    def samples(self, domain: str, severity: int) -> Samples:
+        return self._arrays.samples(domain, severity)
+
+    def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
+        return self._arrays.provenance(self._release)
+
+    def own_source(self) -> Mapping[str, Samples]:
+        if (name := self._release.source) not in CLEAN_CIFAR:
+            return super().own_source()
+        return {name: clean_cifar(name, self.request.root, "train")}

@@ -1,0 +1,64 @@
+"""`cuplot demo`: train on scikit-learn's digits, shift them, and compare three methods."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from sklearn.datasets import load_digits
+from torch import Tensor, nn
+
+from cuplot_plugin.config.load import SHIPPED, load_config
+from cuplot_plugin.data.clean_images import CleanImages
+from cuplot_plugin.data.corruptions.filters import SIDE
+from cuplot_plugin.data.regenerate import regenerate
+from cuplot_plugin.data.samples import ArraySamples
+from cuplot_plugin.data.sets.cifar_releases import RELEASES
+from cuplot_plugin.experiment.run import run_experiment
+from cuplot_plugin.models.architectures import digits_cnn
+from cuplot_plugin.storage.tensor_files import write_tensors
+
+_METHODS = ("source", "norm_test", "cuplot")
+_TRAINING_IMAGES = 800  # the other 997 are the stream
+_EPOCHS = 25
+
+
+def run_demo(folder: Path) -> list[Path]:
+    """Returns the records' paths."""
+    overrides = [
+        word for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR") for word in (key, str(folder))
+    ]
+    configs = [load_config(SHIPPED / "digits_c" / f"{name}.yaml", overrides) for name in _METHODS]
+    images, labels = _load_digits()
+    held_out = (images[_TRAINING_IMAGES:].permute(0, 2, 3, 1) * 255).round().numpy()
+    print(f"Corrupting {len(held_out)} digits, and training on {_TRAINING_IMAGES} others.")
+    clean = CleanImages.of(
+        ArraySamples(held_out.astype(np.uint8), labels[_TRAINING_IMAGES:].numpy())
+    )
+    regenerate(clean, folder / RELEASES["digits_c"].folder, configs[0].CORRUPTION.TYPE, seed=0)
+    model = _train(images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES])
+    write_tensors(Path(configs[0].MODEL.CKPT_PATH), model.state_dict(), {})
+    return [run_experiment(cfg) for cfg in configs]
+
+
+def _load_digits() -> tuple[Tensor, Tensor]:
+    """(n, 3, 32, 32) in [0, 1] and their labels, in a fixed shuffle."""
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    grey = torch.tensor(digits.images[order] / 16, dtype=torch.float32)[:, None]
+    images = F.interpolate(grey, SIDE, mode="bilinear").repeat(1, 3, 1, 1)
+    return images, torch.tensor(digits.target[order], dtype=torch.long)
+
+
+def _train(images: Tensor, labels: Tensor) -> nn.Module:
+    torch.manual_seed(0)
+    model, _ = digits_cnn(10)
+    batches = [batch for _ in range(_EPOCHS) for batch in torch.randperm(len(images)).split(50)]
+    optimizer = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=len(batches))
+    for batch in batches:
+        optimizer.zero_grad()
+        F.cross_entropy(model(images[batch]), labels[batch]).backward()
+        optimizer.step()
+        schedule.step()
+    return model

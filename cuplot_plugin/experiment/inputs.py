@@ -1,0 +1,117 @@
+"""From a config to its data and its model."""
+
+import math
+import random
+import re
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from yacs.config import CfgNode
+
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.paths import user_path
+from cuplot_plugin.config.build import source_batch_size
+from cuplot_plugin.config.load import value_of
+from cuplot_plugin.config.own_keys import data_set_keys
+from cuplot_plugin.config.schema import DEFAULTS
+from cuplot_plugin.data.loader import Transform
+from cuplot_plugin.data.pairs import as_samples
+from cuplot_plugin.data.samples import Joined, Samples, Subset, split
+from cuplot_plugin.data.sets.catalogue import open_data_set
+from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
+from cuplot_plugin.data.sets.own_folder import OwnImages
+from cuplot_plugin.data.source import SourceLoader
+from cuplot_plugin.models.load import ModelRequest
+from cuplot_plugin.models.preprocess import Preprocessed
+
+
+def data_set(cfg: CfgNode) -> ImageSet:
+    return open_data_set(data_request(cfg))
+
+
+def data_request(cfg: CfgNode) -> DataRequest:
+    domains = cfg.CORRUPTION.TYPE
+    return DataRequest(
+        cfg.CORRUPTION.DATASET,
+        user_path(cfg.DATA_DIR),
+        domains=() if domains == DEFAULTS["CORRUPTION.TYPE"] else domains,
+        classes=cfg.MODEL.NUM_CLASSES,
+        whole=cfg.CORRUPTION.NUM_EX != -1 or "correlated" in cfg.SETTING,  # as the host decides
+        source_folder=user_path(cfg.SOURCE.DIR) if cfg.SOURCE.DIR else None,
+        settings={key: value_of(cfg, key) for key in data_set_keys(cfg.CORRUPTION.DATASET)},
+    )
+
+
+def stream_samples(data: ImageSet, domain: str, severity: int) -> Samples:
+    samples = as_samples(data.samples(domain, severity))
+    if (highest := samples.labels.max()) >= data.classes:
+        raise InputError(
+            f"{domain} has the label {highest}, and {data.classes} classes. Number them from 0."
+        )
+    return samples
+
+
+def source_splits(cfg: CfgNode, data: ImageSet) -> tuple[dict[str, Samples], dict[str, Samples]]:
+    """The source's training and validation images, each by domain."""
+    training, validation = {}, {}
+    for name, samples in data.source().items():
+        parts = split(samples, cfg.SOURCE.VALIDATION, cfg.SOURCE.SPLIT_SEED)
+        if not all(parts):
+            raise InputError(
+                f"The source domain {name} has {len(samples)} images, too few to hold out "
+                f"{cfg.SOURCE.VALIDATION:.0%}. Add images, or change SOURCE.VALIDATION."
+            )
+        training[name], validation[name] = parts
+    return training, validation
+
+
+def method_source(cfg: CfgNode, data: ImageSet, side: int) -> SourceLoader:
+    """What RMT and EATA get. Where they may be tuned on validation images, those stay out."""
+    whole = data.graded and cfg.TEST.SPLIT == "test"
+    samples = Joined(list((data.source() if whole else source_splits(cfg, data)[0]).values()))
+    return source_loader(cfg, samples, partial(data.frame_source, side=side))
+
+
+def source_loader(cfg: CfgNode, samples: Joined, frame: Transform) -> SourceLoader:
+    count, wanted = len(samples), cfg.SOURCE.NUM_SAMPLES
+    if wanted == 0:
+        raise InputError("SOURCE.NUM_SAMPLES is 0. Give -1 for all, or set SOURCE.ENABLED false.")
+    kept = min(count, wanted) if wanted > 0 else math.ceil(count * cfg.SOURCE.PERCENTAGE)
+    if kept < count:
+        chosen = random.Random(cfg.RNG_SEED).sample(range(count), kept)
+        samples = Joined([Subset(samples, np.array(chosen))])
+    return SourceLoader(
+        samples, frame, source_batch_size(cfg), cfg.RNG_SEED, cfg.SOURCE.NUM_WORKERS
+    )
+
+
+def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
+    return ModelRequest(
+        arch=cfg.MODEL.ARCH.strip(),
+        classes=classes,
+        source_dataset=re.sub("_(c|m35)$", "", cfg.CORRUPTION.DATASET),
+        checkpoint=user_path(cfg.MODEL.CKPT_PATH) if cfg.MODEL.CKPT_PATH else None,
+        checkpoint_dir=user_path(cfg.CKPT_DIR),
+        torchvision_weights=cfg.MODEL.WEIGHTS,
+        side=cfg.MODEL.INPUT_SIZE,
+        mean=tuple(cfg.MODEL.MEAN),
+        std=tuple(cfg.MODEL.STD),
+    )
+
+
+def image_side(data: ImageSet, model: Preprocessed) -> int:
+    """What images are read at. Where that is not the model's side, the model resizes them."""
+    if isinstance(data, OwnImages) and model.framing:
+        return model.framing.side
+    return data.side if data.fixed_side else model.side or data.side
+
+
+def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -> Transform:
+    """A published set has its protocol. The user's photos are framed as their model expects."""
+    if cfg.TEST.SPLIT == "validation":
+        return partial(data.frame_source, side=side)
+    if isinstance(data, OwnImages) and model.framing:
+        # Enlarging for a margin to crop would smooth a corruption away.
+        return replace(model.framing, resize=side) if data.graded else model.framing
+    return partial(data.frame, side=side)

@@ -1,0 +1,127 @@
+"""results.json and its folder. docs/formats.md describes both."""
+
+import hashlib
+import json
+import platform
+import sys
+from importlib import metadata
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from yacs.config import CfgNode
+
+from cuplot_plugin.base.catalogue import DATA_SETS
+from cuplot_plugin.base.local_imports import local_imports
+from cuplot_plugin.base.paths import user_path
+from cuplot_plugin.base.user_code import split_reference
+from cuplot_plugin.config.build import changed, is_as_tuned, read_settings
+from cuplot_plugin.core.registry import method_name
+from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
+from cuplot_plugin.version import __version__
+
+# These change a count by rounding at most. Data and weights enter a run's name by their hashes.
+LOCAL_KEYS = {
+    "DATA_DIR",
+    "CKPT_DIR",
+    "SAVE_DIR",
+    "DESC",
+    "DEVICE",
+    "TUNING.DIGEST",
+    "PRINT_EVERY",
+    "MODEL.CKPT_PATH",
+    "TEST.NUM_WORKERS",
+    "SOURCE.DIR",
+    "SOURCE.NUM_WORKERS",
+}
+_PACKAGES = ("torch", "torchvision", "numpy", "pillow", "timm", "robustbench")
+
+
+def settings_of(cfg: CfgNode) -> dict[str, Any]:
+    """The keys that the run reads, but for those that differ between machines."""
+    settings = {key: value for key, value in read_settings(cfg).items() if key not in LOCAL_KEYS}
+    settings["MODEL.ADAPTATION"] = method_name(cfg.MODEL.ADAPTATION)
+    settings["CORRUPTION.DATASET"] = DATA_SETS.name_of(cfg.CORRUPTION.DATASET)
+    if ".py:" in cfg.MODEL.ARCH:
+        settings["MODEL.ARCH"] = Path(cfg.MODEL.ARCH).name
+    return settings
+
+
+def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
+    """Named from the settings that differ from the defaults, so that new keys rename no run."""
+    data, model, settings = fingerprint["data"], fingerprint["model"], settings_of(cfg)
+    identity = [
+        changed(settings),
+        [data["sha256"], data.get("images_sha256"), data["origin"], fingerprint["source"]],
+        [model[key] for key in ("sha256", "code_sha256", "input_size", "mean", "std")],
+    ]
+
+    def named(identity: list[Any]) -> Path:
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        parts = [settings[key] for key in ("MODEL.ADAPTATION", "CORRUPTION.DATASET", "SETTING")]
+        return user_path(cfg.SAVE_DIR) / "-".join([*parts, f"seed{cfg.RNG_SEED}", digest])
+
+    code, plain = telling_code(fingerprint), named(identity)
+    if not code or (code.keys() == {"model"} and _began_after_the_imports(plain, cfg.MODEL.ARCH)):
+        return plain
+    return named([*identity, code])
+
+
+def _began_after_the_imports(folder: Path, arch: str) -> bool:
+    """Release 0.1.0 named a run without its model's imports. It stands if none is newer."""
+    times = [path.stat().st_mtime for path in folder.glob("*")]
+    imports = local_imports(split_reference(arch.strip(), "factory")[0]).values()
+    return bool(times) and all(file.stat().st_mtime < min(times) for file in imports)
+
+
+def make_record(
+    cfg: CfgNode,
+    fingerprint: dict[str, Any],
+    domains: list[dict[str, Any]],
+    course: dict[str, Any],
+    device: torch.device,
+) -> dict[str, Any]:
+    """`course` is what the run noted as it went."""
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    cuda = device.type == "cuda"
+    return {
+        "format_version": FORMAT_VERSION,
+        "method": method_name(cfg.MODEL.ADAPTATION),
+        "mean_error": 100 * fmean(map(error_rate, domains)),
+        "domains": domains,
+        "seed": cfg.RNG_SEED,
+        "used_source_data": fingerprint["source"] is not None,
+        "tuning": _tuning(cfg, domains),
+        **course,
+        **fingerprint,
+        "versions": {"cuplot_plugin": __version__, "python": platform.python_version()}
+        | {name: installed[name] for name in _PACKAGES if name in installed},
+        "device": {
+            "type": device.type,
+            "name": torch.cuda.get_device_name() if cuda else platform.machine(),
+            "threads": torch.get_num_threads(),
+        },
+        "settings": settings_of(cfg),
+        "config": cfg,
+    }
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated()
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _tuning(cfg: CfgNode, domains: list[dict[str, Any]]) -> dict[str, Any]:
+    """What was chosen on a domain is an oracle's for that domain, whatever has changed since."""
+    has_seen = set(streamed_names(domains)) & set(cfg.TUNING.DOMAINS)
+    selection = "oracle" if has_seen else cfg.TUNING.SELECTION
+    if selection == "oracle" or is_as_tuned(cfg):
+        return {"selection": selection, "trials": cfg.TUNING.TRIALS}
+    return {"selection": "none", "trials": 0}

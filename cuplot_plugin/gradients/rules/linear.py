@@ -1,0 +1,19 @@
+"""Linear layers, with or without token axes."""
+
+from torch import Tensor
+
+from cuplot_plugin.gradients.forms import Products
+from cuplot_plugin.gradients.rules.layer import Layer, Rows, shift
+
+
+def linear_rule(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Layer | None:
+    def describe(grad_output: Tensor, rows: Rows) -> Products:
+        return Products.pointwise(rows.positions(grad_output), rows.positions(input))
+
+    if (
+        input.dim() < 2
+        or weight.dim() != 2
+        or (bias is not None and bias.shape != weight.shape[:1])
+    ):
+        return None
+    return Layer([(weight, describe), (bias, shift(lambda delta: delta))], input)

@@ -1,0 +1,30 @@
+"""Which rule serves which torch function."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cuplot_plugin.base.compat import RMS_NORM_FUNCTIONS
+from cuplot_plugin.gradients.rules import broadcast, normalisation
+from cuplot_plugin.gradients.rules.convolution import convolution_rule
+from cuplot_plugin.gradients.rules.layer import Layer
+from cuplot_plugin.gradients.rules.linear import linear_rule
+
+RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
+    F.linear: linear_rule,
+    F.conv1d: convolution_rule,
+    F.conv2d: convolution_rule,
+    F.conv3d: convolution_rule,
+    F.batch_norm: normalisation.batch_norm_rule,
+    F.instance_norm: normalisation.instance_norm_rule,
+    F.group_norm: normalisation.group_norm_rule,
+    F.layer_norm: normalisation.layer_norm_rule,
+    **dict.fromkeys(RMS_NORM_FUNCTIONS, normalisation.rms_norm_rule),
+    torch.add: broadcast.add_rule,
+    Tensor.add: broadcast.add_rule,  # and the operator +
+    torch.mul: broadcast.multiply_rule,
+    Tensor.mul: broadcast.multiply_rule,
+    Tensor.expand: broadcast.expand_rule,
+}

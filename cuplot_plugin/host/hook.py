@@ -1,0 +1,163 @@
+"""The hook for a class written for the host, which has no seam between its loss and the rest.
+
+Each early stage calls the class's `loss_calculation` on the admitted samples, steps, and takes back
+its other effects. The last stage has every sample, so it is the class's own `forward_and_adapt`.
+"""
+
+import inspect
+from functools import cache
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin.base.compat import grad_scaler
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.head import Head, find_head
+from cuplot_plugin.base.hooked import SUFFIX, hooked_class
+from cuplot_plugin.base.losses import own_cross_entropy
+from cuplot_plugin.base.options import by_key, filled
+from cuplot_plugin.core.registry import method_names
+from cuplot_plugin.core.step import has_finite_gradients, take_step, warn_of_skip
+from cuplot_plugin.core.traits import Protocol
+from cuplot_plugin.curriculum.batch import FiniteBatch
+from cuplot_plugin.curriculum.loop import Learner, Stage, needs_head, stage_loop
+from cuplot_plugin.curriculum.options import Curriculum
+from cuplot_plugin.curriculum.schedule import shares
+from cuplot_plugin.gradients.backends.choice import Backend
+from cuplot_plugin.host.rows import AdmittedRows
+from cuplot_plugin.host.undo import only_the_step_remains
+
+_HOST_BASE = "TTAMethod"
+_SEAMS = ("loss_calculation", "forward_and_adapt")
+
+
+@cache
+def hook_host_class(method: type[Any]) -> type[Any]:
+    if issubclass(method, _Staged):
+        raise InputError(f"{method.__name__} has a curriculum already. Use it as it is.")
+    missing = [] if issubclass(method, nn.Module) else ["torch.nn.Module as a base"]
+    missing += [f"{name}(self, x)" for name in _SEAMS if not _takes_a_batch(method, name)]
+    if missing:
+        raise _refusal(method, f"lacks {' and '.join(missing)}")
+    hooked = hooked_class(hook_host_class, method, (_Staged,))
+    hooked.unhooked_class = method
+    return hooked
+
+
+def _takes_a_batch(method: type[Any], name: str) -> bool:
+    owner = next((base for base in method.__mro__ if name in vars(base)), None)
+    if owner is None or owner.__name__ == _HOST_BASE:  # whose versions only raise
+        return False
+    return len(inspect.signature(getattr(method, name)).parameters) > 1
+
+
+def _refusal(method: type[Any], fault: str) -> InputError:
+    ours = method.__name__.lower() + SUFFIX
+    instead = f"Use our {ours}" if ours in method_names() else "Subclass cuplot_plugin.Method"
+    return InputError(
+        f"{method.__name__} {fault}, so it cannot be put in stages. {instead} instead; "
+        "docs/hook.md says what a class must provide."
+    )
+
+
+class _Staged:
+    """Comes before the host's class, whose attributes these are."""
+
+    unhooked_class: type[Any]
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        names = [name for name, _ in Curriculum.declared().values()]
+        keywords = {name: kwargs.pop(name) for name in names if name in kwargs}
+        super().__init__(*args, **kwargs)
+        if not isinstance(getattr(self, "model", None), nn.Module):
+            raise _refusal(self.unhooked_class, "has no network in self.model")
+        if not isinstance(getattr(self, "optimizer", None), torch.optim.Optimizer):
+            raise _refusal(self.unhooked_class, "has no optimiser in self.optimizer")
+        cfg = getattr(self, "cfg", None)
+        configured = {key.lower(): value for key, value in getattr(cfg, "CURRICULUM", {}).items()}
+        curriculum = filled(Curriculum, by_key([Curriculum], configured | keywords))
+        if not curriculum.cumulative:
+            raise _refusal(self.unhooked_class, "ends with all samples, against CUMULATIVE false")
+        predict = getattr(getattr(cfg, "TEST", None), "PREDICT", "")
+        protocol = Protocol(predict=predict, rng_seed=getattr(cfg, "RNG_SEED", 1))
+        self._stages = _Stages(curriculum, protocol)
+        self.optimizer.register_step_pre_hook(_guard)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        cast(Any, super()).__setstate__(state)
+        self.optimizer.register_step_pre_hook(_guard)  # an optimiser is pickled without its hooks
+
+    def reset(self) -> None:
+        cast(Any, super()).reset()
+        self._stages.restart()
+
+    def forward_and_adapt(self, x: list[Tensor]) -> Tensor:
+        batch = FiniteBatch(x[0], None)
+        if not len(batch.images):
+            return batch.expand(self._plain_logits(torch.zeros_like(x[0]))[:0])
+        views = [batch.images, *map(batch.select, x[1:])]
+        timing = self._stages.protocol.predict
+        before = self._plain_logits(views[0]) if timing == "before" else None
+        self._stages.learn_early(self, views)
+        outputs = cast(Any, super()).forward_and_adapt(views)
+        if timing:
+            outputs = self._plain_logits(views[0]) if before is None else before
+        return batch.expand(outputs)
+
+    def _plain_logits(self, images: Tensor) -> Tensor:
+        with torch.no_grad():
+            return self.model(images)
+
+
+def _guard(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """For the class's own step: an optimiser leaves parameters without a gradient alone."""
+    if not has_finite_gradients(optimizer):
+        warn_of_skip()
+        optimizer.zero_grad(set_to_none=True)
+
+
+class _Stages:
+    """The early stages. They are kept apart from the method, whose state they take back."""
+
+    def __init__(self, curriculum: Curriculum, protocol: Protocol) -> None:
+        self._curriculum, self.protocol = curriculum, protocol
+        self._backend = Backend(curriculum.backend)
+        self._head: Head | None = None
+        self.restart()
+
+    def restart(self) -> None:
+        self._generator = torch.Generator().manual_seed(self.protocol.rng_seed)
+
+    def learn_early(self, method: Any, views: list[Tensor]) -> None:
+        images, model = views[0], method.model
+        if self._head is None and needs_head(self._curriculum):
+            self._head = find_head(model, images)
+        adapted = [p for group in method.optimizer.param_groups for p in group["params"]]
+        learner = Learner(
+            model, adapted, own_cross_entropy, self._head, self._generator, self._backend
+        )
+        loop = stage_loop(learner, images, self._curriculum)
+        half = images.is_cuda and getattr(method, "mixed_precision", False)  # as the host decides
+        scaler = method.scaler if half else grad_scaler(images.device.type, enabled=False)
+        for _ in shares(len(images), self._curriculum.stages)[:-1]:
+            with torch.enable_grad(), only_the_step_remains(method):
+                with torch.autocast(images.device.type, enabled=half):
+                    loss = _loss_of(method, next(loop), views)
+                if loss is not None:
+                    take_step(loss, method.optimizer, scaler)
+
+
+def _loss_of(method: Any, stage: Stage, views: list[Tensor]) -> Tensor | None:
+    rows = AdmittedRows(stage, views, method.model)
+    networks = [child for child in method.children() if next(child.parameters(), None) is not None]
+    with rows.served_by(networks):
+        result = method.loss_calculation(rows.views)
+    if not rows.reached_model:
+        raise _refusal(method.unhooked_class, "never passes its batch, as it came, to self.model")
+    if not (isinstance(result, tuple) and len(result) in (2, 3)):
+        raise _refusal(method.unhooked_class, "returns no (outputs, loss) from loss_calculation")
+    _, loss, *wanted = result  # EATA's third value says whether to step
+    return cast(Tensor | None, loss) if all(wanted) else None

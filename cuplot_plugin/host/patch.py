@@ -1,0 +1,88 @@
+"""The patch that adds us to the host, made from our configs. `make patch` writes it out."""
+
+import sys
+from typing import Any
+
+from cuplot_plugin.config.build import changed, read_settings
+from cuplot_plugin.config.load import SHIPPED, config_text, load_config
+from cuplot_plugin.config.schema import METHOD_KEYS
+
+_DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
+_HOST_HAS = ("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid")
+_NOT_IN_HOST = ("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED")
+# The host's runner has no such streams, and its own methods have no such options.
+_OUR_STREAMS = ("CORRUPTION.CLASSES", "CORRUPTION.JUNK", "CORRUPTION.MIX_SEVERITIES", "TEST.SPLIT")
+_OUR_OPTIONS = (
+    *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
+    *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS"),
+)
+_INIT_LINES = 27  # of the host's methods/__init__.py at commit 8b2ed63
+_IMPORT = "import methods.cuplot_methods"
+_REGISTRATION = '''\
+"""Registers the methods of the package cuplot_plugin, and their config keys."""
+
+from cuplot_plugin.host import register
+
+from conf import cfg
+from datasets import data_loading
+from methods.base import TTAMethod
+from utils.registry import ADAPTATION_REGISTRY
+
+register(ADAPTATION_REGISTRY, TTAMethod, cfg, data_loading)
+'''
+
+
+def render(more_configs: dict[str, str] | None = None) -> str:
+    """New files, and one appended line. No hunk has context, so none holds a line of the host's."""
+    files = flat_configs() | (more_configs or {}) | {"methods/cuplot_methods.py": _REGISTRATION}
+    new = [_diff(path, text, after=None) for path, text in files.items()]
+    return "".join([*new, _diff("methods/__init__.py", _IMPORT, after=_INIT_LINES)])
+
+
+def flat_configs() -> dict[str, str]:
+    """Each config of a method that the host lacks, with its bases merged in."""
+    flat = {}
+    for path in (
+        p for dataset in _DATASETS for p in sorted((SHIPPED / dataset).glob("[!_]*.yaml"))
+    ):
+        cfg, name = load_config(path), f"cfgs/{path.parent.name}/{path.name}"
+        settings = read_settings(cfg)
+        ours_only = cfg.MODEL.CKPT_PATH or beyond_host(settings)
+        if cfg.MODEL.ADAPTATION not in _HOST_HAS and not ours_only:
+            flat[name] = host_config(settings, f"Generated from cuplot_plugin's {name}.")
+    return flat
+
+
+def beyond_host(settings: dict[str, Any]) -> list[str]:
+    """The keys that keep the patched host from repeating a run with these settings."""
+    ours = _OUR_STREAMS + _OUR_OPTIONS * (settings["MODEL.ADAPTATION"] in _HOST_HAS)
+    habit = ("TEST.PREDICT", "before")  # of all the host's methods
+    return [k for k, v in changed(settings).items() if k.startswith(ours) and (k, v) != habit]
+
+
+def host_config(settings: dict[str, Any], comment: str, in_full: bool = False) -> str:
+    """What differs from the defaults, or `in_full` every option, in keys that the host knows."""
+    # Of the keys that we share, only DETERMINISM has a default that differs from the host's.
+    always = {key: settings[key] for key in ("DETERMINISM", "MODEL.ARCH", "CORRUPTION.DATASET")}
+    always |= {
+        key: settings[key]
+        for key in METHOD_KEYS
+        if in_full and key in settings and key != "RNG_SEED"
+    }
+    values = {k: v for k, v in changed(settings).items() if not k.startswith(_NOT_IN_HOST)}
+    return config_text(values | always, comment)
+
+
+def _diff(path: str, text: str, after: int | None) -> str:
+    """Adds `text` after a line of the file, or as a new file."""
+    path, lines = f"classification/{path}", text.splitlines()
+    origin = "new file mode 100644\n--- /dev/null" if after is None else f"--- a/{path}"
+    start = after or 0
+    return (
+        f"diff --git a/{path} b/{path}\n{origin}\n+++ b/{path}\n"
+        f"@@ -{start},0 +{start + 1},{len(lines)} @@\n" + "".join(f"+{line}\n" for line in lines)
+    )
+
+
+if __name__ == "__main__":
+    sys.stdout.write(render())

@@ -1,0 +1,116 @@
+"""Our methods as methods of the host. The patch calls `register`, and hands in the host's parts."""
+
+import re
+import sys
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import yaml
+from torch import Tensor, nn
+from yacs.config import CfgNode
+
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.hooked import SUFFIX
+from cuplot_plugin.base.user_code import names_a_file
+from cuplot_plugin.config.build import build_method, source_batch_size, wants_source
+from cuplot_plugin.config.own_keys import METHOD, defaults_for, foreign_keys
+from cuplot_plugin.config.schema import DEFAULTS, METHOD_KEYS
+from cuplot_plugin.core.adapter import traits_of
+from cuplot_plugin.core.registry import method_class, method_names
+
+
+def register(registry: Any, base: type[nn.Module], cfg: CfgNode, data_loading: ModuleType) -> None:
+    """Add the methods and config keys that the host lacks. Its own stay as they are.
+
+    A user's method is added if the command names it, since the host has yet to read its arguments.
+    """
+    names = [name for name in method_names() if name not in registry.registered_names()]
+    for key in (*METHOD_KEYS, "SOURCE.ENABLED"):
+        _node_of(cfg, key).setdefault(key.rpartition(".")[2], DEFAULTS[key])
+    asked = _method_asked_for(sys.argv[1:])
+    is_foreign = names_a_file(asked) or asked.removesuffix(SUFFIX) in METHODS.foreign_names
+    if is_foreign and asked not in registry.registered_names():
+        names.append(asked)
+        defaults = defaults_for({METHOD: asked})
+        for key in (*foreign_keys({METHOD: asked}), *traits_of(method_class(asked)).defaults):
+            _node_of(cfg, key)[key.rpartition(".")[2]] = defaults[key]
+    for name in names:
+        registry.register(type(name, (_Served, base), {"_name": name, "_loading": data_loading}))
+    _share_views(data_loading)
+
+
+def _node_of(cfg: CfgNode, key: str) -> CfgNode:
+    node = key.rpartition(".")[0]
+    return cfg.setdefault(node, CfgNode()) if node else cfg
+
+
+def _method_asked_for(words: list[str]) -> str:
+    """By the last override, or else by the file. The host names any mistake in either."""
+    pairs = dict(pairwise(part for word in words for part in re.split(r"(?<=^--cfg)=", word)))
+    if METHOD in pairs:
+        return pairs[METHOD]
+    with suppress(LookupError, TypeError, OSError, yaml.YAMLError):
+        return str(yaml.safe_load(Path(pairs["--cfg"]).read_bytes())["MODEL"]["ADAPTATION"])
+    return ""
+
+
+def _share_views(data_loading: Any) -> None:
+    """The host picks a method's input views by its name, so a hooked name must count as its own."""
+    by_name = data_loading.get_transform
+
+    def get_transform(dataset_name: str, adaptation: str, *args: Any, **kwargs: Any) -> Any:
+        return by_name(dataset_name, adaptation.removesuffix(SUFFIX), *args, **kwargs)
+
+    data_loading.get_transform = get_transform
+
+
+class _Served(nn.Module):
+    """The host's interface round one of our methods."""
+
+    _name: str
+    _loading: Any  # the host's module datasets.data_loading
+
+    def __init__(self, cfg: CfgNode, model: nn.Module, num_classes: int) -> None:
+        # Not the host's __init__: our method has its own optimiser, window and copy for reset.
+        nn.Module.__init__(self)
+        self.cfg, self.num_classes = cfg, num_classes
+        source = self._source_loader(model) if wants_source(cfg, self._name) else None
+        self.adapter = build_method(cfg, model, self._name, source)
+
+    def _source_loader(self, model: nn.Module) -> Any:
+        cfg = self.cfg
+        return self._loading.get_source_loader(
+            dataset_name=cfg.CORRUPTION.DATASET,
+            adaptation=self._name,
+            preprocess=getattr(model, "model_preprocess", None),
+            data_root_dir=cfg.DATA_DIR,
+            batch_size=source_batch_size(cfg),
+            use_clip=cfg.MODEL.USE_CLIP,
+            ckpt_path=cfg.MODEL.CKPT_PATH,
+            num_samples=cfg.SOURCE.NUM_SAMPLES,
+            percentage=cfg.SOURCE.PERCENTAGE,
+            workers=cfg.SOURCE.NUM_WORKERS,
+        )[1]
+
+    @property
+    def model(self) -> nn.Module:
+        return self.adapter.model
+
+    def configure_model(self) -> None:
+        self.adapter.configure_model()
+
+    def collect_params(self) -> tuple[list[nn.Parameter], list[str]]:
+        named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        return list(named.values()), list(named)
+
+    def forward(self, x: Tensor | list[Tensor]) -> Tensor:
+        return self.forward_and_adapt(x if isinstance(x, list) else [x])
+
+    def forward_and_adapt(self, x: list[Tensor]) -> Tensor:
+        return self.adapter(x[0])
+
+    def reset(self) -> None:
+        self.adapter.reset()

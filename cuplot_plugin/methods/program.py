@@ -1,0 +1,63 @@
+"""A reconstruction of PROGRAM (Sun et al., 2024), which has no public code.
+
+Its abstract gives the outline: labels are propagated on a graph of prototypes and samples, and
+learned by pseudo-labelling mixed with a consistency loss. Every formula here is our guess.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import cuplot_plugin
+from cuplot_plugin import Method, Stage, option, register_method
+from cuplot_plugin.base.losses import hard_cross_entropy, symmetric_cross_entropy
+from cuplot_plugin.base.modules import at_least_float32, device_of
+from cuplot_plugin.parts.bank import MemoryBank, bank_size
+
+
+@register_method("program")
+class Program(Method, defaults={"optim_lr": 1e-4}):
+    class Options(cuplot_plugin.Options):
+        bank_size: int = bank_size()
+        alpha: float = option(
+            0.5,
+            "The share of a label that comes from neighbours.",
+            least=0,
+            below=1,
+            search=[0.2, 0.5, 0.8],
+        )
+        temperature: float = option(
+            0.1, "Of a node's cosines with the prototypes.", above=0, search=[0.03, 0.1, 0.3]
+        )
+
+    def configure_model(self) -> None:
+        super().configure_model()
+        self.model.requires_grad_()
+
+    def begin_batch(self, images: Tensor) -> None:
+        self.head_for(images).freeze()
+
+    def make_parts(self) -> None:
+        self._bank = MemoryBank(self.options.bank_size, device_of(self.model))
+
+    def loss_calculation(self, stage: Stage) -> Tensor:
+        logits = at_least_float32(stage.logits)
+        with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
+            unit = F.normalize(stage.features)
+            self._bank.seed(self.head_for(stage.images), unit, logits, F.normalize)
+            self._bank.add(unit[stage.new], logits[stage.new])
+            labels = self._propagated(unit[stage.admitted], logits[stage.admitted].softmax(1))
+        logits = logits[stage.admitted]
+        agreed = labels.argmax(1) == logits.argmax(1)
+        soft = symmetric_cross_entropy(logits, labels)
+        return hard_cross_entropy(logits, labels).where(agreed, soft).mean()
+
+    def _propagated(self, unit: Tensor, chances: Tensor) -> Tensor:
+        """The samples' rows of log Y, where Y = (1 − α)(I − αA)⁻¹ Y₀."""
+        own, prototypes = self.options, F.normalize(self._bank.prototypes())
+        links = (torch.cat([prototypes, unit]) @ prototypes.T / own.temperature).softmax(1)
+        graph = links / links.sum(0).clamp(min=1e-12) @ links.T  # A: node → prototype → node
+        eye, classes = torch.eye(len(graph)).to(graph), len(prototypes)
+        start = torch.cat([eye[:classes, :classes], chances])
+        labels = (1 - own.alpha) * torch.linalg.solve_ex(eye - own.alpha * graph, start).result
+        return labels[classes:].clamp(min=1e-12).log()

@@ -1,0 +1,8 @@
+"""No adaptation."""
+
+from cuplot_plugin import Adapter, register_method
+
+
+@register_method("source")
+class Source(Adapter):
+    """An adapter that overrides nothing predicts with the model as it is."""

@@ -1,0 +1,39 @@
+"""One input convention: every model takes RGB in [0, 1], and does the rest itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.models.resize import resized
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """What a network expects. The defaults leave an image as it is."""
+
+    side: int = 0
+    mean: Sequence[float] = (0.0,)
+    std: Sequence[float] = (1.0,)
+    framing: Framing | None = None  # of photos, as its library states it
+    class_names: Sequence[str] = ()
+
+
+class Preprocessed(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, expected: InputFormat) -> None:
+        super().__init__()
+        self.network = network
+        self.side, self.framing = expected.side, expected.framing
+        self.class_names = list(expected.class_names)
+        self.register_buffer("mean", torch.tensor(expected.mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(expected.std).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.side and images.shape[-2:] != (self.side, self.side):
+            images = resized(images, self.side, antialias=True)
+        return self.network((images - self.mean) / self.std)

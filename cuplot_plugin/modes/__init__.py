@@ -1,0 +1,1 @@
+"""What goes round any method: a window, flip averaging, or lasting statistics."""

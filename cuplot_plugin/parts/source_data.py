@@ -1,0 +1,69 @@
+"""Labelled source batches, for the methods that use them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import describe, sent
+
+Batch = tuple[Tensor, Tensor]
+
+
+class SourceData(nn.Module):
+    """A loader of (images, labels), and how far it has been replayed.
+
+    After a reset or a loaded state, a list of batches and the runner's loader continue from the
+    very batch. Any other loader starts a new pass.
+    """
+
+    taken: Tensor
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__()
+        self._numbered = hasattr(loader, "batches_from")
+        if not (self._numbered or isinstance(loader, Iterable)) or isinstance(loader, Iterator):
+            raise InputError(
+                f"source is {describe(loader)}. Pass a DataLoader or a list of (images, labels) "
+                "batches: something that can be read more than once."
+            )
+        self._loader = loader
+        self._replay: Iterator[Any] | None = None
+        self.register_buffer("taken", torch.tensor(0))
+
+    def one_pass(self, device: torch.device) -> Iterator[Batch]:
+        loader = self._loader
+        batches = iter(islice(loader.batches_from(0), len(loader)) if self._numbered else loader)
+        yield _checked(next(batches, None), device)
+        yield from (_checked(batch, device) for batch in batches)
+
+    def take(self, device: torch.device) -> Batch:
+        """The next batch, pass after pass."""
+        if self._replay is None:
+            loader, taken = self._loader, int(self.taken)
+            if self._numbered:
+                self._replay = loader.batches_from(taken)
+            else:
+                skipped = taken % len(loader) if isinstance(loader, Sequence) else 0
+                self._replay = islice(chain.from_iterable(repeat(loader)), skipped, None)
+        self.taken += 1
+        return _checked(next(self._replay), device)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._replay = None
+        super()._load_from_state_dict(*arguments)
+
+
+def _checked(batch: Any, device: torch.device) -> Batch:
+    pair = list(batch[:2]) if isinstance(batch, list | tuple) else []
+    if [isinstance(part, Tensor) for part in pair] != [True, True] or pair[1].dim() != 1:
+        raise InputError(
+            f"A source batch is {describe(batch)}. The loader must give at least one batch, each "
+            "a pair of tensors: images, and their (n,) labels."
+        )
+    if not pair[0].isfinite().all():
+        raise InputError("A source batch has NaN or infinite values. Check its preprocessing.")
+    return sent(pair[0], device), sent(pair[1], device).long()

@@ -1,0 +1,24 @@
+"""`cuplot report`: print the tables, and write them in every format."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from cuplot_plugin.report import formats
+from cuplot_plugin.report.page import page
+from cuplot_plugin.report.rows import find_runs, tables_of
+from cuplot_plugin.report.sheet import sheets_of
+from cuplot_plugin.storage.files import write_text
+
+
+def report(
+    paths: Sequence[Path], out: Path, accuracy: bool = False, reference: str | None = None
+) -> None:
+    sheets = sheets_of(tables_of(find_runs(paths)), accuracy, reference)
+    print(f"\n{formats.terminal(sheets, shutil.get_terminal_size((120, 0)).columns)}\n", flush=True)
+    out.mkdir(parents=True, exist_ok=True)
+    write_text(out / "tables.md", formats.markdown(sheets))
+    write_text(out / "tables.tex", formats.latex(sheets))
+    write_text(out / "tables.csv", formats.comma_separated(sheets))
+    write_text(out / "report.html", page(sheets))
+    print(f"tables: {out / 'tables'}.md, .tex and .csv\nreport: {out / 'report.html'}")

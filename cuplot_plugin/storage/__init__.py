@@ -1,0 +1,1 @@
+"""Files: atomic writes, downloads, tensor files and records."""
