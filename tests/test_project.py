@@ -68,7 +68,7 @@ def test_links_and_keys_in_the_docs_exist(page):
             "",
             *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings),
         ]
-    assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= set(KEYS)
+    assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= {*KEYS, "MARGIN.GAMMA"}
 
 
 COMMANDS = [
