@@ -43,13 +43,18 @@ def execute(arguments: Namespace) -> None:
     check_recipe(names, seed)
     clean = read_clean_images(arguments.images, out, arguments.side)
     note = regenerate(clean, out, names, seed, severities, arguments.constants)
-    print(f"{out} has {len(names)} regenerated corruptions of {len(clean)} images.")
-    if note["layout"] == "folders":
-        keys = f"CORRUPTION.SEVERITY {max(severities)}"
-        print(
-            f"They have the {note['constants']} constants. To test your model on them, add it to:\n"
-            f"cuplot run --cfg folder_c/cuplot.yaml {keys} DATA_DIR {shlex.quote(str(out))}"
-        )
+    classes = len(clean.ranked) or int(clean.samples.labels.max()) + 1
+    print(
+        f"{out} has its corruptions, with the {note['constants']} constants. Images: {len(clean)}; "
+        f"classes: {classes}."
+    )
+    stream = f"CORRUPTION.TYPE {','.join(names)} " * bool(arguments.corruptions)
+    stream += f"CORRUPTION.SEVERITY {max(severities)} DATA_DIR {shlex.quote(str(out))}"
+    config = "folder_c/cuplot.yaml"
+    if note["layout"] == "arrays":
+        config = f"cifar{100 if classes == 100 else 10}_c/cuplot.yaml MODEL.NUM_CLASSES {classes}"
+    print("To test your model on them, add its MODEL.ARCH and MODEL.CKPT_PATH to:")
+    print(f"cuplot run --cfg {config} {stream}")
 
 
 def _severities(text: str) -> list[int]:

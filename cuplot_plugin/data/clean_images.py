@@ -15,6 +15,7 @@ from tqdm import tqdm
 from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
 from cuplot_plugin.data.image_files import images_in, images_under, subfolders
+from cuplot_plugin.data.provenance import NOTE
 from cuplot_plugin.data.samples import ArraySamples, FileSamples, Samples
 
 DEFAULT_SIDE = 224
@@ -31,6 +32,7 @@ class CleanImages:
     names: Sequence[str]  # <class>/<image>
     ranked: Sequence[str] = ()  # all the class folders, where labels are their ranks
     side: int = 0  # a longer shorter side is scaled down to it, unless it is 0
+    root: Path | None = None  # of the class folders
 
     @classmethod
     def of(cls, samples: Samples) -> "CleanImages":
@@ -100,14 +102,16 @@ def _has_classes(root: Path) -> bool:
     return root.is_dir() and any(map(images_in, subfolders(root)))
 
 
+def _is_output(folder: Path, out: Path) -> bool:
+    """What we write, or wrote earlier, is no class."""
+    has_note = (folder / NOTE).exists() or any(folder.glob(f"*/{NOTE}"))
+    return (has_note or out.is_relative_to(folder.resolve())) and not images_in(folder)
+
+
 def _read_class_folders(root: Path, out: Path) -> CleanImages:
     if not _has_classes(root):
         raise InputError(f"There are no images at {root}/<class>/<image>. Give {_FORMS}.")
-    classes = [
-        folder.name
-        for folder in subfolders(root)
-        if not out.is_relative_to(folder.resolve()) or images_in(folder)  # our own is no class
-    ]
+    classes = [folder.name for folder in subfolders(root) if not _is_output(folder, out)]
     numbered = all(map(str.isdecimal, classes))
     # By file name first: numbered files then come back in their data set's order.
     found = sorted(
@@ -117,4 +121,4 @@ def _read_class_folders(root: Path, out: Path) -> CleanImages:
     )
     _, labels, names = zip(*found, strict=True)
     samples = FileSamples(root, names, labels, upright=True)
-    return CleanImages(samples, names, () if numbered else classes)
+    return CleanImages(samples, names, () if numbered else classes, root=root.resolve())

@@ -51,36 +51,28 @@ def regenerate(
     Unless they are given, the constants and the layout follow from the images' sizes.
     """
     check_recipe(names, seed)
-    sizes, digest = clean.survey
-    is_cifar = set(sizes) == {(SIDE, SIDE)}
+    earlier = _UNSTATED | read_note(folder)
+    is_cifar = set(clean.survey[0]) == {(SIDE, SIDE)}
+    if earlier["origin"] == "regenerated" and holds_corruptions(folder):
+        layout = layout or earlier["layout"]
+    layout = layout or ("arrays" if is_cifar and set(severities) == {*SEVERITIES} else "folders")
+    recipe = recipe_of(clean, seed, constants, layout)
+    refuse_other_content(folder, recipe)
     if layout == "arrays" and not is_cifar:
         raise InputError(
             f"{folder} takes images of {SIDE} × {SIDE} px only. For others, use "
             "CORRUPTION.DATASET folder_c."
         )
-    recipe = {
-        "origin": "regenerated",
-        "seed": seed,
-        "clean_sha256": digest,
-        "constants": constants or ("imagenet" if median(map(min, sizes)) >= _LARGE else "cifar"),
-        "layout": layout
-        or ("arrays" if is_cifar and set(severities) == {*SEVERITIES} else "folders"),
-    }
-    if recipe["layout"] == "folders":
-        listed = json.dumps([clean.names, clean.ranked, sizes])
-        recipe["names_sha256"] = hashlib.sha256(listed.encode()).hexdigest()
-    earlier = _UNSTATED | read_note(folder)
-    same_recipe = recipe.items() <= earlier.items()
-    if not same_recipe and holds_corruptions(folder):
+    if layout == "folders" and clean.root == folder.resolve():
         raise InputError(
-            f"{folder} already holds corruptions that were not made from these images, with seed "
-            f"{seed} and these options. Choose another --out, or delete that folder first."
+            f"{folder} has the clean images. Give the corruptions a folder of their own."
         )
     note = {
         **recipe,
+        "side": clean.side,
         "ranked_classes": len(clean.ranked) or None,
         "approximated": APPROXIMATED,
-        "files": earlier["files"] if same_recipe else {},
+        "files": earlier["files"] if recipe.items() <= earlier.items() else {},
     }
     folder.mkdir(parents=True, exist_ok=True)
     write_note(folder, note)  # first, so that an interrupted folder is still known as ours
@@ -89,6 +81,32 @@ def regenerate(
     else:
         _write_folders(clean, folder, list(dict.fromkeys(product(names, severities))), note)
     return note
+
+
+def recipe_of(clean: CleanImages, seed: int, constants: str | None, layout: str) -> dict[str, Any]:
+    sizes, digest = clean.survey
+    recipe = {
+        "origin": "regenerated",
+        "clean_sha256": digest,
+        "seed": seed,
+        "constants": constants or ("imagenet" if median(map(min, sizes)) >= _LARGE else "cifar"),
+        "layout": layout,
+    }
+    if layout == "folders":
+        listed = json.dumps([clean.names, clean.ranked, sizes])
+        recipe["names_sha256"] = hashlib.sha256(listed.encode()).hexdigest()
+    return recipe
+
+
+def refuse_other_content(folder: Path, recipe: dict[str, Any]) -> None:
+    earlier = _UNSTATED | read_note(folder)
+    differing = [key for key, value in recipe.items() if earlier.get(key) != value]
+    if differing and holds_corruptions(folder):
+        what = "clean images, or their size" if "sha256" in differing[0] else differing[0]
+        raise InputError(
+            f"{folder} already holds corruptions that differ in their {what}. Choose another "
+            "--out, or for a study another DATA_DIR; or delete those corruptions first."
+        )
 
 
 def holds_corruptions(folder: Path) -> bool:

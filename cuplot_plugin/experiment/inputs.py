@@ -1,9 +1,9 @@
 """From a config to its data and its model."""
 
+import logging
 import math
 import random
 import re
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,11 +19,14 @@ from cuplot_plugin.data.loader import Transform
 from cuplot_plugin.data.pairs import as_samples
 from cuplot_plugin.data.samples import Joined, Samples, Subset, split
 from cuplot_plugin.data.sets.catalogue import open_data_set
+from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
 from cuplot_plugin.data.sets.own_folder import OwnImages
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.models.load import ModelRequest
 from cuplot_plugin.models.preprocess import Preprocessed
+
+_logger = logging.getLogger(__name__)
 
 
 def data_set(cfg: CfgNode) -> ImageSet:
@@ -111,7 +114,12 @@ def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -
     """A published set has its protocol. The user's photos are framed as their model expects."""
     if cfg.TEST.SPLIT == "validation":
         return partial(data.frame_source, side=side)
-    if isinstance(data, OwnImages) and model.framing:
-        # Enlarging for a margin to crop would smooth a corruption away.
-        return replace(model.framing, resize=side) if data.graded else model.framing
+    if isinstance(data, CorruptedFolder):
+        if side != data.side:
+            _logger.warning(
+                f"The images were corrupted at {data.side} px, and resizing them to {side} changes "
+                f"the corruptions' strength. Corrupt them with --side {side}."
+            )
+    elif isinstance(data, OwnImages) and model.framing:
+        return model.framing
     return partial(data.frame, side=side)

@@ -220,7 +220,7 @@ def _label(rows: Sequence[Row]) -> None:
         words = ["reconstruction"] * (method.removesuffix(SUFFIX) == "program")
         words += [_note(row.runs[0])] if _note(row.runs[0]) else []
         words += [
-            f"{key}={shown(value)}"
+            f"{key}={shown(value) or 'unset'}"
             for key, value in row.settings.items()
             if not key.startswith("TUNING.")
             and any(o.settings.get(key, DEFAULTS.get(key, value)) != value for o in alike)

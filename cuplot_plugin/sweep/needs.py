@@ -10,10 +10,20 @@ from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.config.load import KEY_IN_PATH
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR
-from cuplot_plugin.data.clean_images import check_source, read_clean_images
+from cuplot_plugin.data.clean_images import (
+    DEFAULT_SIDE,
+    CleanImages,
+    check_source,
+    read_clean_images,
+)
 from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, CORRUPTIONS, SEVERITIES
 from cuplot_plugin.data.provenance import read_note
-from cuplot_plugin.data.regenerate import holds_corruptions, regenerate
+from cuplot_plugin.data.regenerate import (
+    holds_corruptions,
+    recipe_of,
+    refuse_other_content,
+    regenerate,
+)
 from cuplot_plugin.data.sets.catalogue import data_set_class
 from cuplot_plugin.data.sets.cifar_c import CifarC
 from cuplot_plugin.data.sets.cifar_releases import find_folder, release_of
@@ -21,6 +31,7 @@ from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.experiment.inputs import data_request
 from cuplot_plugin.sweep.jobs import Job
 
+_OWN_FOLDER = "regenerated"
 _OF_THE_MACHINE = ("CKPT_DIR", "DEVICE", "SOURCE.NUM_WORKERS")
 _OF_THE_DATA = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES")
 
@@ -29,6 +40,7 @@ _OF_THE_DATA = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES")
 class Needs:
     models: Sequence[Job] = ()  # configs for `cuplot train`
     clean_images: Path | None = None  # as `cuplot corrupt` takes them
+    side: int | None = None  # its --side, unless a folder that is there has its own
 
 
 @dataclass
@@ -36,6 +48,7 @@ class Corruptions:
     """That a folder lacks."""
 
     clean_images: Path
+    side: int | None
     folder: Path
     layout: str
     names: list[str] = field(default_factory=list)
@@ -44,11 +57,35 @@ class Corruptions:
     def __str__(self) -> str:
         return f"{len(self.names)} corruptions of {self.clean_images} into {self.folder}"
 
+    def check(self) -> None:
+        """What is there must be of the same images. A published set is not downloaded for this."""
+        if self.clean_images.exists() and holds_corruptions(self.folder):
+            refuse_other_content(self.folder, recipe_of(*self._recipe(), self.layout))
+
     def write(self) -> None:
-        clean, note = read_clean_images(self.clean_images, self.folder), read_note(self.folder)
-        seed, constants = note.get("seed", 0), note.get("constants")  # as what is there has them
+        clean, seed, constants = self._recipe()
         severities = sorted(self.severities)
         regenerate(clean, self.folder, self.names, seed, severities, constants, self.layout)
+
+    def _recipe(self) -> tuple[CleanImages, int, str | None]:
+        """As what is there has it."""
+        note = read_note(self.folder)
+        side = note.get("side", DEFAULT_SIDE) if self.side is None else self.side
+        clean = read_clean_images(self.clean_images, self.folder, side)
+        return clean, note.get("seed", 0), note.get("constants")
+
+
+def with_data_folder(job: Job) -> Job:
+    """Regenerated data stays out of the place that the released set is downloaded to."""
+    if "DATA_DIR" in job.values:
+        return job
+    request, own = data_request(job.cfg), Path(_OWN_FOLDER)
+    if data_set_class(request.name) is CifarC:
+        release = release_of(request.name)
+        if (request.root / release.folder).exists() and not (own / release.folder).exists():
+            return job
+        return Job(job.name, job.values | {"DATA_DIR": _OWN_FOLDER})
+    return job
 
 
 def missing_models(needs: Needs, jobs: Sequence[Job]) -> dict[Path, Job]:
@@ -91,18 +128,21 @@ def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[Corruptions]:
         if note["origin"] != "regenerated" and holds_corruptions(folder):
             continue
         severities = SEVERITIES if "gradual" in cfg.SETTING else cfg.CORRUPTION.SEVERITY
+        lack = Corruptions(needs.clean_images, needs.side, folder, layout)
+        lack = missing.setdefault(folder, lack)
         for name in request.chosen(CORRUPTIONS, BENCHMARK):
             if layout == "arrays":
                 whole = (folder / f"{name}.npy").exists()
             else:
                 whole = all(domain_name(name, one) in note["files"] for one in severities)
             if not whole:
-                lack = missing.setdefault(folder, Corruptions(needs.clean_images, folder, layout))
                 lack.names += [name] * (name not in lack.names)
                 lack.severities |= set(severities)
-    if missing:
-        check_source(needs.clean_images)
-    return list(missing.values())
+    for lack in missing.values():
+        if lack.names:
+            check_source(needs.clean_images)
+        lack.check()
+    return [lack for lack in missing.values() if lack.names]
 
 
 def _for_job(model: Job, job: Job) -> Job:

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.options import Option
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.text import shown
 from cuplot_plugin.config import yaml_nodes
@@ -29,11 +30,12 @@ from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR
 from cuplot_plugin.data.sets.catalogue import data_set_class
 from cuplot_plugin.sweep.cluster import parse_slurm
 from cuplot_plugin.sweep.jobs import MOST_JOBS, Job
-from cuplot_plugin.sweep.needs import Needs
+from cuplot_plugin.sweep.needs import Needs, with_data_folder
 
 STUDIES = yaml_nodes.shipped("studies")
 _SECTIONS = ("base", "set", "grid", "seeds", "needs", "slurm")
-_NEEDS = ("models", "corruptions")
+_NEEDS = ("models", "corruptions", "side")
+_SIDE = Option(0, "", least=0)
 _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _Grid = dict[str, list[Any]]
 
@@ -75,7 +77,8 @@ def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
         k: yaml_nodes.text(v) for k, v in yaml_nodes.entries(path, sections.get("slurm"), "slurm")
     }
     needs = _needs(path, sections.get("needs"), fixed | forced)
-    return Study(path.stem, list(jobs.values()), parse_slurm(written | slurm), needs)
+    placed = [with_data_folder(job) if needs.clean_images else job for job in jobs.values()]
+    return Study(path.stem, placed, parse_slurm(written | slurm), needs)
 
 
 def _needs(path: Path, node: yaml.Node | None, settings: dict[str, Any]) -> Needs:
@@ -95,7 +98,8 @@ def _needs(path: Path, node: yaml.Node | None, settings: dict[str, Any]) -> Need
     if "corruptions" not in named:
         return Needs(models)
     source = yaml_nodes.text(named["corruptions"])
-    return Needs(models, Path(source) if source in CLEAN_CIFAR else _beside(path, source))
+    side = _SIDE.parse("needs.side", yaml_nodes.text(named["side"])) if "side" in named else None
+    return Needs(models, Path(source) if source in CLEAN_CIFAR else _beside(path, source), side)
 
 
 def _beside(path: Path, name: str) -> Path:

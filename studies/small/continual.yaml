@@ -4,7 +4,6 @@ needs:
   models: cifar100_c/small_resnet.yaml
   corruptions: cifar100
 set:
-  DATA_DIR: regenerated
   MIXED_PRECISION: false
   CORRUPTION.NUM_EX: 2000
 grid:

@@ -5,7 +5,6 @@ needs:
   models: cifar100_c/small_resnet.yaml
   corruptions: cifar100
 set:
-  DATA_DIR: regenerated
   MODEL.ARCH: small_resnet
   MODEL.CKPT_PATH: small_resnet.safetensors
   CHANNELS_LAST: true

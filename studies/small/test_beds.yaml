@@ -4,7 +4,6 @@ needs:
   models: [cifar100_c/small_resnet.yaml, cifar100_c/small_vit.yaml]
   corruptions: cifar100
 set:
-  DATA_DIR: regenerated
   MODEL.CKPT_PATH: "{MODEL.ARCH}.safetensors"
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000

@@ -66,7 +66,15 @@ def test_the_command_that_it_prints_runs_and_is_marked_as_regenerated(run, capsy
     assert run("source", words)[0]["data"]["origin"] == "unverified"
 
 
-def test_labels_keep_their_ranks_and_a_model_gets_the_corrupted_pixels():
+def test_the_printed_command_runs_on_arrays_too_and_a_folder_keeps_its_layout(capsys):
+    for more in ([], ["--severities", "5"]):
+        assert main(["corrupt", "source", "--out", "out", "--corruptions", "fog", *more]) == 0
+    printed = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert main([*printed[1:], "MODEL.ARCH", "net.py:ten", "TEST.NUM_WORKERS", "0"]) == 0
+    assert "[fog5][#samples=30]" in capsys.readouterr().out
+
+
+def test_labels_keep_their_ranks_and_a_model_gets_the_corrupted_pixels(caplog):
     assert corrupt(*FEW) == 0
     cfg = load_config("folder/source.yaml", FOLDER_C.split())
     data = inputs.data_set(cfg)
@@ -75,6 +83,10 @@ def test_labels_keep_their_ranks_and_a_model_gets_the_corrupted_pixels():
     model = Preprocessed(tiny_net(), InputFormat(224, framing=Framing(224, 256, squash=False)))
     framed = inputs.stream_frame(cfg, data, model, 224)(samples.read(1))
     assert np.array_equal(framed.permute(1, 2, 0), written("ant/a.png")[56:280])
+    assert "corrupted at 100 px, and resizing them to 224" in caplog.text
+    model = Preprocessed(tiny_net(), InputFormat())  # which names no size
+    framed = inputs.stream_frame(cfg, data, model, inputs.image_side(data, model))(samples.read(0))
+    assert np.array_equal(framed.permute(1, 2, 0), written("ant/a.jpg")[:, 10:110])
 
 
 def test_an_interrupted_folder_is_refused_until_it_is_finished(command, monkeypatch, capsys):
@@ -96,6 +108,10 @@ def test_an_interrupted_folder_is_refused_until_it_is_finished(command, monkeypa
 
 def test_mistakes_are_named(command, capsys):
     assert corrupt(*FEW, out="photos/out") == corrupt(*FEW, out="photos/out") == 0
+    assert corrupt(*FEW, out="photos/more/c") == 0
+    assert capsys.readouterr().out.count("Images: 4; classes: 10.") == 3
+    assert corrupt(*FEW, out="photos") == 2
+    assert "has the clean images" in capsys.readouterr().err
     Path("photos/out").rename("out")
     for words, message in (
         ("CORRUPTION.TYPE fog", "lacks fog at severity 5"),

@@ -61,6 +61,21 @@ def test_the_users_own_folders_are_followed_and_never_added_to(sweep):
     assert "missing, and not in needs: x.pt" in sweep("--dry-run MODEL.CKPT_PATH x.pt")
 
 
+def test_what_is_there_keeps_its_side_and_must_be_of_the_same_images(sweep):
+    words = "corrupt source --out made --side 16 --corruptions fog --severities 5"
+    assert main(words.split()) == 0
+    assert "to regenerate: 1 " in sweep("--dry-run CORRUPTION.DATASET folder_c")
+    next(Path("source").glob("*/*")).unlink()
+    out = sweep("--dry-run CORRUPTION.DATASET folder_c CORRUPTION.TYPE fog", 2)
+    assert "differ in their clean images" in out
+
+
+def test_regenerated_data_stays_out_of_the_released_sets_place(sweep):
+    Path("study.yaml").write_text(STUDY.replace("DATA_DIR: made, ", ""))
+    assert "to regenerate" not in sweep("--dry-run")  # data/ has the set
+    assert "into regenerated/CIFAR-100-C" in sweep("--dry-run CORRUPTION.DATASET cifar100_c")
+
+
 def test_a_failed_training_is_named(sweep):
     out = sweep("TRAIN.LR 1e30 TRAIN.STEPS 6", 1)
     assert "failed    ckpt/net.safetensors: Training diverged" in out

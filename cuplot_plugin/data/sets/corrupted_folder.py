@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
+from torchvision.transforms.v2 import functional as F
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import domain_name
@@ -34,7 +36,8 @@ class CorruptedFolder(OwnImages):
         if not self._folders:
             raise InputError(
                 f"DATA_DIR {root} has no <corruption>/<severity>/<class>/<image>. Point it at the "
-                "--out of `cuplot corrupt`."
+                "--out of `cuplot corrupt`; or if that holds arrays, use a config of cifar10_c and "
+                "set MODEL.NUM_CLASSES."
             )
         self._note = read_note(root)
         present = list(dict.fromkeys(name for name, _ in self._folders))
@@ -43,13 +46,19 @@ class CorruptedFolder(OwnImages):
         )
         finished = [part for part in self._folders if self._is_finished(part)]
         self._find_classes(self._folders.values(), *(finished or list(self._folders))[0])
+        self.side = min(self.first_image.shape[1:])
+
+    def frame(self, image: Tensor, side: int) -> Tensor:
+        """The central square, as in ImageNet-C: resizing would smooth a corruption away."""
+        return F.center_crop(F.resize(image, [side]), [side])
 
     def samples(self, domain: str, severity: int) -> Samples:
         part = domain, severity
         if part not in self._folders or not self._is_finished(part):
             raise InputError(
                 f"{self.folder} lacks {domain} at severity {severity}, or some of its images. Run "
-                "`cuplot corrupt` for it, or change CORRUPTION.TYPE or CORRUPTION.SEVERITY."
+                "`cuplot corrupt` for it, or change CORRUPTION.TYPE or CORRUPTION.SEVERITY. "
+                f"Tuning streams {', '.join(HELD_OUT)}, unless CORRUPTION.TYPE names fewer."
             )
         return class_samples(self._folders[part], self._labels)
 

@@ -28,7 +28,8 @@ class OwnImages(ImageSet):
     def _find_classes(self, folders: Iterable[Path], domain: str, severity: int) -> None:
         """And the side, from that domain whichever is streamed, so that all runs agree."""
         self._labels, self.classes = labels_for(folders, self.request.classes)
-        self.side = side_for(self.samples(domain, severity).read(0))
+        self.first_image = self.samples(domain, severity).read(0)
+        self.side = side_for(self.first_image)
 
     @property
     def class_names(self) -> list[str]:
