@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from cuplot_plugin import adapt
 from cuplot_plugin.base.catalogue import DATA_SETS, METHODS
 from cuplot_plugin.base.user_code import forget_files
 from cuplot_plugin.cli import main
@@ -18,7 +19,7 @@ from cuplot_plugin.config.load import load_config
 from cuplot_plugin.experiment import inputs
 from cuplot_plugin.experiment import record as records
 from cuplot_plugin.report.rows import find_runs, tables_of
-from tests.support import ROOT
+from tests.support import ROOT, tiny_net
 
 MINE = """\
 import cuplot_plugin
@@ -130,10 +131,12 @@ def test_a_models_imports_are_part_of_its_run(run, monkeypatch):
     with monkeypatch.context() as patch:  # as release 0.1.0 named it
         patch.setattr(records, "telling_code", lambda _: {})
         before, folder, _ = run("source", words)
-    assert run("source", words)[1] == folder
+    _, found, log = run("source", words)
+    assert (found, "does not say what its model's file imported" in log) == (folder, True)
     Path("layers.py").write_text(
         "import torch\ndef wrap(net): return net.append(torch.nn.Threshold(1e9, torch.nan))"
     )
+    os.utime("layers.py", (0, 0))  # as when an older file is moved into its place
     after, other, _ = run("source", words)
     assert (other != folder, after["model"] == before["model"]) == (True, True)
     assert [record["domains"][0]["non_finite"] for record in (before, after)] == [0, 20]
@@ -182,6 +185,9 @@ def test_an_edit_of_a_tuned_file_or_another_method_ends_its_label(cuplot, comman
     assert run("tent", "--cfg t/tent.yaml")[0]["tuning"]["selection"] == "validation"
     with pytest.warns(UserWarning, match=r"tent does not use MINE\.WEIGHT"):
         assert run("tent", "--cfg t/tent.yaml MODEL.ADAPTATION tent")[0]["tuning"]["trials"] == 0
+    Path("other.py").write_text(MINE.replace("sign *", "-100 *"))
+    words = "--cfg t/tent.yaml MODEL.ADAPTATION other.py:Mine"
+    assert run("tent", words)[0]["tuning"]["selection"] == "none"
     values = yaml.safe_load(Path("t/tent.yaml").read_text())
     Path("t/tent.yaml").write_text(yaml.safe_dump(values | {"MINE": {"WEIGHT": 7}}))
     assert run("tent", "--cfg t/tent.yaml")[0]["tuning"]["selection"] == "none"
@@ -214,6 +220,47 @@ def test_a_mistake_is_named(cuplot, command, words, message):
     Path("bad.py").write_text("\n1 / 0")
     Path("late.py").write_text(MINE.replace("sign *", "sing *"))
     assert message in cuplot(" ".join(["run", *command("tent", words)]), 2)
+
+
+@pytest.mark.parametrize(
+    ("member", "name", "is_hooked"),
+    [
+        ("TentCurriculum", "own_tent_curriculum", False),
+        ("Hooked", "mine_curriculum", True),
+        ("Mine_curriculum", "mine_curriculum", True),
+    ],
+)
+def test_a_bundle_hooks_only_what_was_hooked(run, cuplot, monkeypatch, member, name, is_hooked):
+    more = "class TentCurriculum(Mine): pass\nHooked = cuplot_plugin.with_curriculum(Mine)"
+    Path("mine.py").write_text(MINE + more)
+    record = run("tent", f"MODEL.ADAPTATION mine.py:{member}")[0]
+    assert (record["method"], "CURRICULUM.STAGES" in record["settings"]) == (name, is_hooked)
+    cuplot("submit output --unofficial")
+    monkeypatch.chdir(next(Path().glob("output/submission-*")))
+    assert records.settings_of(load_config(next(Path().glob("configs/*")))) == record["settings"]
+
+
+def test_a_copy_of_one_of_ours_has_its_own_limits_and_keeps_its_registered_name():
+    text = (ROOT / "cuplot_plugin/methods/pl.py").read_text("utf-8").replace("most=1", "most=5")
+    for version in "ab":
+        Path(f"{version}.py").write_text(text.replace('method("pl")', 'method("ours")'))
+    words = [["MODEL.ADAPTATION", f"{v}.py:PseudoLabel", "PL.THRESHOLD", "2"] for v in "ab"]
+    cfgs = [load_config("cifar10_c/pl.yaml", overrides) for overrides in words]
+    assert [records.settings_of(cfg)["MODEL.ADAPTATION"] for cfg in cfgs] == ["ours"] * 2
+
+
+def test_adapt_takes_a_file_as_it_is_now():
+    for weight in (1.0, 2.0):
+        Path("mine.py").write_text(MINE.replace("option(1.0", f"option({weight}"))
+        assert adapt(tiny_net(), "mine.py:Mine").options.weight == weight
+
+
+def test_a_late_import_that_would_get_another_folders_module_is_refused(cuplot, command):
+    shutil.copytree("helpers", "other/helpers")
+    Path("other/net.py").write_text("def ten():\n import helpers.losses")
+    assert "Rename one" in cuplot(
+        " ".join(["run", *command("tent", f"{USE} MODEL.ARCH other/net.py:ten")]), 2
+    )
 
 
 def test_two_folders_with_modules_of_one_name_stay_apart(run):

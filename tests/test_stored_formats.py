@@ -61,6 +61,7 @@ def test_a_bundle_gives_its_report_and_is_made_again_with_the_same_files(tmp_pat
         json.loads((folder / "bundle.json").read_text())
         for folder in (bundle, *tmp_path.glob("submission-*"))
     )
+    assert "net.py:ten is not in the bundle" in capsys.readouterr().out
     assert old["files"].keys() <= new["files"].keys()
     assert old["files"]["benchmark.md"] == new["files"]["benchmark.md"]
 

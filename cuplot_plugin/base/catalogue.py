@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.base.text import snake_case
 from cuplot_plugin.base.user_code import code_of, located, member_of, names_a_file, split_reference
 
@@ -22,6 +23,7 @@ class Catalogue:
     def __init__(self, what: str, group: str, shipped_in: str) -> None:
         self._what, self._group, self._shipped_in = what, group, shipped_in
         self._classes: dict[str, type[Any]] = {}
+        self._given: dict[type, str] = {}  # which outlasts another class's taking the name
 
     @property
     def shipped(self) -> dict[str, type[Any]]:
@@ -43,14 +45,17 @@ class Catalogue:
         taken = self._classes.get(name) if is_shipped(kind) else self._registered(name)
         # A file that is loaded again, or a notebook's cell, registers its class again.
         if taken and (is_shipped(taken) or taken.__qualname__ != kind.__qualname__):
-            raise InputError(f"The name {name!r} is taken by {taken.__name__}. Choose another.")
-        self._classes[name] = kind
+            raise InputError(
+                f"The name {name!r} is taken by {taken.__name__}. Register yours under another, or "
+                "not at all."
+            )
+        self._classes[name], self._given[kind] = kind, name
         if not is_shipped(kind) and (file := _file_of(kind)):
             code_of(file, anew=True)
 
     def find(self, reference: str) -> Any:
         if names_a_file(reference):
-            return member_of(_without_name(reference)[0], self._what)
+            return member_of(split_name(reference)[0], self._what)
         if registered := self._registered(reference):
             return registered
         if reference not in self._entry_points:
@@ -68,32 +73,34 @@ class Catalogue:
         """In records and tables. A user's class never gets the name of one of ours."""
         if not names_a_file(reference):
             return reference
-        kind, given = self.find(reference), _without_name(reference)[1]
-        registered = [name for name, known in self._classes.items() if known is kind]
-        name = given or next(iter(registered), snake_case(kind.__name__))
-        return "own_" * (name in self.shipped) + name
+        kind = self.find(reference)
+        name = split_name(reference)[1] or self._given.get(kind) or snake_case(kind.__name__)
+        return "own_" * (name.removesuffix(SUFFIX) in self.shipped) + name
 
     def origin_of(self, reference: str) -> tuple[Path, str] | None:
         """The file that has a user's class, and its name there."""
         if names_a_file(reference):
-            return split_reference(_without_name(reference)[0], self._what)
+            return split_reference(split_name(reference)[0], self._what)
         kind: type = self.find(reference)
         if is_shipped(kind):
             return None
         file = _file_of(kind)
-        if not file or getattr(sys.modules[kind.__module__], kind.__name__, None) is not kind:
+        members = vars(sys.modules[kind.__module__]) if file else {}
+        name = next((name for name, member in members.items() if member is kind), None)
+        if not (file and name):
             raise InputError(
                 f"The {self._what} {reference} is not at the top level of a file, so a run could "
                 "not keep its code. Move it there, and name it as path/file.py:Class."
             )
-        return file, kind.__name__
+        return file, name
 
-    def portable(self, reference: str) -> str:
+    def portable(self, reference: str, hook: str = "") -> str:
         """What means the same to a process that has registered nothing."""
-        if names_a_file(reference) or reference in self._entry_points:
-            return reference
-        origin = self.origin_of(reference)
-        return f"{origin[0]}:{origin[1]} as {reference}" if origin else reference
+        is_portable = names_a_file(reference) or reference in self._entry_points
+        origin = None if is_portable else self.origin_of(reference)
+        if origin is None:
+            return reference + hook
+        return f"{origin[0]}:{origin[1]}{hook} as {reference}{hook}"
 
     def _registered(self, name: str) -> type[Any] | None:
         import_module(self._shipped_in)
@@ -109,7 +116,8 @@ def _file_of(kind: type) -> Path | None:
     return file.resolve() if file.is_file() else None
 
 
-def _without_name(reference: str) -> tuple[str, str]:
+def split_name(reference: str) -> tuple[str, str]:
+    """Without the name that `as` gives it; and that name, or nothing."""
     named = re.fullmatch(r"(.*\.py:\w+) as (\w+)", reference)
     return (named[1], named[2]) if named else (reference, "")
 

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, ClassVar, Self, TypeVar
@@ -24,7 +24,7 @@ class Option:
 
     default: Any
     doc: str
-    choices: tuple[str, ...] = ()
+    choices: Sequence[Any] = ()
     least: float | None = None
     above: float | None = None
     most: float | None = None
@@ -63,7 +63,10 @@ class Option:
                 raise InputError(f"{name} is {value!r}. Give true or false.")
             return _TRUTH[text.lower()]
         if kind is not str:
-            return self._parse_number(name, text, kind)
+            number = self._parse_number(name, text, kind)
+            if self.choices and number not in self.choices:
+                raise unknown(name, text, map(str, self.choices))
+            return number
         if not self.choices or text == self.default:
             return text
         for choice in self.choices:
@@ -135,6 +138,10 @@ def _completed(key: str, value: Any, annotation: object) -> Option:
         spec = replace(spec, default=float(spec.default))
     if isinstance(spec.default, list | tuple) and spec.default:
         spec = replace(spec, item=spec.item or type(spec.default[0]))
+    if isinstance(spec.default, list | tuple) and "[float" in str(annotation):
+        spec = replace(spec, item=float)
+    if not isinstance(spec.search, tuple):
+        spec = replace(spec, search=list(spec.search))
     if (spec.item or type(spec.default)) not in (bool, int, float, str):
         raise InputError(
             f"The default of {key} is {spec.default!r}. Give a bool, a number, a text, or a list "
@@ -151,7 +158,14 @@ def own_options(owner: type) -> list[type[Options]]:
     """The class `Options` of a method or a data set, if it has one. Its node has their name."""
     for base in reversed(owner.__mro__):
         group = vars(base).get("Options")
-        if isinstance(group, type) and issubclass(group, Options) and "node" not in vars(group):
+        if not isinstance(group, type):
+            continue
+        has_fields = any(isinstance(value, Option) for value in vars(group).values())
+        if is_dataclass(group) if issubclass(group, Options) else has_fields:
+            raise InputError(
+                f"{base.__name__}.Options must subclass cuplot_plugin.Options, and be no dataclass."
+            )
+        if issubclass(group, Options) and "node" not in vars(group):
             group.node = snake_case(base.__name__).upper()
     group = getattr(owner, "Options", None)
     return [group] if isinstance(group, type) and issubclass(group, Options) else []

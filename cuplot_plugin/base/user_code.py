@@ -16,6 +16,7 @@ from cuplot_plugin.base.local_imports import is_installed, local_imports, packag
 from cuplot_plugin.base.paths import user_path
 
 LOADED: dict[Path, ModuleType] = {}
+_added_to_path: set[str] = set()
 _code: "dict[Path, Code]" = {}
 _neighbours: dict[str, Path] = {}  # the modules that those files brought in
 
@@ -57,9 +58,16 @@ def load_file(path: Path) -> ModuleType:
     """Once for a command, so that an edit during a run changes neither its code nor its name."""
     if path not in LOADED:
         importlib.invalidate_caches()
-        for name, file in (imports := local_imports(path)).items():
-            if _neighbours.get(name, file) != file:  # another folder has a module of that name
-                _unload(name.partition(".")[0])
+        imports = local_imports(path)
+        # Another folder may have modules of the same names.
+        twins = {
+            name: _neighbours[name]
+            for name in imports
+            if _neighbours.get(name, imports[name]) != imports[name]
+        }
+        _refuse_late_twins(twins, imports)
+        for name in twins:
+            _unload(name.partition(".")[0])
         _neighbours.update(
             {name: file for name, file in imports.items() if name not in sys.modules}
         )
@@ -70,8 +78,11 @@ def load_file(path: Path) -> ModuleType:
         sys.modules[module.__name__] = module
         with as_a_script(path, "The file must import."):
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        _refuse_late_twins(twins, imports)
         if not imports.keys() <= sys.modules.keys():  # a function will import them later
-            sys.path += {str(path.parent), str(package_of(path)[0])} - {*sys.path}
+            folders = {str(path.parent), str(package_of(path)[0])} - {*sys.path}
+            sys.path += folders
+            _added_to_path.update(folders)
         LOADED[path] = module
         code_of(path, anew=True)
     return LOADED[path]
@@ -100,7 +111,14 @@ def forget_files() -> None:
     """The next command reads them anew."""
     for name in list(_neighbours):
         _unload(name)
+    sys.path[:] = [folder for folder in sys.path if folder not in _added_to_path]
+    _added_to_path.clear()
     LOADED.clear()
+
+
+def forget_edited_files() -> None:
+    if any(not path.exists() or _read_code(path) != code_of(path) for path in LOADED):
+        forget_files()
 
 
 @contextmanager
@@ -111,7 +129,7 @@ def as_a_script(path: Path, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if is_out_of_memory(error):
+        if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         raise InputError(f"{path.name} failed ({located(error)}). {remedy}") from error
     finally:
@@ -126,6 +144,15 @@ def located(error: BaseException) -> str:
     files = [(Path(frame.filename), frame.lineno) for frame in frames]
     own = [(file, line) for file, line in files if file.is_file() and not is_installed(file)]
     return first_line(error) + "".join(f", at {file.name}:{line}" for file, line in own[-1:])
+
+
+def _refuse_late_twins(twins: dict[str, Path], imports: dict[str, Path]) -> None:
+    """One that a function imports later would be the other folder's."""
+    for name in twins.keys() - sys.modules.keys():
+        raise InputError(
+            f"{twins[name]} and {imports[name]} are both the module {name}. Rename one, or import "
+            "each at the top of its file."
+        )
 
 
 def _unload(package: str) -> None:

@@ -23,7 +23,8 @@ from cuplot_plugin.core.registry import method_class
 def build_method(cfg: CfgNode, model: nn.Module, name: str, source: object = None) -> Adapter:
     """`cfg` is ours or the host's: only the method's own keys are read."""
     keywords = {keyword_of(key): value for key, value in _method_values(cfg, name).items()}
-    return method_class(name)(model, **keywords | ({} if source is None else {"source": source}))
+    kind = method_class(name)
+    return kind(model, **keywords | ({"source": source} if traits_of(kind).source else {}))
 
 
 def check_method(cfg: CfgNode) -> None:

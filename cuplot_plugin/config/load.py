@@ -24,7 +24,7 @@ from cuplot_plugin.config.own_keys import (
     foreign_keys,
     tuning_digest,
 )
-from cuplot_plugin.config.schema import KEYS
+from cuplot_plugin.config.schema import KEYS, ONE_METHODS_KEYS
 from cuplot_plugin.core.registry import canonical_name
 
 SHIPPED = yaml_nodes.shipped("cfgs")
@@ -35,7 +35,7 @@ NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 
 @dataclass(frozen=True)
 class _Unparsed:
-    """The value of a key that is not ours. It waits until the method and the data set are known."""
+    """A value whose key is one method's or data set's. It waits until those two are known."""
 
     written: str
     value: Any
@@ -80,11 +80,11 @@ def settled(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]] = ())
     specs, result = foreign_keys(values), {}
     for key, value in values.items():
         if not isinstance(value, _Unparsed):
-            result[key] = specs[key].parse(key, value) if key in specs else value
+            result[key] = value
             continue
         try:
-            if key in specs:
-                result[key] = specs[key].parse(key, value.value)
+            if spec := specs.get(key, KEYS.get(key)):
+                result[key] = spec.parse(key, value.value)
             elif any(key in foreign_keys(other) for other in (value.beside, *others)):
                 warnings.warn(f"{values.get(METHOD, 'source')} does not use {key}", stacklevel=1)
             else:
@@ -139,7 +139,7 @@ def value_of(cfg: CfgNode, key: str) -> Any:
 
 
 def parse_setting(written: str, value: Any, place: str = "") -> tuple[str, Any]:
-    if (key := written.upper()) not in KEYS:
+    if (key := written.upper()) not in KEYS or key in ONE_METHODS_KEYS:
         return key, _Unparsed(written, value, place)
     parsed = KEYS[key].parse(key, value)
     return key, canonical_name(parsed) if key == "MODEL.ADAPTATION" else parsed

@@ -8,6 +8,7 @@ from typing import Any
 from cuplot_plugin.base.catalogue import DATA_SETS, METHODS, is_shipped
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.options import Option, own_options, specs_of
+from cuplot_plugin.base.user_code import code_of, names_a_file
 from cuplot_plugin.config.schema import DEFAULTS, KEYS, METHOD_KEYS
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_class, method_name, split_hook
@@ -50,9 +51,10 @@ def defaults_for(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def portable(values: Mapping[str, Any]) -> dict[str, Any]:
     """For another process, which knows no name that this one has registered."""
-    plain, hook = split_hook(values.get(METHOD, DEFAULTS[METHOD]))
+    method = values.get(METHOD, DEFAULTS[METHOD])
+    method = method if names_a_file(method) else METHODS.portable(*split_hook(method))
     data_set = DATA_SETS.portable(values.get(DATA_SET, DEFAULTS[DATA_SET]))
-    return {**values, METHOD: METHODS.portable(plain) + hook, DATA_SET: data_set}
+    return {**values, METHOD: method, DATA_SET: data_set}
 
 
 def tuning_digest(values: Mapping[str, Any]) -> str:
@@ -60,5 +62,7 @@ def tuning_digest(values: Mapping[str, Any]) -> str:
     method, defaults = values.get(METHOD, DEFAULTS[METHOD]), defaults_for(values)
     keys = method_keys(method).keys() - _NEVER_TUNED
     chosen = {key: values[key] for key in keys if values.get(key, defaults[key]) != defaults[key]}
-    text = json.dumps([method_name(method), chosen], sort_keys=True)
+    origin = METHODS.origin_of(split_hook(method)[0])
+    code = [code_of(origin[0]).sha256] if origin else []
+    text = json.dumps([method_name(method), chosen, *code], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from cuplot_plugin.base.catalogue import METHODS
-from cuplot_plugin.base.options import Option, specs_of
+from cuplot_plugin.base.options import Option, own_options, specs_of
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_names
 
@@ -162,6 +162,9 @@ TRAIN_KEYS = {
 }
 METHOD_KEYS = specs_of(
     group for kind in METHODS.shipped.values() for group in traits_of(kind).groups
+)
+ONE_METHODS_KEYS = specs_of(
+    group for kind in METHODS.shipped.values() for group in own_options(kind)
 )
 KEYS = RUN_KEYS | SOURCE_KEYS | TRAIN_KEYS | METHOD_KEYS
 # A caller who passes `difficulty` means it to be used. A run always has severities to pass, and

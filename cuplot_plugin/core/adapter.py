@@ -58,6 +58,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     options: Any  # an instance of the subclass's own `Options`
 
     def __init_subclass__(cls, **declared: Any) -> None:
+        by_keyword = {name: declared.pop(name, {}) for name in ("defaults", "fixed")}
         own = {f.name: declared.pop(f.name) for f in fields(Traits) if f.name in declared}
         super().__init_subclass__(**declared)
         cls._traits = replace(cls._traits, **own)
@@ -68,10 +69,9 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             raise InputError(
                 f"{min(taken)} is every method's. Give {cls.__name__}.Options a `node`."
             )
-        named: dict[str, Any] = {
-            k: by_key(groups, own[k]) for k in own.keys() & {"defaults", "fixed"}
-        }
-        cls._traits = replace(cls._traits, **named)
+        for name, values in by_keyword.items():  # they add to those that it inherits
+            merged: Any = {**getattr(cls._traits, name), **by_key(groups, values)}
+            cls._traits = replace(cls._traits, **{name: merged})
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__()

@@ -7,11 +7,16 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.catalogue import METHODS, split_name
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.base.options import by_key, specs_of
-from cuplot_plugin.base.user_code import load_file, names_a_file, split_reference
+from cuplot_plugin.base.user_code import (
+    forget_edited_files,
+    load_file,
+    names_a_file,
+    split_reference,
+)
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.core.staged import refusal, staged
 
@@ -51,6 +56,7 @@ def canonical_name(reference: str) -> str:
 
 def split_hook(reference: str) -> tuple[str, str]:
     """The catalogue's reference, and any suffix of the hook. A file may have that name itself."""
+    reference = split_name(reference)[0]
     if names_a_file(reference) and reference.endswith(SUFFIX):
         path, name = split_reference(reference, "method")
         if hasattr(load_file(path), name):
@@ -69,7 +75,7 @@ def method_class(method: str | type[Adapter]) -> type[Adapter]:
 def method_name(reference: str) -> str:
     """In records and tables."""
     plain, hooked = split_hook(reference)
-    return METHODS.name_of(plain) + hooked
+    return split_name(reference)[1] or METHODS.name_of(plain) + hooked
 
 
 def adapt(model: nn.Module, method: str | type[Adapter] = "cuplot", **options: Any) -> Adapter:
@@ -80,6 +86,7 @@ def adapt(model: nn.Module, method: str | type[Adapter] = "cuplot", **options: A
     `optim_momentum`, `m_teacher_momentum`. RMT and EATA also take `source`, a loader of (images,
     labels) batches.
     """
+    forget_edited_files()
     kind = method_class(method)
     adapter, traits = kind(model, **options), traits_of(kind)
     specs = specs_of(traits.groups)

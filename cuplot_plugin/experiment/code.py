@@ -1,17 +1,22 @@
 """The code behind a run: the method's revision, and the user's files with their local imports."""
 
+import json
+import logging
 from pathlib import Path
 from typing import Any
 
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.catalogue import DATA_SETS, METHODS
+from cuplot_plugin.base.local_imports import local_imports
 from cuplot_plugin.base.user_code import code_of, names_a_file, split_reference
 from cuplot_plugin.config.own_keys import method_keys
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_class, split_hook
-from cuplot_plugin.storage.files import replacing
-from cuplot_plugin.storage.results import CODE
+from cuplot_plugin.storage.files import replacing, write_json
+from cuplot_plugin.storage.results import ADOPTED, CODE
+
+_logger = logging.getLogger(__name__)
 
 
 def code_record(cfg: CfgNode) -> dict[str, Any]:
@@ -39,6 +44,26 @@ def keep_code(cfg: CfgNode, folder: Path) -> None:
                 scratch.write_bytes(content)
 
 
+def adopts(cfg: CfgNode, folder: Path, code: dict[str, Any]) -> bool:
+    """Whether a run of release 0.1.0, which noted no imports of its model, counts as this code's.
+
+    It does if none of them is newer than its folder. From then on their hashes decide.
+    """
+    if (folder / ADOPTED).exists():
+        return bool(json.loads((folder / ADOPTED).read_bytes()) == code)
+    times = [path.stat().st_mtime for path in folder.glob("*")]
+    imports = local_imports(_origins(cfg)["model"][0]).values()
+    if not times or any(file.stat().st_mtime >= min(times) for file in imports):
+        return False
+    _logger.warning(
+        f"{folder} does not say what its model's file imported. Those files are older than it, so "
+        "it is taken for this run. If they have changed all the same, use --rerun."
+    )
+    keep_code(cfg, folder)
+    write_json(folder / ADOPTED, code)
+    return True
+
+
 def _described(origins: dict[str, tuple[Path, str]]) -> dict[str, Any]:
     return {
         role: {"reference": f"{code_of(path).entry}:{member}", "sha256": code_of(path).sha256}
@@ -48,8 +73,10 @@ def _described(origins: dict[str, tuple[Path, str]]) -> dict[str, Any]:
 
 def _origins(cfg: CfgNode, with_model: bool = True) -> dict[str, tuple[Path, str]]:
     arch = cfg.MODEL.ARCH.strip()
+    plain, hook = split_hook(cfg.MODEL.ADAPTATION)
+    method = METHODS.origin_of(plain)
     origins = {
-        "method": METHODS.origin_of(split_hook(cfg.MODEL.ADAPTATION)[0]),
+        "method": method and (method[0], method[1] + hook),
         "data": DATA_SETS.origin_of(cfg.CORRUPTION.DATASET),
         "model": split_reference(arch, "factory") if with_model and names_a_file(arch) else None,
     }

@@ -13,11 +13,10 @@ import torch
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.catalogue import DATA_SETS
-from cuplot_plugin.base.local_imports import local_imports
 from cuplot_plugin.base.paths import user_path
-from cuplot_plugin.base.user_code import split_reference
 from cuplot_plugin.config.build import changed, is_as_tuned, read_settings
 from cuplot_plugin.core.registry import method_name
+from cuplot_plugin.experiment.code import adopts
 from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
 from cuplot_plugin.version import __version__
 
@@ -63,16 +62,9 @@ def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
         return user_path(cfg.SAVE_DIR) / "-".join([*parts, f"seed{cfg.RNG_SEED}", digest])
 
     code, plain = telling_code(fingerprint), named(identity)
-    if not code or (code.keys() == {"model"} and _began_after_the_imports(plain, cfg.MODEL.ARCH)):
+    if not code or (code.keys() == {"model"} and adopts(cfg, plain, fingerprint["code"])):
         return plain
     return named([*identity, code])
-
-
-def _began_after_the_imports(folder: Path, arch: str) -> bool:
-    """Release 0.1.0 named a run without its model's imports. It stands if none is newer."""
-    times = [path.stat().st_mtime for path in folder.glob("*")]
-    imports = local_imports(split_reference(arch.strip(), "factory")[0]).values()
-    return bool(times) and all(file.stat().st_mtime < min(times) for file in imports)
 
 
 def make_record(

@@ -59,7 +59,7 @@ def submit(paths: Sequence[Path], out: Path, unofficial: bool) -> Path:
     print(*([_UNOFFICIAL] * bool(problems)), *(f"- {problem}" for problem in problems), sep="\n")
     if code := sorted({name.rpartition("/")[2] for name in files if name.endswith(".py")}):
         print(printable(f"It holds your code, so read it before you share it: {', '.join(code)}"))
-    print(f"bundle: {folder}")
+    print(*map(printable, _lacking_code(tables)), f"bundle: {folder}", sep="\n")
     return folder
 
 
@@ -117,6 +117,17 @@ def _files(tables: Sequence[Table], problems: list[str]) -> dict[str, bytes]:
         "repeat.sh": "\n".join(["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *ours, ""]),
     }
     return {name: text.encode() for name, text in texts.items()} | copies
+
+
+def _lacking_code(tables: Sequence[Table]) -> list[str]:
+    records = [run.record for table in tables for row in table.rows for run in row.runs]
+    files = {r["settings"]["MODEL.ARCH"] for r in records if "model" not in r.get("code", {})}
+    return [
+        f"{file} is not in the bundle, since a run kept no copy. Name it in MODEL.ARCH, or repeat "
+        "that run with --rerun."
+        for file in sorted(files)
+        if ".py:" in file
+    ]
 
 
 def _config(run: Run, settings: dict[str, Any], references: dict[str, str]) -> str:
@@ -178,8 +189,9 @@ def _readme(tables: Sequence[Table], problems: list[str], in_host: list[str]) ->
         "",
         "With the versions in `versions.json`, run `sh repeat.sh`. It passes on any KEY VALUE",
         "overrides, such as DATA_DIR and MODEL.CKPT_PATH: data and weights are not in the bundle.",
-        "A method, data set or model of the submitter's own is in `code/` beside each record, and",
-        "the script runs that code.",
+        "The submitter's own code is in `code/` beside each record that kept it, and the script",
+        "runs that code.",
+        *(f"\n{markdown_text(lack)}" for lack in _lacking_code(tables)),
         "",
         "Or, with cuplot_plugin installed, in the folder `classification` of",
         "mariodoebler/test-time-adaptation at commit 8b2ed63:",

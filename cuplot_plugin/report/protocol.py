@@ -103,6 +103,9 @@ def _facts(table: Table) -> dict[str, dict[str, list[int]]]:
             "device": _each(record["device"]["type"] for record in records),
             "version": _each(record["versions"]["cuplot_plugin"] for record in records),
         }
+        if ".py:" in row.settings["MODEL.ARCH"]:
+            imports = telling_code(row.record).get("model")
+            own["the model's imports"] = _digest(imports) if imports else "none recorded"
         if data_code := row.record.get("code", {}).get("data"):
             own["the data set's code"] = _digest(data_code)
         if row.record["method"] not in ("source", "norm_test"):  # which have no update
@@ -160,10 +163,7 @@ def _data_hashes(row: Row) -> dict[Any, str]:
 def _weights_hashes(row: Row) -> dict[Any, str]:
     return {
         "all" if run.has_one_model else column: _digest(
-            [
-                *map(run.record["model"].get, ("sha256", "code_sha256")),
-                telling_code(run.record).get("model"),
-            ]
+            [run.record["model"]["sha256"], run.record["model"].get("code_sha256")]
         )
         for run in row.runs
         for column in run.errors

@@ -10,6 +10,7 @@ from cuplot_plugin.base.text import domain_name
 RESULTS = "results.json"
 TRACE = "trace.npz"
 CODE = "code"  # the folder with the user's files
+ADOPTED = "code.json"  # the `code` of a record that came without one
 FORMAT_VERSION = 1
 _FIELDS = {
     "method": str,
@@ -28,6 +29,8 @@ def read_results(path: Path) -> dict[str, Any]:
         record = dict(json.loads(path.read_bytes()))
         if (version := record["format_version"]) == FORMAT_VERSION:
             _check(record)
+        if "code" not in record and path.with_name(ADOPTED).exists():
+            record["code"] = dict(json.loads(path.with_name(ADOPTED).read_bytes()))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
             f"{path} is damaged, or is no record of ours ({first_line(error)}). Remove it, or "

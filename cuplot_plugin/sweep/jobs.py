@@ -131,7 +131,7 @@ def as_placed(jobs: Sequence[Job], folder: Path) -> list[Placed]:
     if not any(job.key in listed for job in jobs):
         raise InputError(
             f"None of these jobs has started in {folder}. Give the overrides that the study was "
-            "started with."
+            "started with; or if your code has changed since, start it again."
         )
     entries = [listed.get(job.key, {"run": None, "refusal": ""}) for job in jobs]
     return [

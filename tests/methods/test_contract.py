@@ -56,16 +56,23 @@ def test_a_class_goes_into_adapt_with_its_options_and_defaults():
 
 
 def test_a_subclass_adds_options_in_its_own_node():
-    class MoreSharp(Sharpen):
+    class MoreSharp(Sharpen, defaults={"wd": 0.1}):
         class Options(Sharpen.Options):
-            sizes: tuple = option((1, 2))
+            sizes: list[float] = option([1, 2], choices=(1, 2, 3.5))
 
     assert list(MoreSharp.Options.declared()) == [
         "SHARPEN.POWER",
         "SHARPEN.PLAIN",
         "MORE_SHARP.SIZES",
     ]
-    assert adapt(tiny_net(), MoreSharp, sizes="3,4").options.sizes == [3, 4]
+    tta = adapt(tiny_net(), MoreSharp, sizes="3.5,1")
+    assert (tta.options.sizes, tta.setting("OPTIM.LR"), tta.setting("OPTIM.WD")) == (
+        [3.5, 1],
+        0.01,
+        0.1,
+    )
+    with pytest.raises(ValueError, match=r"Choose from: 1, 2, 3\.5"):
+        adapt(tiny_net(), MoreSharp, sizes=4)
 
 
 def test_mistakes_in_a_class_are_named():
@@ -81,6 +88,8 @@ def test_mistakes_in_a_class_are_named():
             (Method,),
             {"Options": type("O", (cuplot_plugin.Options,), {"lr": option(1.0)})},
         )
+    with pytest.raises(ValueError, match=r"must subclass cuplot_plugin\.Options"):
+        type("Bare", (Method,), {"Options": type("O", (), {"rate": option(1.0)})})
     with pytest.raises(ValueError, match="'Linear' is no method"):
         adapt(tiny_net(), nn.Linear)
     with pytest.raises(ValueError, match="taken by Tent"):

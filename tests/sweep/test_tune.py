@@ -3,13 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from cuplot_plugin import Options, option
 from cuplot_plugin.cli import main
 from cuplot_plugin.config.build import method_keys
 from cuplot_plugin.config.load import SHIPPED, load_config, parse_setting
 from cuplot_plugin.core.registry import method_names
 from cuplot_plugin.data.corruptions.catalogue import HELD_OUT
 from cuplot_plugin.sweep import launch
-from cuplot_plugin.sweep.search import trials
+from cuplot_plugin.sweep.search import _drawn, trials
 from tests.support import write_arrays
 
 COMMON = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0 --out tuned --trials 3"
@@ -108,3 +109,19 @@ def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
     assert all(set(cfg.TUNING.DOMAINS) == set(HELD_OUT) for cfg in configs)
     fewer = {cfg.MODEL.ADAPTATION for cfg in configs if cfg.TUNING.TRIALS != 8}
     assert fewer == {"source", "norm_test", "t3a"}  # which have fewer than 8 settings
+
+
+@pytest.mark.parametrize(
+    ("default", "search", "expected"),
+    [
+        (1.0, (0.1, 10), [0.1, 0.32, 1, 3.2]),
+        (0.0, (0, 1), [0, 0.25, 0.5, 0.75]),
+        (0.99, (0.99, 0.998), [0.99, 0.992, 0.994, 0.996]),
+        (1, (1, 16), [1, 2, 4, 8]),
+        (1, range(3, 7), [3, 4, 5, 6]),
+    ],
+)
+def test_a_search_range_is_covered_evenly(default, search, expected):
+    group = type("Own", (Options,), {"node": "A", "b": option(default, search=search)})
+    spec = group.declared()["A.B"][1]
+    assert [_drawn(spec, share) for share in (0, 0.25, 0.5, 0.75)] == expected
