@@ -45,7 +45,7 @@ USE = "MODEL.ADAPTATION mine.py:Mine"
 def _mine(command, monkeypatch):
     for catalogue in (METHODS, DATA_SETS):
         monkeypatch.setattr(catalogue, "_classes", catalogue.shipped)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    forget_files()
     Path("helpers").mkdir()
     Path("helpers/losses.py").write_text("sign = -1")
     Path("mine.py").write_text(MINE)

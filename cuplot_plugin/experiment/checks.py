@@ -40,7 +40,7 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
 
 
 def check_adapts(method: Adapter, trial: Tensor) -> None:
-    remedy = "Check its options, and that the model's backward pass works."
+    remedy = "Check the OPTIM keys and its options, and that the model's backward pass works."
     with blaming("The method fails on this model", remedy), warnings.catch_warnings():
         warnings.filterwarnings(
             "ignore", "Predictions have collapsed|The statistics of a batch"

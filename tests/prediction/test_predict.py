@@ -13,7 +13,6 @@ from PIL import Image
 
 from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
-from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.data.image_files import read_image
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.models import libraries
@@ -183,7 +182,7 @@ def test_an_empty_folder_and_a_broken_image_are_named(predict, capsys):
 
 
 def test_running_out_of_memory_names_the_batch_size(predict, monkeypatch, capsys):
-    monkeypatch.setattr(Adapter, "_laid_out", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr("cuplot_plugin.core.feed.Feed.laid_out", lambda *_: torch.empty(2**50))
     assert predict() == 2
     assert "TEST.BATCH_SIZE is 8. Lower it" in capsys.readouterr().err
     with pytest.raises(RuntimeError, match="The batch has 5 samples"):

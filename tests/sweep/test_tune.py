@@ -6,7 +6,7 @@ import pytest
 from cuplot_plugin import Options, option
 from cuplot_plugin.cli import main
 from cuplot_plugin.config.build import method_keys
-from cuplot_plugin.config.load import SHIPPED, load_config, parse_setting
+from cuplot_plugin.config.load import SHIPPED, load_config
 from cuplot_plugin.core.registry import method_names
 from cuplot_plugin.data.corruptions.catalogue import HELD_OUT
 from cuplot_plugin.sweep import launch
@@ -89,7 +89,7 @@ def test_trials_differ_in_keys_that_the_method_reads(name):
     assert trials(cfg, 3, set()) == found[:3]
     for key, value in (item for trial in found for item in trial.items()):
         assert key in method_keys(name)
-        assert parse_setting(key, value) == (key, value)
+        assert method_keys(name)[key].parse(key, value) == value
 
 
 def test_every_method_is_offered_the_same_layers_unless_they_are_held():
