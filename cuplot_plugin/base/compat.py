@@ -12,6 +12,9 @@ from torch import nn
 _HAS_2_4 = hasattr(nn, "RMSNorm")
 
 HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"  # before that, even a disabled one raises
+# On the CPU, torch 2.2 crashes in the backward pass of a GroupNorm whose input is channels-last and
+# needs no gradient, as the first one's is under Tent.
+HAS_CHANNELS_LAST_GROUP_NORM = torch.__version__ >= "2.5"
 RMS_NORM_LAYERS = (nn.RMSNorm,) if _HAS_2_4 else ()
 RMS_NORM_FUNCTIONS = (F.rms_norm,) if _HAS_2_4 else ()
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.compat import is_autocast_enabled
+from cuplot_plugin.base.compat import HAS_CHANNELS_LAST_GROUP_NORM, is_autocast_enabled
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import accepts, device_of
 
@@ -43,7 +43,7 @@ class Feed:
         # Only the input: convolutions follow its layout, so the user's weights can keep theirs.
         converted = images.contiguous(memory_format=torch.channels_last)
         if self._channels_last is None:
-            self._channels_last = accepts(model, converted)
+            self._channels_last = not _would_crash(model, images) and accepts(model, converted)
         return converted if self._channels_last else images
 
     def autocast(self, device_type: str) -> torch.autocast:
@@ -58,6 +58,12 @@ def refuse_narrowing(convert: Callable[[Tensor], Tensor]) -> None:
             "A method's state must stay in float32. Convert the model before you call adapt, or "
             "pass mixed_precision=True."
         )
+
+
+def _would_crash(model: nn.Module, images: Tensor) -> bool:
+    if HAS_CHANNELS_LAST_GROUP_NORM or images.device.type != "cpu":
+        return False
+    return any(isinstance(layer, nn.GroupNorm) for layer in model.modules())
 
 
 def _half_type(model: nn.Module) -> torch.dtype | None:

@@ -5,7 +5,9 @@ its other effects. The last stage has every sample, so it is the class's own `fo
 """
 
 import inspect
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, wraps
 from typing import Any, cast
 
 import torch
@@ -84,11 +86,6 @@ class _Staged:
         predict = getattr(getattr(cfg, "TEST", None), "PREDICT", "")
         protocol = Protocol(predict=predict, rng_seed=getattr(cfg, "RNG_SEED", 1))
         self._stages = _Stages(curriculum, protocol)
-        self.optimizer.register_step_pre_hook(_guard)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        cast(Any, super()).__setstate__(state)
-        self.optimizer.register_step_pre_hook(_guard)  # an optimiser is pickled without its hooks
 
     def reset(self) -> None:
         cast(Any, super()).reset()
@@ -102,7 +99,8 @@ class _Staged:
         timing = self._stages.protocol.predict
         before = self._plain_logits(views[0]) if timing == "before" else None
         self._stages.learn_early(self, views)
-        outputs = cast(Any, super()).forward_and_adapt(views)
+        with _guarded(self.optimizer):
+            outputs = cast(Any, super()).forward_and_adapt(views)
         if timing:
             outputs = self._plain_logits(views[0]) if before is None else before
         return batch.expand(outputs)
@@ -112,11 +110,28 @@ class _Staged:
             return self.model(images)
 
 
-def _guard(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """For the class's own step: an optimiser leaves parameters without a gradient alone."""
-    if not has_finite_gradients(optimizer):
-        warn_of_skip()
-        optimizer.zero_grad(set_to_none=True)
+@contextmanager
+def _guarded(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """For the class's own step: an optimiser leaves parameters without a gradient alone.
+
+    It is no step hook, since torch 2.2 turns those off once anything has been compiled.
+    """
+    step, is_patched = optimizer.step, "step" in vars(optimizer)  # as by a scheduler
+
+    @wraps(step)
+    def guarded_step(*args: Any, **kwargs: Any) -> Any:
+        if not has_finite_gradients(optimizer):
+            warn_of_skip()
+            optimizer.zero_grad(set_to_none=True)
+        return step(*args, **kwargs)
+
+    vars(optimizer)["step"] = guarded_step
+    try:
+        yield
+    finally:
+        vars(optimizer)["step"] = step
+        if not is_patched:
+            del vars(optimizer)["step"]
 
 
 class _Stages:

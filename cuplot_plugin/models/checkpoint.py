@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cuplot_plugin.models.published import in_torchvision_names
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "model_dict", "net", "last")
 _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to a name
+_OBJECT = re.compile("GLOBAL|Unsupported class")  # as torch and torch 2.2 say it
 _WEIGHTS_ONLY = "Save the weights alone, with torch.save(model.state_dict(), path)."
 
 
@@ -119,7 +121,7 @@ def _deserialise(path: Path) -> object:
             start = file.read(64).lstrip().lower()
         if start.startswith((b"<!doctype", b"<html")):
             cause = "is a web page, such as Google Drive's quota notice. Download it again."
-        elif isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
+        elif isinstance(error, pickle.UnpicklingError) and _OBJECT.search(str(error)):
             cause = f"holds Python objects, and loading those could run code. {_WEIGHTS_ONLY}"
         else:
             cause = f"is cut short, or is no checkpoint ({first_line(error)}). Copy it again."

@@ -54,8 +54,9 @@ def normalisations(draw):
         lambda: nn.GroupNorm(groups, channels),
         lambda: nn.LayerNorm(trailing),
         lambda: nn.LayerNorm(trailing, bias=False),
-        lambda: nn.RMSNorm(trailing, eps=1e-5),
     ]
+    if hasattr(nn, "RMSNorm"):
+        builders.append(lambda: nn.RMSNorm(trailing, eps=1e-5))
     return draw(st.sampled_from(builders)), shape
 
 

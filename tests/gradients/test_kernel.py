@@ -21,7 +21,7 @@ from cuplot_plugin.gradients.backends import choice, torch_backend
 from cuplot_plugin.gradients.forms import Products, Sums
 from tests.gradients.oracle import Around, Lambda, label_loss, oracle, randomised, score
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", minversion="3.3", reason="the kernel takes tuples")
 from cuplot_plugin.gradients.backends import triton_backend
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

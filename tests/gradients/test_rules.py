@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
+from cuplot_plugin.base.compat import HAS_CHANNELS_LAST_GROUP_NORM
 from cuplot_plugin.gradients.backends import torch_backend
 from tests.gradients.layers import STRATEGIES
 from tests.gradients.oracle import Around, label_loss, oracle, randomised, score, spread
@@ -40,7 +41,7 @@ def test_a_rule_gives_the_definition(kind, data, count, reference, tiling, chann
     build, shape = data.draw(STRATEGIES[kind])
     model = randomised(Around(build()).double())
     inputs = torch.randn(count, *shape, dtype=torch.float64)
-    if channels_last:
+    if channels_last and (HAS_CHANNELS_LAST_GROUP_NORM or kind != "normalisation"):
         inputs = inputs.movedim(1, -1).contiguous().movedim(-1, 1)
     with mock.patch.multiple(torch_backend, **tiling):
         distances, used = score(model, inputs, reference)

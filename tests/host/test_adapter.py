@@ -122,6 +122,7 @@ def test_a_loss_that_selects_nothing_takes_no_step(rest):
 
 
 def test_nan_reaches_no_weight_from_a_pixel_or_from_the_loss():
+    torch.compile(torch.sin, backend="eager")(torch.ones(1))  # torch 2.2 then drops step hooks
     spoiled, clean, images = hooked(), hooked(), batches(1)[0]
     expected = clean(images[1:].clone())
     images[0, 0, 0, 0] = torch.nan

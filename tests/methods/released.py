@@ -25,8 +25,9 @@ MODES = {
     "steps": {"steps": 2, "reset_after_num_updates": 4, "optim_method": "SGD"},
     "recipe": {"filter_lr": 0.1, "early_lr": 1e-3, "early": 1, "beta": 0},
 }
+# Not SCORE_LABEL soft: its first gradients are zero, so each CPU's rounding orders the samples.
 CUPLOTS = {
-    "alone": {"teacher": False, "score_label": "soft", "adapt_head": True, "cumulative": False},
+    "alone": {"teacher": False, "adapt_head": True, "cumulative": False},
     "both_ways": {"both_ways": True, "entropy": 1, "lr_scale": 0, "parameters": "head"},
 }
 CASES = [

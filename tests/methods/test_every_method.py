@@ -52,12 +52,13 @@ def test_reset_equals_new(build):
     assert_same(run(used, batches(3, seed=2)), run(new, batches(3, seed=2)))
 
 
-def test_a_stream_continues_from_saved_state(build):
+def test_a_stream_continues_from_saved_state(build, tmp_path):
     first, second = build(), build()
     run(first, batches(2))
     state = first.state_dict()
     expected = run(first, batches(2, seed=2))  # which must not change `state`
-    second.load_state_dict(safetensors.torch.load(safetensors.torch.save(state)))
+    safetensors.torch.save_file(state, tmp_path / "state")
+    second.load_state_dict(safetensors.torch.load_file(tmp_path / "state"))
     assert_same(run(second, batches(2, seed=2)), expected)
     assert_same(second.state_dict(), first.state_dict())
 
@@ -226,6 +227,15 @@ def test_a_method_is_never_narrowed():
     with pytest.raises(ValueError, match="before you call adapt"):
         tta.half()
     assert_same(tta.state_dict(), adapt(tiny_net()).state_dict())
+
+
+def test_group_norm_behind_a_frozen_stem_learns_from_channels_last_input():
+    def logits(**options):
+        model = tiny_net()
+        model[1] = nn.GroupNorm(2, 6)
+        return run(adapt(model, "tent", **options), batches(2))
+
+    torch.testing.assert_close(logits(channels_last=True), logits(), atol=1e-3, rtol=1e-3)
 
 
 def test_a_model_that_refuses_channels_last_still_runs():

@@ -43,7 +43,10 @@ def prefixed(prefix, state):
         lambda state: state,
         lambda state: prefixed("module.", state),
         lambda state: {"state_dict": prefixed("_orig_mod.module.", state), "epoch": 3},
-        lambda state: {"model": state, "opt": argparse.Namespace(lr=1)},
+        pytest.param(
+            lambda state: {"model": state, "opt": argparse.Namespace(lr=1)},
+            marks=pytest.mark.skipif(torch.__version__ < "2.5", reason="torch allows no objects"),
+        ),
         lambda state: {"model_dict": state, "best": torch.tensor(0.5)},
         lambda state: {"state_dict": prefixed("model.", state)},
         lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
