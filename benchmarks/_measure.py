@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import methodcaller
 
 import torch
 
@@ -70,7 +71,7 @@ def peak_megabytes(work: Work, device: torch.device) -> float:
         work()
     assert profile is not None
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
+    events.sort(key=methodcaller("start_ns" if torch.__version__ >= "2.4" else "start_us"))
     return float(max(accumulate(event.nbytes() for event in events))) / 1e6
 
 

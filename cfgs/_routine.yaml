@@ -21,6 +21,10 @@ configs:
       CORRUPTION.SEVERITY: [1, 2, 3, 4, 5]
       CORRUPTION.MIX_SEVERITIES: true
       CURRICULUM.KNOWN_SHARE: 0.2
+  cuplot_auto:
+    - for: [cifar, others, imagenet_c]
+      TEST.BATCH_SIZE: 64
+      CHANNELS_LAST: true
   cuplot_entropy:
     - for: [cifar]
       note: Ordered by the prediction's entropy.

@@ -53,6 +53,7 @@ def source_batches(count=3):
 # For the tiny net: filters that let samples through, and few augmentations.
 QUICK = {
     "cotta": {"n_augmentations": 2},
+    "cuplot_auto": {"enough": 8},
     "eata": {"d_margin": 0.9, "fisher_alpha": 1},
     "sar": {"lr": 0.01, "reset_constant_em": 0},
 }

@@ -30,6 +30,18 @@ def own_cross_entropy(logits: Tensor) -> Tensor:
     return hard_cross_entropy(logits, logits)
 
 
+def scale_free_information(logits: Tensor) -> Tensor:
+    """Terms whose sum has the gradient of SHOT-IM's loss, less its part along the logits.
+
+    Growing surer of everything then earns nothing. The mean prediction is held constant, which
+    changes no gradient, and leaves each term a function of its own sample.
+    """
+    centred = logits - logits.mean(1, keepdim=True)
+    scaled = F.normalize(centred, dim=1) * centred.detach().norm(dim=1, keepdim=True)
+    chances = scaled.softmax(1)
+    return entropy(scaled) + (chances * (chances.detach().mean(0) + 1e-5).log()).sum(1)
+
+
 def contrastive(views: Tensor, temperature: float) -> Tensor:
     """NT-Xent of (v, n, d) embeddings: each view must tell its siblings from all other views."""
     kinds, count, _ = views.shape

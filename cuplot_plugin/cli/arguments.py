@@ -6,9 +6,13 @@ from pathlib import Path
 from cuplot_plugin.base.paths import user_path
 
 
-def add_config(command: argparse.ArgumentParser, action: str = "store") -> None:
-    meaning = "a config, yours or a shipped one"
-    command.add_argument("--cfg", action=action, required=True, metavar="FILE", help=meaning)
+def add_config(
+    command: argparse.ArgumentParser, action: str = "store", default: str | None = None
+) -> None:
+    meaning = "a config, yours or a shipped one" + f"; default: {default}" * bool(default)
+    command.add_argument(
+        "--cfg", action=action, required=not default, default=default, metavar="FILE", help=meaning
+    )
 
 
 def add_where(command: argparse.ArgumentParser) -> None:

@@ -6,12 +6,12 @@ from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.cli.arguments import add_config
 
 SUMMARY = "adapt to a folder of unlabelled images, and write their classes"
-USAGE = "IMAGES --cfg FILE --out FILE.csv [options]"
+USAGE = "IMAGES --out FILE.csv [options]"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("images", metavar="IMAGES", type=user_path, help="read at any depth")
-    add_config(parser)
+    add_config(parser, default="folder/cuplot_auto.yaml")
     for flag, meaning in (
         ("--out", "the CSV to write"),
         ("--names", "a text file with a class name on each line"),

@@ -93,6 +93,9 @@ RUN_KEYS = {
     "CORRUPTION.JUNK": Option(
         0.0, "The share of images that are replaced by noise, and not scored.", least=0, below=1
     ),
+    "CORRUPTION.REPEATS": Option(
+        1, "Each image comes so many times in a row, as in a video. NUM_EX counts all.", least=1
+    ),
     "TEST.BATCH_SIZE": Option(128, "Images in a batch. A short last batch is kept.", least=1),
     "TEST.NUM_WORKERS": Option(4, "Loading processes. Results do not depend on it.", least=0),
     "TEST.DELTA_DIRICHLET": Option(

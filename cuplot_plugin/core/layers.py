@@ -7,7 +7,7 @@ from torch import nn
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.options import Options, option
-from cuplot_plugin.parts.input_filter import Filtered
+from cuplot_plugin.parts.input_filter import Filtered, WidelyFiltered
 
 
 class Layers(Options):
@@ -15,6 +15,11 @@ class Layers(Options):
 
     filter_lr: float = option(
         0.0, "The rate of a learned filter in front of the model. 0: no filter.", least=0
+    )
+    wide_filter: bool = option(
+        False,
+        "Whether it is cuplot_auto's, with gains for contrast, a cast, exposure and specks too.",
+        only_if=lambda o: o.filter_lr,
     )
     early_lr: float = option(
         0.0, "The rate of the first convolutions. 0: the method decides, as for any layer.", least=0
@@ -29,7 +34,8 @@ class Layers(Options):
     def with_parts(self, model: nn.Module) -> nn.Module:
         if not self.filter_lr or isinstance(model, Filtered):
             return model
-        return Filtered(model, next(model.parameters(), torch.empty(0)))
+        kind = WidelyFiltered if self.wide_filter else Filtered
+        return kind(model, next(model.parameters(), torch.empty(0)))
 
     def groups(self, model: nn.Module) -> list[dict[str, Any]]:
         """For the optimiser. Their parameters are made to require grad."""

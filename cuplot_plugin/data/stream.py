@@ -1,6 +1,6 @@
 """A stream: which images come when, and where the method is reset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +39,7 @@ class Stream:
     delta: float
     classes: int = 0  # that occur, or 0 for all
     junk: float = 0  # a share of the images
+    repeats: int = 1  # of each image, in a row
 
     def __post_init__(self) -> None:
         if self.limit == 0:
@@ -50,8 +51,12 @@ class Stream:
             )
 
     def segments(
-        self, domains: Sequence[str], samples_of: Callable[[str, int], Samples]
+        self,
+        domains: Sequence[str],
+        samples_of: Callable[[str, int], Samples],
+        ungraded: Collection[str] = (),
     ) -> list[Segment]:
+        """The `ungraded` domains have no severities, and so come once."""
         mixed, resets = "mixed_domains" in self.setting, "reset_each_shift" in self.setting
         gradual = "gradual" in self.setting and len(self.severities) == 1
         steps = [[severity] for severity in (_GRADUAL if gradual else self.severities)]
@@ -59,14 +64,16 @@ class Stream:
         segments = []
         kept: Indices | None = None  # drawn once, since a later domain may lack a class
         for names in [domains] if mixed else [[name] for name in domains]:
-            for step, levels in enumerate([self.severities] if self.mix_severities else steps):
-                parts = tuple((name, level) for name in names for level in levels)
+            own_steps = [self.severities] if self.mix_severities else steps
+            for step, levels in enumerate([[0]] if set(names) <= set(ungraded) else own_steps):
+                parts = tuple((n, s) for n in names for s in ([0] if n in ungraded else levels))
                 if parts not in built:
                     samples = Joined([samples_of(*part) for part in parts])
                     kept = self._kept_classes(samples.labels) if kept is None else kept
                     order = self._order(samples.labels, kept)
                     if self.junk:
                         samples = WithJunk(samples, order, self.junk, self.seed)
+                    order = order.repeat(self.repeats)[: self.limit if self.limit > 0 else None]
                     built[parts] = samples, order
                 name, severity = "mixed" if mixed else names[0], levels[0] * (len(levels) == 1)
                 segments.append(
@@ -89,7 +96,8 @@ class Stream:
             raise InputError(
                 "A domain has no image of the classes that were drawn. Raise CORRUPTION.CLASSES."
             )
-        order = pool[shuffled(len(pool), self.seed, self.limit)]  # the host seeds again for each
+        limit = -(-self.limit // self.repeats) if self.limit > 0 else -1
+        order = pool[shuffled(len(pool), self.seed, limit)]  # the host seeds again for each
         if "correlated" in self.setting:
             # The runs count classes by the highest label, so a few are numbered from 0.
             ranks = np.searchsorted(np.sort(kept), labels) if self.classes else labels

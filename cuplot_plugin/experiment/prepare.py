@@ -72,7 +72,9 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
             limit = cfg.CORRUPTION.NUM_EX if cfg.CORRUPTION.NUM_EX > 0 else cfg.TEST.BATCH_SIZE
             checks.rehearse(method, min(cfg.TEST.BATCH_SIZE, limit), side, device)
         data.fetch()
-        segments = stream.segments(data.domains, partial(inputs.stream_samples, data))
+        segments = stream.segments(
+            data.domains, partial(inputs.stream_samples, data), data.ungraded
+        )
         data_record = data.provenance(streamed(segments))
     else:
         held = inputs.source_splits(cfg, data)[1]
@@ -111,6 +113,7 @@ def _stream(cfg: CfgNode, data: ImageSet) -> Stream:
         cfg.TEST.DELTA_DIRICHLET,
         cfg.CORRUPTION.CLASSES,
         cfg.CORRUPTION.JUNK,
+        cfg.CORRUPTION.REPEATS,
     )
 
 

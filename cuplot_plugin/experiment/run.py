@@ -97,6 +97,8 @@ class _Run:
                         saver.pause(save=True)
             domains = [tally.domain(at) for at in range(len(run.segments))]
             course = self._noted() | {"seconds": round(float(tally.batches[:, 3].sum()), 3)}
+            for at, (total, samples) in course.pop("shift", {}).items():
+                domains[int(at)]["shift"] = round(total / samples, 4)
             write_trace(folder / TRACE, self._cfg, run, tally)
             record = make_record(self._cfg, run.fingerprint, domains, course, run.device)
             write_json(folder / RESULTS, record)
@@ -136,6 +138,9 @@ class _Run:
         tally.collapsed[at] |= status.collapsed
         course["skipped_updates"] += status.latest.skipped_updates
         course["unlearned_samples"] += status.latest.too_uneven
+        if status.shift is not None:  # by segment: its sum over the samples, and their number
+            sums = course.setdefault("shift", {}).setdefault(str(at), [0, 0])
+            sums[:] = sums[0] + status.shift * len(index), sums[1] + len(index)
         course["score_backends"] = sorted({*course["score_backends"], *status.latest.backends})
 
     def _noted(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from cuplot_plugin.base.modules import (
     unwrapped,
 )
 from cuplot_plugin.gradients.backends.choice import Backend
-from cuplot_plugin.gradients.graph import graph_of
+from cuplot_plugin.gradients.graph import graph_of, hides_layers
 from cuplot_plugin.gradients.layout import rows_per_sample
 from cuplot_plugin.gradients.one_by_one import (
     Differentiate,
@@ -101,8 +101,7 @@ class Scorer:
             if len(losses) == 1:  # G = g_1
                 return total
             graph = graph_of(losses)
-            if any(node.name() == "CheckpointFunctionBackward" for node in graph):
-                # The graph hides the checkpointed layers, so nothing can be read from it.
+            if hides_layers(graph):
                 differentiate = partial(by_accumulation, list(self._model.parameters()))
                 return self._slowly(losses, self._parameters, mean, differentiate, exact)
             served = set()

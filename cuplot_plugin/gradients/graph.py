@@ -25,6 +25,11 @@ def graph_of(output: Tensor) -> Counter[Node]:
     return edges
 
 
+def hides_layers(graph: Counter[Node]) -> bool:
+    """Re-entrant checkpointing does, and it allows `backward` only."""
+    return any(node.name() == "CheckpointFunctionBackward" for node in graph)
+
+
 def leaf_behind(tensor: Tensor) -> tuple[Tensor | None, list[Node]]:
     """The leaf that `tensor` is a mere reshaping of, if any, and the nodes down to it."""
     path = [get_gradient_edge(tensor).node]

@@ -1,6 +1,7 @@
 """The slow, exact path: one backward pass per sample, holding G and one g_i at a time."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,14 +15,17 @@ def one_by_one(
     losses: Tensor, parameters: Sequence[Tensor], mean: bool, differentiate: Differentiate
 ) -> Tensor:
     """‖G − g_i‖₁ over `parameters`, for each of the (m,) losses."""
-
-    def gradient(loss: Tensor) -> Tensor:
-        pairs = zip(parameters, differentiate(loss, parameters), strict=True)
-        parts = [(torch.zeros_like(p) if g is None else g.to_dense()).flatten() for p, g in pairs]
-        return at_least_float32(torch.cat(parts))
-
+    gradient = partial(flat_gradient, parameters, differentiate)
     reference = gradient(losses.sum()) / (len(losses) if mean else 1)
     return torch.stack([gradient(loss).sub_(reference).abs_().sum() for loss in losses])
+
+
+def flat_gradient(
+    parameters: Sequence[Tensor], differentiate: Differentiate, loss: Tensor
+) -> Tensor:
+    pairs = zip(parameters, differentiate(loss, parameters), strict=True)
+    parts = [(torch.zeros_like(p) if g is None else g.to_dense()).flatten() for p, g in pairs]
+    return at_least_float32(torch.cat(parts))
 
 
 def by_autograd(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor | None]:

@@ -135,9 +135,20 @@ class Tape(TorchFunctionMode):
 
     def replay(self, loss: Tensor, visit: Callable[[Call, Tensor], None]) -> None:
         """Backpropagate `loss` through the activations, and visit each call with ∂L/∂output."""
+        self.differentiate(loss, [], visit, retain_graph=True)
+
+    def differentiate(
+        self,
+        loss: Tensor,
+        parameters: Sequence[Tensor],
+        visit: Callable[[Call, Tensor], None],
+        retain_graph: bool = False,
+    ) -> Sequence[Tensor | None]:
+        """Likewise, and the same pass gives the gradients of `parameters`."""
         self._listener.visit = visit
         try:
-            torch.autograd.grad(loss, self._token, retain_graph=True, allow_unused=True)
+            wanted = [self._token, *parameters]
+            return torch.autograd.grad(loss, wanted, None, retain_graph, allow_unused=True)[1:]
         finally:
             self._listener.visit = None
 

@@ -11,7 +11,13 @@ _DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
 _HOST_HAS = ("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid")
 _NOT_IN_HOST = ("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED")
 # The host's runner has no such streams, and its own methods have no such options.
-_OUR_STREAMS = ("CORRUPTION.CLASSES", "CORRUPTION.JUNK", "CORRUPTION.MIX_SEVERITIES", "TEST.SPLIT")
+_OUR_STREAMS = (
+    "CORRUPTION.CLASSES",
+    "CORRUPTION.JUNK",
+    "CORRUPTION.REPEATS",
+    "CORRUPTION.MIX_SEVERITIES",
+    "TEST.SPLIT",
+)
 _OUR_OPTIONS = (
     *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
     *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS"),

@@ -27,6 +27,7 @@ class BatchRecord:
     too_uneven: int = 0  # samples that it was not given, for their classes' imbalance
     skipped_updates: int = 0  # whose gradient was not finite
     backends: set[str] = field(default_factory=set)  # of the gradient score
+    shift: float | None = None  # the method's latest measure of it, if it has one
 
     def finish(self, logits: Tensor) -> None:
         """Bring it all to the CPU, with one wait for the device."""
@@ -47,3 +48,8 @@ class Status:
     skipped: int = 0  # not finite, or passed over when their turn to be learned came
     collapsed: bool = False
     latest: BatchRecord = field(default_factory=BatchRecord, repr=False, compare=False)
+
+    @property
+    def shift(self) -> float | None:
+        """cuplot_auto's measure: about 0 on the source's data, and 0.01 or more under a shift."""
+        return self.latest.shift

@@ -11,11 +11,12 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from cuplot_plugin.report.harm import HarmMap
 from cuplot_plugin.report.plots import plots_of
 from cuplot_plugin.report.sheet import FACTS, MISSING, Sheet
 
 
-def page(sheets: Sequence[Sheet]) -> str:
+def page(sheets: Sequence[Sheet], maps: Sequence[HarmMap] = ()) -> str:
     source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
     # Dollar signs in names are no formulas. The browser draws the text, so it finds the glyphs.
@@ -23,7 +24,7 @@ def page(sheets: Sequence[Sheet]) -> str:
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         sections = list(map(_section, sheets))
-    return template.render(sections=sections, missing=MISSING)
+    return template.render(sections=sections, maps=maps, missing=MISSING)
 
 
 def _section(sheet: Sheet) -> dict[str, Any]:

@@ -29,6 +29,7 @@ _SETTINGS = (
 # What any method that takes steps can be given, and gains points by.
 _RECIPE = {
     "LAYERS.FILTER_LR": "the input filter's rate",
+    "LAYERS.WIDE_FILTER": "the filter's further gains",
     "LAYERS.EARLY_LR": "the early layers' own rate",
     "LAYERS.EARLY": "the number of early layers",
     "OPTIM.BETA": "Adam's momentum",
@@ -128,6 +129,7 @@ def _recipe(settings: dict[str, Any]) -> dict[str, str]:
         return {}
     full = DEFAULTS | settings
     idle = {
+        "LAYERS.WIDE_FILTER": not full["LAYERS.FILTER_LR"],
         "LAYERS.EARLY": not full["LAYERS.EARLY_LR"],
         "OPTIM.BETA": full["OPTIM.METHOD"] == "SGD",
     }

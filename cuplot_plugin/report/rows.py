@@ -146,7 +146,7 @@ def tables_of(runs: Sequence[Run]) -> list[Table]:
             table.rows.append(row)
         row.runs.append(run)
     for table in tables.values():
-        _label(table.rows)
+        label_rows(table.rows)
     return [tables[title] for title in sorted(tables)]
 
 
@@ -163,13 +163,20 @@ def _record_files(path: Path) -> Iterator[Path]:
 
 
 def _title(run: Run) -> str:
+    return ", ".join([run.settings["CORRUPTION.DATASET"], *stream_kinds(run)])
+
+
+def stream_kinds(run: Run) -> list[str]:
+    """What sets its stream apart so far that it gets a table of its own."""
     settings = run.settings
     kinds = [kind for kind in ("gradual", "mixed_domains") if kind in settings["SETTING"]]
     kinds += ["mixed severities"] * settings["CORRUPTION.MIX_SEVERITIES"]
     classes, junk = (settings.get(f"CORRUPTION.{key}", 0) for key in ("CLASSES", "JUNK"))
     kinds += [f"{classes} classes"] * bool(classes) + [f"{100 * junk:g}% junk"] * bool(junk)
+    repeats = settings.get("CORRUPTION.REPEATS", 1)
+    kinds += [f"each image {repeats} times"] * (repeats > 1)
     kinds += ["source validation"] * (settings["TEST.SPLIT"] == "validation")
-    return ", ".join([settings["CORRUPTION.DATASET"], *kinds])
+    return kinds
 
 
 def _row_key(run: Run) -> str:
@@ -212,7 +219,7 @@ def _paths(row: Row) -> dict[str, str]:
     return {"DATA_DIR": config["DATA_DIR"], "MODEL.CKPT_PATH": config["MODEL"]["CKPT_PATH"]}
 
 
-def _label(rows: Sequence[Row]) -> None:
+def label_rows(rows: Sequence[Row]) -> None:
     """The method, and whatever tells the row from others of that method."""
     for row in rows:
         method = row.record["method"]

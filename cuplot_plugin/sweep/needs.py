@@ -130,7 +130,8 @@ def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[Corruptions]:
         severities = SEVERITIES if "gradual" in cfg.SETTING else cfg.CORRUPTION.SEVERITY
         lack = Corruptions(needs.clean_images, needs.side, folder, layout)
         lack = missing.setdefault(folder, lack)
-        for name in request.chosen(CORRUPTIONS, BENCHMARK):
+        chosen = request.chosen([*CORRUPTIONS, *kind.ungraded], BENCHMARK)
+        for name in (name for name in chosen if name in CORRUPTIONS):
             if layout == "arrays":
                 whole = (folder / f"{name}.npy").exists()
             else:

@@ -1,5 +1,6 @@
 """The tests that `test_pretend_card.py` runs in a process with the pretend device."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,10 @@ from cuplot_plugin.cli import main
 from cuplot_plugin.core import step
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.core.registry import method_class, method_names
+from cuplot_plugin.methods import cuplot_auto
 from cuplot_plugin.models.architectures import ARCHITECTURES
 from cuplot_plugin.models.resize import resized
+from cuplot_plugin.parts.vigil import Beliefs
 from tests.cuda.pretend import CARD, install
 from tests.support import QUICK, batches, source_batches, tiny_net, write_arrays
 
@@ -92,6 +95,27 @@ def test_a_method_gives_the_cpus_logits_with_few_waits(name):
 )
 def test_a_method_runs_in_its_other_modes(name, options):
     assert second_batch(name, "cuda", **options)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
+def test_cuplot_auto_learns_on_the_card_as_on_the_cpu(share, half, monkeypatch):
+    monkeypatch.setattr(cuplot_auto, "_SHARES", {share: math.inf})
+    monkeypatch.setattr(cuplot_auto, "_BALANCED", math.inf)
+
+    def second(device, **options):
+        method, (first, second) = built("cuplot_auto", device, **options), batches(2).to(device)
+        method._vigil.beliefs = Beliefs(is_shifted=True, pause=1000, top_share=1)
+        method(first)
+        CARD.waits.clear()
+        logits = method(second)
+        assert method.model.log_gains.any() or half  # whose first steps find the loss scale
+        return logits, CARD.waits.total()
+
+    logits, waits = second("cuda", mixed_precision=half)
+    assert_close(logits.cpu().float(), second("cpu")[0], atol=1 if half else 1e-2, rtol=0)
+    assert waits <= 7
+    assert not CARD.varying
 
 
 def test_an_old_fused_adam_needs_the_gradients_strides_matched(monkeypatch):

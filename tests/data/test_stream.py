@@ -1,6 +1,6 @@
 import pickle
 import random
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 import pytest
@@ -172,3 +172,19 @@ def test_dirichlet_runs_have_a_chunk_for_each_class_that_is_kept():
     (fog,) = stream.segments(["fog"], lambda *_: ArraySamples(None, labels))
     assert (len(fog.order), len(set(labels[fog.order]))) == (90, 3)
     assert np.count_nonzero(np.diff(labels[fog.order])) < 3 * 3
+
+
+@pytest.mark.parametrize(("limit", "lengths"), [(10, [4, 4, 2]), (-1, [4] * 6)])
+def test_repeats_come_in_a_row_and_count_towards_the_limit(limit, lengths):
+    stream = Stream("continual", [5], False, limit, 1, 0, repeats=4)
+    (fog,) = stream.segments(["fog"], lambda *_: ArraySamples(None, np.arange(6)))
+    assert [len(list(run)) for _, run in groupby(fog.order)] == lengths
+
+
+def test_a_domain_without_severities_comes_once():
+    def parts(setting):
+        stream = Stream(setting, [5, 3], setting != "continual", -1, 1, 0)
+        return [one.parts for one in stream.segments(["fog", "clean"], lambda *_: ROWS, ["clean"])]
+
+    assert parts("continual") == [[("fog", 5)], [("fog", 3)], [("clean", 0)]]
+    assert parts("mixed_domains") == [[("fog", 5), ("fog", 3), ("clean", 0)]]

@@ -1,6 +1,7 @@
 """The runner, through its command line."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
 from cuplot_plugin.models import robustbench
 from tests.data.test_folders import publish
-from tests.support import ROOT, tiny_net, write_arrays
+from tests.support import ROOT, noise, tiny_net, write_arrays
 
 
 def test_counts_are_those_of_the_model_itself(run, tmp_path):
@@ -223,3 +224,16 @@ def test_the_trace_adds_up_to_the_record_and_stages_have_their_own_pseudo_labels
     assert np.array_equal(trace["images_last"], pixels[-8:])
     assert trace["features_before"].shape == trace["features_after"].shape == (9, 32)
     assert not np.allclose(trace["features_before"], trace["features_after"])
+
+
+@pytest.mark.parametrize("stream", ["clean", "fog,clean", "fog,clean DATA_DIR data/CIFAR-10-C"])
+def test_the_clean_test_images_are_a_domain(run, tmp_path, stream):
+    images = noise(30)
+    (tmp_path / "data/cifar-10-batches-py").mkdir()
+    content = {"data": images.transpose(0, 3, 1, 2).reshape(30, -1), "labels": [3] * 30}
+    (tmp_path / "data/cifar-10-batches-py/test_batch").write_bytes(pickle.dumps(content))
+    record, _, _ = run("source", f"CORRUPTION.TYPE {stream}")
+    wrong = tiny_net(10)(torch.tensor(images).movedim(3, 1) / 255).argmax(1) != 3
+    found = [record["domains"][-1][key] for key in ("name", "severity", "samples", "errors")]
+    assert found == ["clean", 0, 30, int(wrong.sum())]
+    assert "clean" in record["data"]["sha256"]

@@ -167,7 +167,8 @@ def test_layer_norm_alone_is_adapted_or_refused_clearly(build, request):
         return
     assert run(build(model), batches(3)).isfinite().all()
     name = VARIANTS[request.node.callspec.params["build"]][0].removesuffix("_curriculum")
-    assert bool(model[2].bias.any()) != (name in ("source", "t3a", "tast"))
+    if name != "cuplot_auto":  # which decides for itself
+        assert bool(model[2].bias.any()) != (name in ("source", "t3a", "tast"))
 
 
 @pytest.mark.parametrize("name", COLOUR)

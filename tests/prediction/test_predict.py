@@ -187,3 +187,10 @@ def test_running_out_of_memory_names_the_batch_size(predict, monkeypatch, capsys
     assert "TEST.BATCH_SIZE is 8. Lower it" in capsys.readouterr().err
     with pytest.raises(RuntimeError, match="The batch has 5 samples"):
         adapt(tiny_net())(torch.rand(5, 3, 8, 8))
+
+
+def test_without_a_config_it_uses_cuplot_auto(predict, capsys):
+    words = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 CUPLOT_AUTO.ENOUGH 8 TEST.NUM_WORKERS 0"
+    assert main(f"predict photos --out out.csv {words}".split()) == 0
+    assert_rows_are(adapt(tiny_net(10), "cuplot_auto", enough=8), shuffled(20, 1, -1))
+    assert "cuplot_auto learned from" in capsys.readouterr().out

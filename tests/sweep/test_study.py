@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 
 from cuplot_plugin.base.errors import InputError
@@ -82,7 +84,7 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 @pytest.mark.parametrize("path", sorted(STUDIES.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_shipped_study_is_valid_and_in_the_docs(path):
     for job in read_study(path.relative_to(STUDIES), ["RNG_SEED", "1"]).jobs:
-        job.check(names=True)
+        job.check(names=find_spec("robustbench") is not None)  # which has the names of its models
     assert f"`{path.relative_to(STUDIES).as_posix()}`" in (ROOT / "docs" / "studies.md").read_text()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
 from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, HELD_OUT
 from cuplot_plugin.data.corruptions.filters import SIDE
@@ -11,10 +12,13 @@ from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
 from cuplot_plugin.data.sets.cifar_releases import fetch_folder, find_folder, release_of
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, Part
 
+CLEAN = "clean"  # the domain of the test images as they were published
+
 
 class CifarC(ImageSet):
     graded = fixed_side = True
     domains, held_out = BENCHMARK, HELD_OUT
+    ungraded = (CLEAN,)
     side = SIDE
 
     def __init__(self, request: DataRequest) -> None:
@@ -23,25 +27,38 @@ class CifarC(ImageSet):
             self.severities = (3, 5)
         self._release = release_of(request.name)
         self.classes = request.classes or self._release.classes
+        self._corruptions = [name for name in self.domains if name != CLEAN]
+        if CLEAN in self.domains and self._release.source not in CLEAN_CIFAR:
+            raise InputError(f"{request.name} has no clean images. Name corruptions alone.")
 
     @property
     def must_download(self) -> bool:
-        return find_folder(self._release, self.request.root) is None
+        return bool(self._corruptions) and find_folder(self._release, self.request.root) is None
 
     def check(self) -> None:
-        if folder := find_folder(self._release, self.request.root):
-            CorruptionFolder(folder, self.domains, self.classes)
+        if self._corruptions and (folder := find_folder(self._release, self.request.root)):
+            CorruptionFolder(folder, self._corruptions, self.classes)
 
     def fetch(self) -> None:
         release, root = self._release, self.request.root
-        self.folder = find_folder(release, root) or fetch_folder(release, root)
-        self._arrays = CorruptionFolder(self.folder, self.domains, self.classes)
+        if self._corruptions:
+            self.folder = find_folder(release, root) or fetch_folder(release, root)
+            self._arrays = CorruptionFolder(self.folder, self._corruptions, self.classes)
+        if CLEAN in self.domains:  # beside the corruptions, where `cuplot corrupt` puts it
+            beside = self.folder.parent if self._corruptions and self.folder == root else root
+            self._clean = clean_cifar(release.source, beside, "test")
 
     def samples(self, domain: str, severity: int) -> Samples:
-        return self._arrays.samples(domain, severity)
+        return self._clean if domain == CLEAN else self._arrays.samples(domain, severity)
 
     def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
-        return self._arrays.provenance(self._release)
+        if CLEAN not in self.domains:
+            return self._arrays.provenance(self._release)
+        clean = super().provenance({(CLEAN, 0): streamed[CLEAN, 0]})
+        if not self._corruptions:
+            return clean
+        corrupted = self._arrays.provenance(self._release)
+        return corrupted | {"sha256": corrupted["sha256"] | clean["sha256"]}
 
     def own_source(self) -> Mapping[str, Samples]:
         if (name := self._release.source) not in CLEAN_CIFAR:

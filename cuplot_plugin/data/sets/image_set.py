@@ -56,6 +56,7 @@ class ImageSet(ABC):
     graded: ClassVar[bool] = False  # whether its domains come in severities
     fixed_side: ClassVar[bool] = False  # whether its images stay as they are for any model
     held_out: ClassVar[Sequence[str]] = ()  # domains for tuning, which a stream has only if asked
+    ungraded: ClassVar[Sequence[str]] = ()  # likewise; those of a graded set without severities
     side: int  # of its images, for a model that names no size
     classes: int
     domains: Sequence[str] = ()  # the class's test domains, and an instance's stream
@@ -67,12 +68,14 @@ class ImageSet(ABC):
         for own in own_options(type(self)):
             self.options = filled(own, request.settings)
         if self.domains:
-            self.domains = request.chosen([*self.domains, *self.held_out], self.domains)
+            self.domains = request.chosen(
+                [*self.domains, *self.held_out, *self.ungraded], self.domains
+            )
 
     @classmethod
     def known_domains(cls, name: str) -> Collection[str]:
         """Of the set of that name. Empty where only its files can tell."""
-        return [*cls.domains, *cls.held_out] if cls.domains else ()
+        return [*cls.domains, *cls.held_out, *cls.ungraded] if cls.domains else ()
 
     @property
     def class_names(self) -> list[str]:

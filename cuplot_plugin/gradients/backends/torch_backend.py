@@ -39,6 +39,13 @@ def distances(form: Form, mean: bool) -> Tensor:
     return _total(part for pair in _by_position(form) for part in products.in_tiles(*pair))
 
 
+def whole(form: Form) -> Tensor:
+    """The (m, values) gradients themselves, of a scale or a shift: those are small."""
+    if isinstance(form, Sums):
+        return at_least_float32(form.delta).sum(1)
+    return torch.cat([_channelwise(*pair) for pair in _by_position(form)], 1)
+
+
 def _total(parts: Iterator[Tensor]) -> Tensor:
     return sum(parts, start=next(parts))
 

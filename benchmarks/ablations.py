@@ -1,0 +1,39 @@
+"""cuplot_auto without agreement. Its checks of balance and of confidence stay.
+
+cuplot sweep safety.yaml MODEL.ADAPTATION benchmarks/ablations.py:FixedRate
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from cuplot_plugin.gradients.agreement import Agreement, SampleGradients
+from cuplot_plugin.methods.cuplot_auto import CuplotAuto
+from cuplot_plugin.parts.balance import outlook
+
+_Found = tuple[Agreement, Sequence[Tensor | None]]
+
+
+class FixedRate(CuplotAuto):
+    """Every stream counts as shifted, and is learned at a quarter of the highest rate."""
+
+    def _backward(
+        self, logits: Tensor, samples: SampleGradients, summed: Sequence[Tensor]
+    ) -> _Found:
+        if not summed:  # a probe
+            samples.tape.release()
+            return Agreement(1, 0), ()
+        return Agreement(0.005, 0), super()._backward(logits, samples, summed)[1]
+
+
+class ByConfidence(CuplotAuto):
+    """A mean confidence under 0.64 counts as a shift, and one under 0.5 gives the highest rate.
+
+    On validation images, the small models have 0.65 and 0.8 when clean, and 0.4 to 0.7 otherwise.
+    """
+
+    def _backward(
+        self, logits: Tensor, samples: SampleGradients, summed: Sequence[Tensor]
+    ) -> _Found:
+        doubt = max(0, 0.7 - outlook(logits).confidence)
+        return Agreement(doubt / 10, 0), super()._backward(logits, samples, summed)[1]

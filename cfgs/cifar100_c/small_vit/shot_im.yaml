@@ -1,0 +1,30 @@
+# Written by `cuplot tune`: trial 2 of 3, with 42.19% error.
+CHANNELS_LAST: true
+CORRUPTION:
+  DATASET: cifar100_c
+  SEVERITY:
+  - 5
+DATA_DIR: regenerated
+LAYERS:
+  EARLY_LR: 0.0
+  FILTER_LR: 0.15
+  WIDE_FILTER: true
+MODEL:
+  ADAPTATION: shot_im
+  ARCH: small_vit
+  CKPT_PATH: small_vit.safetensors
+OPTIM:
+  BETA: 0.5
+  LR: 3.2e-05
+SETTING: continual
+TEST:
+  BATCH_SIZE: 64
+TUNING:
+  DIGEST: 468d6c446861
+  DOMAINS:
+  - gaussian_blur
+  - saturate
+  - spatter
+  - speckle_noise
+  SELECTION: held_out
+  TRIALS: 3
