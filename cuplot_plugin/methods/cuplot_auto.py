@@ -34,6 +34,7 @@ from cuplot_plugin.parts.vigil import Vigil
 _SHARES = {1.0: 0.04, 0.5: 0.16, 0.25: 0.76}
 _BALANCED, _SKEWED = _SHARES[0.5], _SHARES[0.25]
 _KEPT_CONFIDENCE = 0.9  # by all of the batch's statistics, of that with half
+_LEAD = 0.08  # twice the confidence that it must gain on skewed batches: any learning gains some
 _FULL_RATE = 0.02  # the agreement at which steps are whole
 _LEAST_RATE = 0.25  # on a balanced batch
 _KEPT, _KEPT_IF_SKEWED = 0.97, 0.9  # of what has been learned, after each batch
@@ -150,7 +151,7 @@ class CuplotAuto(Method, fixed=_FIXED):
                 with torch.no_grad(), self._as_source() as source:
                     source_logits = logits_of(source, batch)
             now.lead = now.lead / 2 + made.outlook.confidence - outlook(source_logits).confidence
-            now.is_trusted = now.lead > 0
+            now.is_trusted = now.lead > _LEAD
             logits = logits if now.is_trusted else source_logits
         if rate:
             self._step(gradients, rate, 1 if is_balanced else rate)
@@ -159,10 +160,12 @@ class CuplotAuto(Method, fixed=_FIXED):
 
     def _best_pass(self, batch: Tensor) -> _Pass:
         """With the most of the batch's statistics that its balance warrants."""
+        now = self._vigil.beliefs
+        caution = 2 if now.steps and not now.share else 1  # a skewed batch is seldom alone
         for share, most_skew in _SHARES.items():
-            if share <= self._vigil.beliefs.top_share:
+            if share <= now.top_share:
                 made = self._forward(batch, share)
-                if made.outlook.skew <= most_skew:
+                if caution * made.outlook.skew <= most_skew:
                     return made
                 del made  # and its graph
         return self._forward(batch, 0)

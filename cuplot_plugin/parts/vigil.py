@@ -11,7 +11,7 @@ from cuplot_plugin.gradients.agreement import Agreement
 _SHIFTED = 0.006  # agreement: clean streams have less
 _PLAINLY_SHIFTED = 0.02
 _CLEAN = 0.008  # which the agreement and its error together must be under
-_PAUSE_CLEAN, _PAUSE_SHIFTED = 256, 640  # the most images between two probes
+_PAUSE_CLEAN, _PAUSE_SHIFTED, _PAUSE_FADING = 256, 640, 128  # the most images between two probes
 _PAUSE_ALARMED = 256  # the fewest, however the adapted model's own agreement jumps
 
 
@@ -48,8 +48,10 @@ class Vigil(nn.Module):
     def note(self, probe: Agreement, images: int) -> None:
         """It takes evidence to change either belief, so a stream that says little changes none."""
         now = self.beliefs
+        has_halved = probe.mean < now.shift / 2
         now.shift, now.unprobed = probe.mean, 0
         if now.is_shifted:
+            now.pause = _PAUSE_FADING if has_halved else _PAUSE_SHIFTED
             # Predictions that have collapsed to two or three classes can disagree strongly.
             if probe.mean + probe.error < _CLEAN and probe.mean > -_PLAINLY_SHIFTED:
                 self.beliefs = Beliefs(shift=probe.mean)
