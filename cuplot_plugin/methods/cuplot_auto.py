@@ -106,7 +106,7 @@ class CuplotAuto(Method, fixed=_FIXED):
         count, has_stepped = 0 if batch is None else len(batch), updater.taken > taken
         record.learned, record.without_step = count * has_stepped, count * (not has_stepped)
         record.skipped_updates, updater.skipped = updater.skipped, 0
-        record.shift = self._vigil.beliefs.shift
+        record.shift = self._vigil.beliefs.shift or None  # exactly 0 says that there is no evidence
         if logits is None or (has_stepped and self.status().predicts == "after"):
             return self._predict_after(batch, images) if has_stepped else self.predict_as_is(images)
         return logits[-len(images) :]

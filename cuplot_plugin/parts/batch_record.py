@@ -51,5 +51,5 @@ class Status:
 
     @property
     def shift(self) -> float | None:
-        """cuplot_auto's measure: about 0 on the source's data, and 0.01 or more under a shift."""
+        """cuplot_auto's latest measure, once it has one. From about 0.01 on, it adapts."""
         return self.latest.shift

@@ -67,11 +67,9 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool) -> None:
         )
         log.log_ignored(cfg)
         confidences, predicted = _adapt_to(samples, method, frame, cfg, keep_order)
-        if (status := method.status()).shift is not None:
-            _logger.info(
-                f"{name} learned from {status.learned} of {status.seen} images. Its latest "
-                f"measure of their shift is {status.shift:.3f}."
-            )
+        status = method.status()
+        shift = "" if status.shift is None else f"; their latest shift is {status.shift:.3f}"
+        _logger.info(f"{name} learned from {status.learned} of {status.seen} images{shift}")
         if failed := int(confidences.isnan().sum()):
             _logger.warning(f"{failed} predictions were not finite, and are left empty")
         table.write_predictions(files.out, paths, predicted, confidences, names)
