@@ -11,7 +11,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from benchmarks._measure import interleaved, peak_megabytes, print_row
+from benchmarks._measure import Work, interleaved, peak_megabytes, print_row
 from cuplot_plugin import adapt
 from cuplot_plugin.base.modules import device_of
 from cuplot_plugin.config.load import load_config
@@ -28,7 +28,7 @@ def main() -> None:
     print_row("Stream", "Tent", "cuplot_auto", "Time ÷ Tent's", "Memory ÷ Tent's", header=True)
     for domain, count in _BATCHES.items():
         model, batches = _model_and_batches(domain, count * (_REPEATS + 2))
-        works = {}
+        works = dict[str, Work]()
         for name in ("tent", "cuplot_auto"):
             method = adapt(copy.deepcopy(model), name, channels_last=True)
             rounds = iter([batches[at : at + count] for at in range(0, len(batches), count)])

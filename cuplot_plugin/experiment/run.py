@@ -96,7 +96,8 @@ class _Run:
                         self._run_segment(at, saver, bar)
                         saver.pause(save=True)
             domains = [tally.domain(at) for at in range(len(run.segments))]
-            course = self._noted() | {"seconds": round(float(tally.batches[:, 3].sum()), 3)}
+            seconds = round(float(tally.batches[:, 3].sum()), 3)
+            course: dict[str, Any] = self._noted() | {"seconds": seconds}
             for at, (total, samples) in course.pop("shift", {}).items():
                 domains[int(at)]["shift"] = round(total / samples, 4)
             write_trace(folder / TRACE, self._cfg, run, tally)

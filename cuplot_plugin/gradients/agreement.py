@@ -59,7 +59,7 @@ class SampleGradients:
 
         P covers the parameters that a one-pass rule fits, or all if it fits none.
         """
-        graph, rows, parts = graph_of(losses), Rows(len(losses), None), []
+        graph, rows, parts = graph_of(losses), Rows(len(losses), None), list[Tensor]()
         calls = {} if hides_layers(graph) else self.tape.sole_uses(graph)
         layout = rows_per_sample(self._model, self._inputs, calls, afresh=False)
         ruled = {p for p, each in layout.items() if 0 < calls[p].rows == each * rows.count}

@@ -3,6 +3,7 @@
 It is not the paper's method. docs/method.md has each decision, and the evidence for it.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -98,6 +99,12 @@ class CuplotAuto(Method, fixed=_FIXED):
                 "cuplot_auto's filter takes floating-point images of shape (n, C, H, W). Pass "
                 "those, or set CUPLOT_AUTO.FILTER_RATE 0 (filter_rate=0)."
             )
+        if self.setting("MODEL.EPISODIC") and len(images) < self.options.enough:
+            warnings.warn(
+                f"cuplot_auto cannot adapt to fewer than {self.options.enough} images, if it is "
+                "reset for each batch. Pass larger batches, or unset MODEL.EPISODIC.",
+                stacklevel=2,
+            )
         if (batch := self._gathering.add(images)) is not None:
             if self._vigil.wants_probe(len(batch)):
                 logits = self._probe(batch)
@@ -107,9 +114,9 @@ class CuplotAuto(Method, fixed=_FIXED):
         record.learned, record.without_step = count * has_stepped, count * (not has_stepped)
         record.skipped_updates, updater.skipped = updater.skipped, 0
         record.shift = self._vigil.beliefs.shift or None  # exactly 0 says that there is no evidence
-        if logits is None or (has_stepped and self.status().predicts == "after"):
-            return self._predict_after(batch, images) if has_stepped else self.predict_as_is(images)
-        return logits[-len(images) :]
+        if batch is not None and has_stepped and self.status().predicts == "after":
+            return self._predict_after(batch, images)
+        return self.predict_as_is(images) if logits is None else logits[-len(images) :]
 
     def _probe(self, batch: Tensor) -> Tensor | None:
         """Measure the shift. Returns the source's logits, if it took the whole batch for that."""
@@ -179,12 +186,14 @@ class CuplotAuto(Method, fixed=_FIXED):
     def _rate_and_gradients(
         self, made: _Pass, is_balanced: bool
     ) -> tuple[float, Sequence[Tensor | None]]:
-        now, adapted, gradients = self._vigil.beliefs, self.get_updater().adapted, ()
+        now, adapted = self._vigil.beliefs, self.get_updater().adapted
+        gradients: Sequence[Tensor | None] = ()
         found = Agreement(0, 0)
         if made.samples:
             found, gradients = self._backward(made.logits, made.samples, adapted)
         elif is_balanced:
-            gradients = summed_gradients(self.model, _losses(made.logits), adapted)
+            with self._statistics.in_use(self.model, made.share, keep=False):
+                gradients = summed_gradients(self.model, _losses(made.logits), adapted)
         value = found.mean - (0 if is_balanced else min(found.error, 0.1))
         now.agreement = (now.agreement + value) / 2 if now.steps else value
         now.steps += 1
@@ -216,7 +225,7 @@ class CuplotAuto(Method, fixed=_FIXED):
             self.model.end_batch()
 
     @torch.no_grad()
-    def _predict_after(self, batch: Any, images: Tensor) -> Tensor:
+    def _predict_after(self, batch: Tensor, images: Tensor) -> Tensor:
         """The step has changed the batch's statistics, so they are taken again."""
         now = self._vigil.beliefs
         if not (now.is_trusted and now.share):

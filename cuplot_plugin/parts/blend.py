@@ -1,7 +1,7 @@
-"""BatchNorm statistics between the source's and a batch's, with nothing put into the model."""
+"""BatchNorm statistics between the source's and a batch's, with nothing left in the model."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ class BlendedStatistics(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        channels = sum(map(len, _source_means(model)))
+        channels = sum(layer.num_features for layer in _with_statistics(model))
         like = next(model.parameters(), torch.empty(0))
         self.register_buffer("latest", like.new_zeros(2, channels))
 
@@ -26,26 +26,39 @@ class BlendedStatistics(nn.Module):
     def has_layers(self) -> bool:
         return self.latest.numel() > 0
 
-    def in_use(self, model: nn.Module, share: float | None) -> AbstractContextManager[Any]:
-        """Layers take this share of the batch's statistics; with None, the latest blend."""
-        if share == 0:
-            return nullcontext()
-        means = _source_means(model)
-        kept = self.latest.split([len(mean) for mean in means], 1)
-        return _Blend(dict(zip(means, kept, strict=True)), share)
+    @contextmanager
+    def in_use(self, model: nn.Module, share: float | None, keep: bool = True) -> Iterator[None]:
+        """Layers take this share of the batch's statistics; with None, the latest blend.
+
+        A backward pass needs it too, without `keep`, since checkpointing runs layers again.
+        """
+        with ExitStack() as hooks:
+            if share != 0:
+                layers = _with_statistics(model)
+                parts = self.latest.split([layer.num_features for layer in layers], 1)
+                for layer, kept in zip(layers, parts, strict=True):
+                    blend = _Blend(kept if keep else kept.clone(), share)
+                    hooks.enter_context(layer.register_forward_pre_hook(blend.begin))
+                    hooks.enter_context(layer.register_forward_hook(blend.end, always_call=True))
+            yield
 
 
-def _source_means(model: nn.Module) -> list[Tensor]:
-    means = (layer.running_mean for layer in batch_norm_layers(model))
-    return [mean for mean in means if mean is not None]
+def _with_statistics(model: nn.Module) -> list[Any]:
+    return [layer for layer in batch_norm_layers(model) if layer.running_mean is not None]
 
 
 class _Blend(TorchFunctionMode):
-    """It replaces the call, and so serves a subclass that goes on to an activation."""
+    """It replaces a layer's call, and so serves a subclass that goes on to an activation."""
 
-    def __init__(self, kept: dict[Tensor, Tensor], share: float | None) -> None:
+    def __init__(self, kept: Tensor, share: float | None) -> None:
         super().__init__()
-        self._kept, self._share = kept, share
+        self._kept, self._share, self._calls = kept, share, 0
+
+    def begin(self, *_: Any) -> None:
+        self.__enter__()
+
+    def end(self, *_: Any) -> None:
+        self.__exit__(None, None, None)
 
     def __torch_function__(
         self,
@@ -54,7 +67,7 @@ class _Blend(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is F.batch_norm and args[1] in self._kept:
+        if func is F.batch_norm:
             return self._normalise(*args, **kwargs or {})
         return func(*args, **kwargs or {})
 
@@ -68,7 +81,7 @@ class _Blend(TorchFunctionMode):
         eps: float,
         **_: Any,
     ) -> Tensor:
-        kept = self._kept[mean]
+        kept, source = self._kept, (mean, variance)
         if self._share is None:
             return F.batch_norm(x, kept[0], kept[1], weight, bias, eps=eps)
         if self._share == 1:  # the fused kernel, which at momentum 1 leaves its statistics behind
@@ -83,5 +96,11 @@ class _Blend(TorchFunctionMode):
             scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
             shift = (0 if bias is None else bias) - mean * scale
             output = shift.view_as(own_mean).addcmul(wide, scale.view_as(own_mean)).to(x.dtype)
-        kept.copy_(torch.stack([mean, variance]).detach().nan_to_num(0, 0, 0))
+            if x.dim() < 4 or not x.movedim(1, -1).is_contiguous():  # as torch lays it out
+                output = output.contiguous()
+        # No one blend suits a layer that is called twice.
+        kept.copy_(
+            torch.stack(source if self._calls else (mean, variance)).detach().nan_to_num(0, 0, 0)
+        )
+        self._calls += 1
         return output

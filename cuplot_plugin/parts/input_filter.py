@@ -50,7 +50,7 @@ class Filtered(Part):
                 f"{describe(images)} of {images.dtype}. Set LAYERS.FILTER_LR 0."
             )
         excess = (self.log_gains if self._learns else self.log_gains.detach()).expm1()
-        return self.network(images + self._change(images, excess))
+        return self.network(images + self._change(images.to(excess.dtype), excess).to(images.dtype))
 
     def _change(self, images: Tensor, excess: Tensor) -> Tensor:
         """From the (2, b) gains less 1, of the b finest bands."""

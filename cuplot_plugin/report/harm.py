@@ -54,7 +54,9 @@ class HarmMap:
 def harm_maps(tables: Sequence[Table]) -> list[HarmMap]:
     """For each method that has the unadapted model beside it in more than one cell."""
     runs = [run for table in tables for row in table.rows for run in row.runs]
-    unadapted = {_images_and_model(run): run for run in runs if _is_unadapted(run)}
+    unadapted: dict[str, list[Run]] = defaultdict(list)
+    for run in filter(_is_unadapted, runs):
+        unadapted[_images_and_model(run)].append(run)
     by_method: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         if run.record["method"] != "source" and _images_and_model(run) in unadapted:
@@ -66,17 +68,20 @@ def harm_maps(tables: Sequence[Table]) -> list[HarmMap]:
     return [one for one in maps if len(one.cells) > 1]
 
 
-def _map(label: str, runs: list[Run], unadapted: dict[str, Run]) -> HarmMap:
+def _map(label: str, runs: list[Run], unadapted: dict[str, list[Run]]) -> HarmMap:
     # Seeds are averaged. Runs that differ in anything else get a cell each.
     alike: dict[tuple[str, tuple[str, str]], dict[str, list[float]]] = defaultdict(dict)
     for run in runs:
-        change = run.record["mean_error"] - unadapted[_images_and_model(run)].record["mean_error"]
+        half = run.settings["MIXED_PRECISION"]  # the same precision, where that has been run
+        peers = unadapted[_images_and_model(run)]
+        source = max(peers, key=lambda peer: peer.settings["MIXED_PRECISION"] == half)
+        change = run.record["mean_error"] - source.record["mean_error"]
         place = _stream(run), (printable(run.settings["MODEL.ARCH"]), _domains(run))
         same = [run.settings, _parts(run), run.record["model"], run.record["data"]["sha256"]]
         alike[place].setdefault(json.dumps(same, sort_keys=True), []).append(change)
     cells = {
-        (stream + f" ({number})" * (number > 1), column): Cell(fmean(changes))
-        for (stream, column), variants in alike.items()
+        (stream, (model, domains + f" ({number})" * (number > 1))): Cell(fmean(changes))
+        for (stream, (model, domains)), variants in alike.items()
         for number, changes in enumerate(variants.values(), start=1)
     }
     streams, columns = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
@@ -117,7 +122,9 @@ def _stream(run: Run) -> str:
     settings = run.settings
     order = "in runs of a class" if settings["TEST.DELTA_DIRICHLET"] else "sorted by class"
     kinds = [order] * ("correlated" in settings["SETTING"]) + stream_kinds(run)
-    return ", ".join([*(kinds or ["shuffled"]), f"batch {settings['TEST.BATCH_SIZE']}"])
+    is_reset = "reset_each_shift" in settings["SETTING"] and len(run.record["domains"]) > 1
+    resets = ["reset for each domain"] * is_reset
+    return ", ".join([*(kinds or ["shuffled"]), *resets, f"batch {settings['TEST.BATCH_SIZE']}"])
 
 
 def _parts(run: Run) -> list[str]:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from sklearn.datasets import load_digits
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from cuplot_plugin import adapt
 from cuplot_plugin.base.losses import entropy, scale_free_information
@@ -121,6 +122,27 @@ def test_what_is_no_image_is_adapted_without_the_filter():
         adapt(model, "cuplot_auto")(FADED[:2].flatten(1))
 
 
+@pytest.mark.filterwarnings("ignore:Agreement takes", "ignore:None of the inputs")
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointed_layers_learn_as_plain_ones_do(reentrant):
+    def forward(m, x):
+        return checkpoint(m.net[3:], m.net[:3](x), use_reentrant=reentrant)
+
+    hidden, plain = (adapt(m, "cuplot_auto") for m in (Lambda(forward, net=trained()), trained()))
+    assert_close(served(hidden, FADED[:256]), served(plain, FADED[:256]), atol=1e-3, rtol=0)
+    assert hidden.status().learned
+
+
+def test_a_model_may_cast_its_own_input():
+    tta = adapt(Lambda(lambda m, x: m.net(x.float()), net=trained()), "cuplot_auto")
+    assert error(served(tta, FADED.double())) < 0.7 * error(trained()(FADED))
+
+
+def test_episodes_that_are_too_small_to_judge_are_warned_of():
+    with pytest.warns(UserWarning, match="fewer than 64 images"):
+        adapt(trained(), "cuplot_auto", episodic=True)(FADED[:32])
+
+
 def real_images(count, corruption=None, order=None):
     images, labels = cifar100_test("train")
     images, labels = images[45_000:], torch.tensor(labels[45_000:])  # the validation images
@@ -207,6 +229,25 @@ def test_blended_statistics_follow_their_definition_and_are_kept(share):
     with statistics.in_use(layer, None):
         assert_close(layer(x[:1]), expected[:1], atol=1e-3, rtol=0)
     assert_same(layer.state_dict(), before)
+
+
+@pytest.mark.parametrize("shape", [(8, 5, 3), (8, 4, 5, 3)])
+def test_blending_keeps_torchs_memory_layout(shape):
+    layer = (nn.BatchNorm1d if len(shape) == 3 else nn.BatchNorm2d)(3).eval()
+    for x in (torch.rand(shape).movedim(-1, 1), torch.rand(shape).transpose(-1, 1)):
+        with BlendedStatistics(layer).in_use(layer, 0.5):
+            blended = layer(x)
+        assert blended.stride() == layer(x).stride()
+
+
+def test_a_layer_that_is_called_twice_keeps_the_sources_statistics_for_small_batches():
+    layer = nn.BatchNorm2d(3).eval()
+    twice, statistics, x = nn.Sequential(layer, layer), BlendedStatistics(layer), batches(1)[0]
+    with statistics.in_use(twice, 1):
+        twice(x)
+    with statistics.in_use(twice, None):
+        kept = twice(x)
+    assert_close(kept, twice(x))
 
 
 def test_the_loss_has_shot_ims_gradient_but_for_its_part_along_the_logits():

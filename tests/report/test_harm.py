@@ -49,3 +49,12 @@ def test_the_report_names_the_worst_cell_and_keeps_names_as_text(tmp_path, capsy
     assert 'class="best">+2.5</td>' in page
     assert '%)">-5.0</td>' in page
     assert "<b>5" not in page
+
+
+def test_resets_get_their_own_row_and_precision_its_own_baseline(tmp_path):
+    for stream in ({}, {"SETTING": "reset_each_shift"}):
+        write_record(tmp_path, "source", [50, 50], settings=stream)
+        write_record(tmp_path, "source", [55, 55], settings=stream | {"MIXED_PRECISION": True})
+        write_record(tmp_path, "tent", [53, 53], settings=stream)
+    rows = ["shuffled, batch 200", "shuffled, reset for each domain, batch 200"]
+    assert changes(tmp_path) == {"tent": dict.fromkeys(rows, 3)}
