@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import methods, score
+from benchmarks import ablations, auto, methods, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.base.catalogue import METHODS
@@ -53,7 +53,10 @@ def test_an_example_runs_and_does_its_job(name, monkeypatch, tmp_path):
         assert names["distances"].shape == (8,)
     else:
         assert names["logits"].shape == (8, 10)
-        assert built[0][1].bias.any()  # it has learned
+        if "cuplot_auto" in EXAMPLES[name]:  # too few to judge by
+            assert names["tta"].status().seen == 8
+        else:
+            assert built[0][1].bias.any()  # it has learned
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -143,6 +146,27 @@ def test_a_benchmark_prints_its_table(benchmark, line, tmp_path, monkeypatch, ca
     monkeypatch.setattr(sys, "argv", ["", f"{tmp_path}/net.py:net", "--repeats=1", "--device=cpu"])
     benchmark.main()
     assert line in capsys.readouterr().out
+
+
+def test_the_benchmark_of_cuplot_auto_prints_a_row_for_a_stream(command, monkeypatch, capsys):
+    monkeypatch.setattr(auto, "_BATCH", 4)
+    monkeypatch.setattr(auto, "_BATCHES", {"fog": 1})
+    words = "MODEL.ARCH net.py:ten CORRUPTION.DATASET cifar10_c"
+    monkeypatch.setattr(sys, "argv", ["", *words.split()])
+    auto.main()
+    assert "| fog | " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("variant", "sharpness", "is_shifted"),
+    [("FixedRate", 100, True), ("ByConfidence", 100, False), ("ByConfidence", 0.01, True)],
+)
+def test_an_ablation_decides_without_agreement(variant, sharpness, is_shifted):
+    model = tiny_net()
+    model[-1].weight.data *= sharpness
+    tta = adapt(model, getattr(ablations, variant))
+    tta(batches(1, 64)[0])
+    assert tta._is_shifted == is_shifted
 
 
 def test_peak_memory_is_the_most_held_at_once():

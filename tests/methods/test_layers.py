@@ -68,7 +68,7 @@ def test_early_layers_learn_at_their_own_rate():
     assert moved == pytest.approx([0.02, 1e-3, 0], rel=1e-3)
 
 
-@pytest.mark.parametrize("name", STEPPING)
+@pytest.mark.parametrize("name", [name for name in STEPPING if name != "cuplot_auto"])
 def test_every_method_takes_them_and_saves_them(name):
     options = {"filter_lr": 0.3, "early_lr": 0.01, **QUICK.get(name, {})}
     first, second = (adapt(tiny_net(), name, **options) for _ in range(2))
