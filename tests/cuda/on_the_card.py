@@ -27,6 +27,7 @@ OPTIONS = QUICK | {"rmt": {"num_samples_warm_up": 12}}
 # In a batch: one for its start, one for its end, and one for each step, to skip a gradient that is
 # not finite. These others also wait to select samples, or in torchvision's augmentations.
 MOST_WAITS = {"cotta": 17, "deyo": 9, "eata": 7, "pl": 5, "rmt": 6, "roid": 9, "sar": 9}
+MOST_WAITS["cuplot_auto"] = 10  # with a probe, and every share of the statistics tried
 MOST_IN_STAGES = {"cotta": 18, "deyo": 15, "eata": 11, "pl": 8, "rmt": 7, "roid": 14, "sar": 14}
 MOST_IN_STAGES |= dict.fromkeys(["program", "tast", "tast_bn"], 6)
 

@@ -211,7 +211,10 @@ def test_a_hooked_host_class_pickles_with_its_guard():
     if torch.__version__ >= "2.4":  # before that, a generator does not pickle
         twin = pickle.loads(pickle.dumps(tta))
         assert_same(twin(second), tta(second))
-        assert len(twin.optimizer._optimizer_step_pre_hooks) == 1
+        twin.model[1].weight.register_hook(lambda gradient: gradient * torch.nan)
+        with pytest.warns(RuntimeWarning, match="skipped"):
+            twin(second)
+        assert_same(list(twin.model.parameters()), list(tta.model.parameters()))
 
 
 @pytest.mark.parametrize("in_file", [False, True])
