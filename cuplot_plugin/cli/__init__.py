@@ -1,6 +1,7 @@
 """The command line. Each command's file imports its needs late, so that --help answers at once."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,7 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     forget_files()
     try:
-        return arguments.command(arguments) or 0
+        status = arguments.command(arguments) or 0
+        print(end="", flush=True)  # so that a closed pipe shows here, and not as Python exits
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())  # for what is still in the buffer
+        return 141  # as a shell reports SIGPIPE
     except Exception as error:
         if not (isinstance(error, InputError | OSError) or is_out_of_memory(error)):
             raise
