@@ -2,6 +2,10 @@
 
 import re
 
+# Controls, line breaks, bytes that are no text, and what reverses the text that follows it. Not
+# all that str.isprintable refuses: other spaces and joiners are part of how names are spelled.
+_DISRUPTIVE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
@@ -9,7 +13,7 @@ def snake_case(name: str) -> str:
 
 def printable(text: str) -> str:
     """One line, with control characters written out as Python does."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return _DISRUPTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def shown(value: object) -> str:

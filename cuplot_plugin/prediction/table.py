@@ -3,8 +3,10 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -15,10 +17,10 @@ from cuplot_plugin.storage.files import write_text
 
 def read_names(path: Path, classes: int) -> list[str]:
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        lines = path.read_text("utf-8-sig").split("\n")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    names = [line.strip() for line in lines if line.strip()]
+    names = [_unquoted(line.strip()) for line in lines if line.strip()]
     if len(names) != classes:
         raise InputError(
             f"{path} has {len(names)} names, and the model has {classes} classes. Put one name on "
@@ -27,16 +29,30 @@ def read_names(path: Path, classes: int) -> list[str]:
     return names
 
 
+def _unquoted(line: str) -> str:
+    """A spreadsheet quotes a name that has a comma or a quote. An editor does not."""
+    if not re.fullmatch(r'"([^"]|"")*"', line):
+        return line
+    return line[1:-1].replace('""', '"')
+
+
 def write_predictions(
     out: Path, paths: Sequence[str], predicted: Tensor, confidences: Tensor, names: Sequence[str]
 ) -> None:
-    text = io.StringIO()
-    writer, columns = csv.writer(text), 3 + bool(names)
-    writer.writerow(["path", "class", "confidence", "name"][:columns])
+    rows: list[Sequence[object]] = [("path", "class", "confidence", "name")]
     for path, label, chance in zip(paths, predicted.tolist(), confidences.tolist(), strict=True):
-        name = csv_cell(names[label]) if names else ""
-        answer = ["", "", ""] if math.isnan(chance) else [label, f"{chance:.6f}", name]
-        # ./ keeps a spreadsheet from computing the path, which still names the file.
-        writer.writerow(["./" * looks_like_a_formula(path) + path, *answer][:columns])
+        answer = [label, f"{chance:.6f}", names[label] if names else ""]
+        rows.append(with_path([path, *(["", "", ""] if math.isnan(chance) else answer)]))
+    write_rows(out, [row[: 3 + bool(names)] for row in rows])
+
+
+def with_path(row: Sequence[Any]) -> list[object]:
+    """Cells, of which the first is a path. ./ keeps a spreadsheet from computing that."""
+    return ["./" * looks_like_a_formula(row[0]) + row[0], *map(csv_cell, row[1:])]
+
+
+def write_rows(out: Path, rows: Sequence[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
     out.parent.mkdir(parents=True, exist_ok=True)
     write_text(out, text.getvalue(), "surrogateescape")  # a file's name keeps its bytes
