@@ -24,7 +24,7 @@ from cuplot_plugin.config.own_keys import (
     foreign_keys,
     tuning_digest,
 )
-from cuplot_plugin.config.schema import KEYS, ONE_METHODS_KEYS
+from cuplot_plugin.config.schema import INSTEAD_OF_ZERO, KEYS, ONE_METHODS_KEYS
 from cuplot_plugin.core.registry import canonical_name
 
 SHIPPED = yaml_nodes.shipped("cfgs")
@@ -141,7 +141,12 @@ def value_of(cfg: CfgNode, key: str) -> Any:
 def parse_setting(written: str, value: Any, place: str = "") -> tuple[str, Any]:
     if (key := written.upper()) not in KEYS or key in ONE_METHODS_KEYS:
         return key, _Unparsed(written, value, place)
-    parsed = KEYS[key].parse(key, value)
+    try:
+        parsed = KEYS[key].parse(key, value)
+    except InputError as error:
+        if key not in INSTEAD_OF_ZERO:
+            raise
+        raise InputError(f"{error} {INSTEAD_OF_ZERO[key]}") from error
     return key, canonical_name(parsed) if key == "MODEL.ADAPTATION" else parsed
 
 
@@ -169,7 +174,7 @@ def _read(path: Path, including: tuple[Path, ...]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for written, node in yaml_nodes.dotted(path, yaml_nodes.compose(path), "a config", NODES):
         try:
-            if written == _BASE:
+            if written.upper() == _BASE:
                 key, value = _BASE, yaml_nodes.text(node)
             else:
                 key, value = parse_setting(

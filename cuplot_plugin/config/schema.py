@@ -57,11 +57,23 @@ RUN_KEYS = {
     "MODEL.ARCH": Option(
         "Standard",
         "A torchvision, timm or RobustBench name, `small_resnet`, `small_vit`, `cifar_resnet50`, "
-        "`yearbook_cnn`, or `path/file.py:factory`.",
+        "`yearbook_cnn`, `hf/owner/name` or a saved folder of transformers, or "
+        "`path/file.py:factory`.",
     ),
     "MODEL.WEIGHTS": Option("IMAGENET1K_V1", "Which of a torchvision model's published weights."),
     "MODEL.CKPT_PATH": Option(
         "", "Weights, as safetensors or a torch file. `{KEY}` in it stands for that key's value."
+    ),
+    "MODEL.CKPT_KEY": Option(
+        "",
+        "Which weights of a file that has several: a key such as `state_dict_ema`, or the prefix "
+        "of their names. Unset: those under [a usual key](models.md#checkpoints).",
+    ),
+    "MODEL.TRANSFORM_INPUT": Option(
+        "",
+        "Whether torchvision's `googlenet` or `inception_v3` has its `transform_input` on. Unset: "
+        "it has, unless `cuplot train` noted otherwise.",
+        choices=("true", "false"),
     ),
     "MODEL.NUM_CLASSES": Option(0, "The number of logits. 0: the data set's classes.", least=0),
     "MODEL.INPUT_SIZE": Option(
@@ -89,6 +101,12 @@ RUN_KEYS = {
     ),
     "CORRUPTION.CLASSES": Option(
         0, "Stream only so many of the classes, which RNG_SEED draws. 0: all.", least=0
+    ),
+    "CORRUPTION.CLASS_ORDER": Option(
+        "",
+        "How class folders with numbers for names are labelled: by that number, or by their rank "
+        "as text, as `ImageFolder` does. Unset: by number, if all are below 100,000.",
+        choices=("number", "text"),
     ),
     "CORRUPTION.JUNK": Option(
         0.0, "The share of images that are replaced by noise, and not scored.", least=0, below=1
@@ -162,6 +180,12 @@ TRAIN_KEYS = {
     ),
     "TRAIN.VALIDATE_EVERY": Option(0, "Steps between validations. 0: the recipe's.", least=0),
     "TRAIN.SEED": Option(0, "Seeds new weights, batches and augmentation.", least=0, below=2**32),
+}
+INSTEAD_OF_ZERO = {  # for the keys that people set to 0, to turn something off
+    "SOURCE.PERCENTAGE": "For no source images, set SOURCE.ENABLED false.",
+    "OPTIM.STEPS": "For no learning, set MODEL.ADAPTATION source or norm_test.",
+    "CORRUPTION.SEVERITY": "For CIFAR's uncorrupted images, set CORRUPTION.TYPE clean.",
+    "LAYERS.EARLY": "For no early layers, set LAYERS.EARLY_LR 0.",
 }
 METHOD_KEYS = specs_of(
     group for kind in METHODS.shipped.values() for group in traits_of(kind).groups

@@ -14,6 +14,22 @@ MOST_DEPTH = 20
 MOST_VALUES = 100_000  # with aliases written out
 
 
+class _TabbedLoader(yaml.SafeLoader):
+    """YAML allows a tab wherever a space only separates. PyYAML allows none."""
+
+    def peek(self, index: int = 0) -> str:
+        char = super().peek(index)
+        return " " if char == "\t" else char
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()
+        if self.flow_level or self.peek() == "\0":
+            return
+        before = self.buffer[self.pointer - self.column : self.pointer]
+        if before.isspace() and "\t" in before:  # how deep it indents is the editor's secret
+            raise yaml.MarkedYAMLError(None, None, "indent with spaces, not tabs", self.get_mark())
+
+
 def shipped(folder: str) -> Path:
     """A wheel has `cfgs` and `studies` inside the package, and a checkout beside it."""
     return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
@@ -36,12 +52,12 @@ def compose(path: Path) -> yaml.Node | None:
         raise InputError(f"{path} is over {MOST_BYTES:,} bytes. Check that it is the right file.")
     try:
         depth = 0
-        for event in yaml.parse(content, yaml.SafeLoader):
+        for event in yaml.parse(content, _TabbedLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > MOST_DEPTH:
                 raise InputError(f"{path} is nested over {MOST_DEPTH} deep. Flatten it.")
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content, _TabbedLoader)
     except yaml.YAMLError as error:
         raise InputError(
             f"{path} is not valid YAML. Mend this and save as UTF-8: {error}"

@@ -62,6 +62,7 @@ def test_the_routine_configs_are_those_of_their_table():
 
 def test_a_base_may_be_a_shipped_config_unless_one_is_beside_the_file(tmp_path):
     assert load(tmp_path, "_BASE_: cifar100_c/tent.yaml") == load_config(TENT)
+    assert load(tmp_path, "_base_: cifar100_c/tent.yaml") == load_config(TENT)
     assert load(tmp_path, "_BASE_: cfgs/cifar100_c/tent.yaml") == load_config(TENT)
     (tmp_path / "cifar100_c").mkdir()
     (tmp_path / "cifar100_c" / "tent.yaml").write_text("DESC: mine")
@@ -139,6 +140,11 @@ def test_any_override_is_read_or_refused_clearly(key, text):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.0001", "1e-4").replace("true", "yes"),
         CLEAN.replace("0.0001", "'0.0001'").replace("tent", "Tent "),
+        CLEAN.replace(": ", ":\t"),
+        CLEAN.replace(": ", ":\t").encode("utf-16"),
+        CLEAN.replace("\n", "\t# why\n"),
+        CLEAN.replace("\n", "\t\r\n\t# why\r\n\t\r\n") + "\t",
+        CLEAN + "CORRUPTION:\n  SEVERITY: [5,\t4,\n\t3, 2, 1]\n",
         CLEAN + "TEST:\nCURRICULUM: {}\n",
         CLEAN + "CORRUPTION:\n  SEVERITY: ['']\n",  # as the host writes a key that does not apply
         CLEAN.replace("OPTIM:\n  LR", "OPTIM.LR"),
@@ -171,6 +177,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("DESC: &a [*a]", [], "Remove its aliases"),
         ("- a", [], "a config must hold"),
         ("OPTIM:\n\tLR: 1", [], "not valid YAML"),
+        ("OPTIM:\n LR: 1\n\tWD: 1", [], "indent with spaces"),
+        ("", ["SOURCE.PERCENTAGE", "0"], "above 0 .* SOURCE.ENABLED false"),
+        ("OPTIM:\n  STEPS: 0", [], "line 2: .* MODEL.ADAPTATION source"),
         ("DESC: café".encode("cp1252"), [], "save as UTF-8"),
         ("_BASE_: mine.yaml", [], "its own _BASE_"),
         ("_BASE_: other.yaml", [], "does not exist"),
@@ -196,6 +205,10 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
 def test_a_file_beyond_a_limit_is_refused_before_it_is_expanded(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, text)
+
+
+def test_a_tab_inside_a_value_stays(tmp_path):
+    assert load(tmp_path, "DESC:\t'a\tb'").DESC == load(tmp_path, "DESC: a\tb").DESC == "a\tb"
 
 
 def test_a_python_tag_is_only_text(tmp_path):
