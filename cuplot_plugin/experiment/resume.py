@@ -46,6 +46,12 @@ def is_locked(path: Path) -> bool:
         return True
 
 
+def remove_leftovers(path: Path) -> None:
+    """Of a process that was killed while it wrote `path`. The caller must hold its lock."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        leftover.unlink()
+
+
 class Saver:
     """Inside its block, a request to stop waits for the next `pause`, where the state is whole."""
 
@@ -55,8 +61,7 @@ class Saver:
         self._pending: int | None = None
 
     def __enter__(self) -> "Saver":
-        for leftover in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.partial"):
-            leftover.unlink()  # of a process that was killed while it saved
+        remove_leftovers(self._path)
         self._saved_at = time.monotonic()
         if threading.current_thread() is threading.main_thread():
             numbers = [signal.SIGINT, signal.SIGTERM]

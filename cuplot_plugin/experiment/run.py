@@ -19,11 +19,11 @@ from cuplot_plugin.experiment import checks, log
 from cuplot_plugin.experiment.code import keep_code
 from cuplot_plugin.experiment.prepare import Prepared, prepare, with_source
 from cuplot_plugin.experiment.record import make_record, peak_memory_bytes, run_folder
-from cuplot_plugin.experiment.resume import Saver, State, is_locked, locked
+from cuplot_plugin.experiment.resume import Saver, State, is_locked, locked, remove_leftovers
 from cuplot_plugin.experiment.tally import Tally
 from cuplot_plugin.experiment.trace import write_trace
 from cuplot_plugin.storage.files import write_json
-from cuplot_plugin.storage.results import RESULTS, TRACE, read_results
+from cuplot_plugin.storage.results import RESULTS, TRACE, read_results, replace_description
 from cuplot_plugin.storage.tensor_files import read_tensors
 
 STATE, LOCK = "state.safetensors", ".lock"
@@ -37,11 +37,14 @@ def run_experiment(cfg: CfgNode, rerun: bool = False) -> Path:
         folder = run_folder(cfg, run.fingerprint)
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder / LOCK, str(folder)):
+            for name in (RESULTS, TRACE):
+                remove_leftovers(folder / name)
             if rerun:
                 (folder / STATE).unlink(missing_ok=True)
             if is_finished(folder) and not rerun:
                 domains = read_results(folder / RESULTS)["domains"]
                 _logger.info("finished already; --rerun repeats it")
+                describe_anew(folder, cfg.DESC)
                 for domain in domains:
                     log.log_domain(DATA_SETS.name_of(cfg.CORRUPTION.DATASET), domain)
                 log.log_end(folder / RESULTS, domains)
@@ -56,12 +59,20 @@ def is_finished(folder: Path) -> bool:
     return (folder / RESULTS).exists() and not (folder / STATE).exists()
 
 
-def set_aside(folder: Path) -> None:
+def describe_anew(folder: Path, description: str) -> None:
+    """DESC makes no other run, so a finished one takes it. Without one, it keeps its own."""
+    earlier = read_results(folder / RESULTS)["config"].get("DESC", "")
+    if description not in ("", earlier):
+        replace_description(folder / RESULTS, description)
+        _logger.info(f"the DESC of {folder.name} was {earlier!r}, and is now {description!r}")
+
+
+def set_aside(folder: Path, suffix: str = "earlier") -> None:
     """So that it starts again. The record is kept, where no report finds it."""
     if not is_locked(folder / LOCK):
         (folder / STATE).unlink(missing_ok=True)
         if (folder / RESULTS).exists():
-            (folder / RESULTS).replace(folder / f"{RESULTS}.earlier")
+            (folder / RESULTS).replace(folder / f"{RESULTS}.{suffix}")
 
 
 class _Run:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.base.text import domain_name
+from cuplot_plugin.storage.files import write_json
 
 RESULTS = "results.json"
 TRACE = "trace.npz"
@@ -24,6 +25,10 @@ _FIELDS = {
 }
 
 
+class DamagedRecordError(InputError):
+    """Unlike a record of a later release, it is of no use to anyone."""
+
+
 def read_results(path: Path) -> dict[str, Any]:
     try:
         record = dict(json.loads(path.read_bytes()))
@@ -32,13 +37,19 @@ def read_results(path: Path) -> dict[str, Any]:
         if "code" not in record and path.with_name(ADOPTED).exists():
             record["code"] = dict(json.loads(path.with_name(ADOPTED).read_bytes()))
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
+        raise DamagedRecordError(
             f"{path} is damaged, or is no record of ours ({first_line(error)}). Remove it, or "
             "repeat its run with --rerun."
         ) from error
     if version != FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}. Upgrade cuplot_plugin to read it.")
     return record
+
+
+def replace_description(path: Path, description: str) -> None:
+    record = json.loads(path.read_bytes())  # as it is stored, without what `read_results` adds
+    record["config"]["DESC"] = description
+    write_json(path, record)
 
 
 def telling_code(record: dict[str, Any]) -> dict[str, Any]:

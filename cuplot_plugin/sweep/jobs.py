@@ -24,6 +24,7 @@ from cuplot_plugin.experiment.resume import is_locked
 from cuplot_plugin.experiment.run import LOCK, STATE, is_finished
 from cuplot_plugin.models.load import check_name
 from cuplot_plugin.storage.files import write_json, write_text
+from cuplot_plugin.storage.results import RESULTS, DamagedRecordError, read_results
 
 MOST_JOBS = 10_000
 MANIFEST = "study.json"
@@ -85,6 +86,15 @@ class Placed:
         if self.folder is None:
             return "failed" if self.refusal else "waiting", self.refusal
         if is_finished(self.folder):
+            try:
+                read_results(self.folder / RESULTS)
+            except DamagedRecordError:
+                return (
+                    "failed",
+                    f"{self.folder / RESULTS} is damaged; sweep again to repeat its run",
+                )
+            except InputError as error:
+                return "failed", str(error)
             return "finished", ""
         if is_locked(self.folder / LOCK):
             return "running", ""

@@ -15,8 +15,9 @@ from cuplot_plugin.config.own_keys import portable
 from cuplot_plugin.experiment.checks import check_writable
 from cuplot_plugin.experiment.log import logging_to
 from cuplot_plugin.experiment.resume import locked
-from cuplot_plugin.experiment.run import is_finished, set_aside
+from cuplot_plugin.experiment.run import describe_anew, is_finished, set_aside
 from cuplot_plugin.storage.files import write_text
+from cuplot_plugin.storage.results import RESULTS, DamagedRecordError
 from cuplot_plugin.sweep import cluster
 from cuplot_plugin.sweep.jobs import CONFIG, FAILURE, Job, Placed, place
 from cuplot_plugin.sweep.local import check_devices, run_locally
@@ -56,6 +57,10 @@ def launch(
         queued = cluster.in_queue(list(by_folder))
         for run in by_folder.keys() - queued if where.rerun else ():
             set_aside(run)
+        with logging_to(None):
+            for asked, one in zip(jobs, placed, strict=True):
+                if one.folder and is_finished(one.folder):
+                    _revisit(one.folder, asked.cfg.DESC)
         states = {run: job.state()[0] for run, job in by_folder.items() if run not in queued}
         to_run = [run for run, state in states.items() if state not in ("finished", "running")]
         finished = [*states.values()].count("finished")
@@ -91,6 +96,17 @@ def preview(jobs: Sequence[Job], folder: Path, needs: Needs) -> None:
         )
         print(printable(f"{fate}: {path}"))
     print(f"{len(jobs)} jobs, in {folder}")
+
+
+def _revisit(run: Path, description: str) -> None:
+    """A run that has a record."""
+    try:
+        describe_anew(run, description)
+    except DamagedRecordError:
+        print(printable(f"{run / RESULTS} is damaged, so its run is repeated"), flush=True)
+        set_aside(run, "damaged")
+    except InputError:  # a later release's, which the job's own state reports
+        pass
 
 
 def _build(needs: Needs, jobs: Sequence[Job], folder: Path, where: Where) -> None:

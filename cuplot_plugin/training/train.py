@@ -28,7 +28,7 @@ from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.experiment import checks, inputs
 from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.experiment.log import logging_to
-from cuplot_plugin.experiment.resume import Saver, locked
+from cuplot_plugin.experiment.resume import Saver, locked, remove_leftovers
 from cuplot_plugin.models.load import load_model
 from cuplot_plugin.models.user_file import code_sha256, model_code
 from cuplot_plugin.storage.tensor_files import read_note, read_tensors, write_tensors
@@ -42,6 +42,7 @@ _SETTINGS = (
     "SOURCE.VALIDATION",
     "SOURCE.SPLIT_SEED",
     "MODEL.WEIGHTS",
+    "MODEL.TRANSFORM_INPUT",
     "MIXED_PRECISION",
 )
 _logger = logging.getLogger(__name__)
@@ -137,6 +138,7 @@ def _refuse_another(path: Path, job: _Job) -> None:
 
 def _train_to(path: Path, job: _Job) -> None:
     trainee, state = job.trainee, path.with_name(f"{path.name}.state")
+    remove_leftovers(path)
     if state.exists():
         tensors, _ = read_tensors(state, "Delete it to train from the start.")
         _refuse_another(state, job)

@@ -118,3 +118,39 @@ def test_a_slurm_job_that_is_stopped_continues(run, capsys, how):
     assert main([*SWEEP, "--slurm"]) == 0
     assert record_of("cuplot")["resumed"] == 1
     assert record_of("cuplot")["domains"] == run("cuplot")[0]["domains"]
+
+
+class TestAFinishedJob:
+    @pytest.fixture(autouse=True)
+    def _finished(self, _study, _jobs_in_this_process, monkeypatch):
+        monkeypatch.setattr("cuplot_plugin.report.report.report", lambda *_: None)
+        self.sweep = [*SWEEP, "method", "source", "CORRUPTION.NUM_EX", "8"]
+        assert main([*self.sweep, "DESC", "first"]) == 0
+        (self.path,) = Path("output/study").glob("*/results.json")
+
+    def test_a_cut_record_is_no_finished_job_and_is_repeated(self, capsys):
+        sweep, whole = [*self.sweep, "DESC", "first"], record_of("source")
+        self.path.write_text(cut := self.path.read_text()[:-20])
+        assert main([*sweep, "--status"]) == 1
+        assert capsys.readouterr().out.endswith("sweep again to repeat its run\n1 failed\n")
+        assert main(sweep) == 0
+        assert record_of("source")["domains"] == whole["domains"]
+        assert self.path.with_suffix(".json.damaged").read_text() == cut
+
+    def test_it_takes_a_new_description_and_changes_nothing_else(self, capsys):
+        expected = record_of("source")
+        alone = ["run", "--cfg", str(self.path.with_name("config.yaml"))]
+        for command, text in ((self.sweep, "second"), (alone, "third"), (self.sweep, "")):
+            assert main([*command, "DESC", text]) == 0
+            expected["config"]["DESC"] = text or "third"
+            assert record_of("source") == expected
+        assert "was 'first', and is now 'second'" in capsys.readouterr().out
+
+
+def test_a_reader_that_has_gone_ends_it_quietly(monkeypatch, capsys):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        assert main([*SWEEP, "--dry-run"]) == 141
+    assert capsys.readouterr().err == ""
