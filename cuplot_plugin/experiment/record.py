@@ -17,6 +17,7 @@ from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.config.build import changed, is_as_tuned, read_settings
 from cuplot_plugin.core.registry import method_name
 from cuplot_plugin.experiment.code import adopts
+from cuplot_plugin.models.huggingface import is_saved_model
 from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
 from cuplot_plugin.version import __version__
 
@@ -30,6 +31,7 @@ LOCAL_KEYS = {
     "TUNING.DIGEST",
     "PRINT_EVERY",
     "MODEL.CKPT_PATH",
+    "MODEL.CKPT_KEY",
     "TEST.NUM_WORKERS",
     "SOURCE.DIR",
     "SOURCE.NUM_WORKERS",
@@ -42,7 +44,7 @@ def settings_of(cfg: CfgNode) -> dict[str, Any]:
     settings = {key: value for key, value in read_settings(cfg).items() if key not in LOCAL_KEYS}
     settings["MODEL.ADAPTATION"] = method_name(cfg.MODEL.ADAPTATION)
     settings["CORRUPTION.DATASET"] = DATA_SETS.name_of(cfg.CORRUPTION.DATASET)
-    if ".py:" in cfg.MODEL.ARCH:
+    if ".py:" in cfg.MODEL.ARCH or is_saved_model(cfg.MODEL.ARCH):
         settings["MODEL.ARCH"] = Path(cfg.MODEL.ARCH).name
     return settings
 

@@ -1,44 +1,20 @@
-"""Reading weights without running code, and loading them strictly."""
+"""Loading weights strictly."""
 
 import hashlib
-import pickle
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cuplot_plugin.base.compat import namespaces_allowed
-from cuplot_plugin.base.errors import InputError, first_line
-from cuplot_plugin.models.published import in_torchvision_names
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.models.published import as_timm_converts, in_todays_name, in_torchvision_names
+from cuplot_plugin.models.weight_files import read_weights as read_weights
 
-_CONTAINERS = ("state_dict", "model_state_dict", "model", "model_dict", "net", "last")
 _WRAPPERS = ("module", "_orig_mod")  # what DataParallel and torch.compile add to a name
-_OBJECT = re.compile("GLOBAL|Unsupported class")  # as torch and torch 2.2 say it
-_WEIGHTS_ONLY = "Save the weights alone, with torch.save(model.state_dict(), path)."
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    if not path.is_file():
-        raise InputError(
-            f"There is no checkpoint file at {path}. Correct MODEL.CKPT_PATH, or make the file "
-            "with `cuplot train` and the same config."
-        )
-    content = _deserialise(path)
-    while isinstance(content, Mapping):
-        inner = [content[key] for key in _CONTAINERS if isinstance(content.get(key), Mapping)]
-        if inner:
-            content = inner[0]
-        elif weights := {str(k): v for k, v in content.items() if isinstance(v, Tensor)}:
-            return weights
-        else:
-            break
-    raise InputError(
-        f"{path} holds no weights, at its top or under any of {', '.join(_CONTAINERS)}. "
-        + _WEIGHTS_ONLY
-    )
+# Inception's and GoogLeNet's heads for training, and the counter of torch's AveragedModel.
+_OF_TRAINING = re.compile(r"(aux1|aux2|AuxLogits)\.|n_averaged$")
 
 
 def load_weights(
@@ -48,7 +24,7 @@ def load_weights(
     state = model.state_dict()
     tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
     own_names = {_unwrapped(name): name for name in tensors}
-    given = _renamed(weights, own_names)
+    given = _renamed(weights, own_names, model)
     shared = {own_names[name]: tensor for name, tensor in given.items() if name in own_names}
     # A weight that two layers share may be stored under one of its names.
     stored = {state[name].data_ptr() for name in shared}
@@ -75,16 +51,26 @@ def load_weights(
             if names
         )
         raise InputError(
-            f"The tensors in {origin} do not fit the model: {listed}. Check that MODEL.ARCH and "
-            "MODEL.NUM_CLASSES are those that the checkpoint was trained with."
+            f"The tensors in {origin} do not fit the model: {listed}. Check that MODEL.ARCH, "
+            "MODEL.NUM_CLASSES and MODEL.INPUT_SIZE are those that the checkpoint was trained with."
+            + _advice_on_prefixes(given, own_names)
         )
-    model.load_state_dict(state | shared)
+    state.update(shared)  # in place, which keeps the layers' versions: MNASNet demands its own
+    model.load_state_dict(state)
+
+
+def check_classes(arch: str, published: int, wanted: int) -> None:
+    if wanted not in (0, published):
+        raise InputError(
+            f"The published weights of {arch} have {published} classes, not {wanted}. Give "
+            "weights for this data set in MODEL.CKPT_PATH."
+        )
 
 
 def classes_in(weights: Mapping[str, Tensor], model: nn.Module, built_with: int) -> int:
     """How many classes the weights have, by the tensors whose length is the model's own number."""
     own = {_unwrapped(name): tensor for name, tensor in model.state_dict().items()}
-    given = _renamed(weights, own)
+    given = _renamed(weights, own, model)
     heads = [name for name in own if name in given and own[name].shape[:1] == (built_with,)]
     return len(torch.atleast_1d(given[heads[-1]])) if heads else built_with
 
@@ -99,30 +85,33 @@ def weights_sha256(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _renamed(weights: Mapping[str, Tensor], own_names: Collection[str]) -> dict[str, Tensor]:
+def _renamed(
+    weights: Mapping[str, Tensor], own_names: Collection[str], model: nn.Module
+) -> dict[str, Tensor]:
+    """As the model has them, and without those that it can do without."""
     given = {_unwrapped(name): tensor for name, tensor in weights.items()}
     if given.keys().isdisjoint(own_names):  # saved from a trainer that holds it as `self.model`
         given = {name.removeprefix("model."): tensor for name, tensor in given.items()}
-    return in_torchvision_names(given) if "conv1.weight" in own_names else given
+    given = in_torchvision_names(given) if "conv1.weight" in own_names else given
+    computed = {name for name, _ in model.named_buffers()}  # which earlier releases stored
+    given = {
+        name if name in own_names else in_todays_name(name): tensor
+        for name, tensor in given.items()
+        if name in own_names or not (name in computed or _OF_TRAINING.match(name))
+    }
+    if given.keys() <= set(own_names):
+        return given
+    converted = as_timm_converts(given, model)
+    return converted if converted and converted.keys() <= set(own_names) else given
+
+
+def _advice_on_prefixes(given: Collection[str], own_names: Collection[str]) -> str:
+    """For a file that has the model inside a larger one, or twice."""
+    first = f".{next(iter(own_names), '')}"
+    prefixes = [name.removesuffix(first) for name in given if name.endswith(first)]
+    keys = [one for one in prefixes if sum(n.startswith(one) for n in given) > len(own_names) / 2]
+    return f" Or choose a part of the file: MODEL.CKPT_KEY {' or '.join(keys)}." * bool(keys)
 
 
 def _unwrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
-
-
-def _deserialise(path: Path) -> object:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        with namespaces_allowed():
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # damaged bytes can raise anything in an unpickler
-        with path.open("rb") as file:
-            start = file.read(64).lstrip().lower()
-        if start.startswith((b"<!doctype", b"<html")):
-            cause = "is a web page, such as Google Drive's quota notice. Download it again."
-        elif isinstance(error, pickle.UnpicklingError) and _OBJECT.search(str(error)):
-            cause = f"holds Python objects, and loading those could run code. {_WEIGHTS_ONLY}"
-        else:
-            cause = f"is cut short, or is no checkpoint ({first_line(error)}). Copy it again."
-        raise InputError(f"{path} {cause}") from error

@@ -11,6 +11,11 @@ from torchvision.transforms.v2 import functional as F
 _MOST_OBLONG = 20  # the ends of a longer strip are cut off first, so that resizing it stays cheap
 
 
+def without_long_ends(image: Tensor) -> Tensor:
+    longest = _MOST_OBLONG * min(image.shape[1:])
+    return F.center_crop(image, [min(length, longest) for length in image.shape[1:]])
+
+
 @dataclass(frozen=True)
 class Framing:
     """Resize the shorter side to `resize`, or with `squash` both sides, and keep the centre."""
@@ -28,8 +33,7 @@ class Framing:
     def __call__(self, image: Tensor) -> Tensor:
         """Of uint8 (3, H, W)."""
         if not self.squash:
-            longest = _MOST_OBLONG * min(image.shape[1:])
-            image = F.center_crop(image, [min(length, longest) for length in image.shape[1:]])
+            image = without_long_ends(image)
         size = [self.resize] * (1 + self.squash)
         smooth = "bilinear" if self.interpolation == "bilinear" else "bicubic"
         return F.center_crop(F.resize(image, size, InterpolationMode(smooth)), [self.side])

@@ -1,13 +1,16 @@
 """Models from torchvision and timm, each with the input that its library states."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torchvision import models
+from torchvision.models.vision_transformer import interpolate_embeddings
 
 from cuplot_plugin.base.errors import InputError, first_line, unknown
+from cuplot_plugin.models.checkpoint import check_classes, load_weights
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.models.preprocess import InputFormat
 
@@ -56,7 +59,7 @@ def check_timm_name(arch: str) -> None:
 
 
 def from_torchvision(
-    arch: str, weights_name: str, start: str, classes: int
+    arch: str, weights_name: str, start: str, classes: int, built_for: int = 0
 ) -> tuple[nn.Module, InputFormat]:
     weights = torchvision_weights(arch, weights_name)
     transform = weights.transforms()
@@ -67,22 +70,49 @@ def from_torchvision(
         Framing(side, resize, False, transform.interpolation.value),
     )
     if start == "published":
-        _check_classes(arch, len(weights.meta["categories"]), classes)
+        check_classes(arch, len(weights.meta["categories"]), classes)
         return _downloaded(arch, weights), InputFormat(side, *stated, weights.meta["categories"])
-    model = models.get_model(arch, num_classes=classes, **_AS_PUBLISHED.get(arch, {}))
+    arguments: dict[str, Any] = _AS_PUBLISHED.get(arch, {})
+    if built_for:
+        arguments = {"image_size": built_for}
+    try:
+        model = models.get_model(arch, num_classes=classes, **arguments)
+    except AssertionError as error:
+        raise InputError(
+            f"{arch} cannot be built for {built_for} px ({error}). Change MODEL.INPUT_SIZE."
+        ) from error
     if start == "new_head":
         own, body = model.state_dict(), _downloaded(arch, weights).state_dict()
-        fitting = {k: v for k, v in body.items() if k in own and v.shape == own[k].shape}
-        model.load_state_dict(own | fitting)
+        if built_for:
+            body = interpolate_embeddings(built_for, model.patch_size, body)
+        own.update({k: v for k, v in body.items() if k in own and v.shape == own[k].shape})
+        model.load_state_dict(own)
     return model, InputFormat(getattr(model, "image_size", 0), *stated)
 
 
-def from_timm(arch: str, start: str, classes: int) -> tuple[nn.Module, InputFormat]:
+def load_torchvision(model: nn.Module, weights: dict[str, Tensor], origin: Path) -> None:
+    """Inception's auxiliary head predicts nothing, so trainers drop it, or leave its classes."""
+    if isinstance(model, models.Inception3):
+        stored = [t.shape for name, t in weights.items() if name.endswith("AuxLogits.fc.bias")]
+        if stored != [model.fc.bias.shape]:
+            model.aux_logits, model.AuxLogits = False, None
+    load_weights(model, weights, origin)
+
+
+def is_built_for_one_size(model: nn.Module) -> bool:
+    stated = getattr(model, "pretrained_cfg", {})
+    return isinstance(model, models.VisionTransformer) or bool(stated.get("fixed_input_size"))
+
+
+def from_timm(
+    arch: str, start: str, classes: int, built_for: int = 0
+) -> tuple[nn.Module, InputFormat]:
     name, published = arch.removeprefix("timm/"), start == "published"
     if published and not name.startswith(_HUB) and (known := timm.get_pretrained_cfg(name)):
-        _check_classes(arch, known.num_classes, classes)
+        check_classes(arch, known.num_classes, classes)
     head = {} if published else {"num_classes": classes}
-    model = timm_model(name, start != "random", **head)
+    size = {"img_size": built_for} if built_for else {}
+    model = timm_model(name, start != "random", **head, **size)
     stated = model.pretrained_cfg
     side = stated["input_size"][-1] * (published or stated.get("fixed_input_size", False))
     names = _timm_class_names(model) if published else []
@@ -115,11 +145,3 @@ def _downloaded(arch: str, weights: models.WeightsEnum) -> nn.Module:
             f"Could not get {weights.url} ({first_line(error)}). Fetch it on another machine, and "
             f"put it in {torch.hub.get_dir()}/checkpoints."
         ) from error
-
-
-def _check_classes(arch: str, published: int, wanted: int) -> None:
-    if wanted not in (0, published):
-        raise InputError(
-            f"The published weights of {arch} have {published} classes, not {wanted}. Give "
-            "weights for this data set in MODEL.CKPT_PATH."
-        )

@@ -19,6 +19,7 @@ class InputFormat:
     std: Sequence[float] = (1.0,)
     framing: Framing | None = None  # of photos, as its library states it
     class_names: Sequence[str] = ()
+    bgr: bool = False  # whether it takes blue first. `mean` and `std` are still red first.
 
 
 class Preprocessed(nn.Module):
@@ -29,11 +30,12 @@ class Preprocessed(nn.Module):
         super().__init__()
         self.network = network
         self.side, self.framing = expected.side, expected.framing
-        self.class_names = list(expected.class_names)
+        self.class_names, self.bgr = list(expected.class_names), expected.bgr
         self.register_buffer("mean", torch.tensor(expected.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(expected.std).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         if self.side and images.shape[-2:] != (self.side, self.side):
             images = resized(images, self.side, antialias=True)
-        return self.network((images - self.mean) / self.std)
+        images = (images - self.mean) / self.std
+        return self.network(images.flip(-3) if self.bgr else images)
