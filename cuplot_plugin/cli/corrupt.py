@@ -30,6 +30,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--constants", choices=("cifar", "imagenet"), help="default: imagenet from 96 px on"
     )
+    parser.add_argument(
+        "--class-order",
+        choices=("number", "text"),
+        default="",
+        help="label numbered class folders by their number, or by their rank as ImageFolder does",
+    )
 
 
 def execute(arguments: Namespace) -> None:
@@ -41,7 +47,7 @@ def execute(arguments: Namespace) -> None:
     names = [name for word in arguments.corruptions or CORRUPTIONS for name in word.split(",")]
     severities = [one for word in arguments.severities or [SEVERITIES] for one in word]
     check_recipe(names, seed)
-    clean = read_clean_images(arguments.images, out, arguments.side)
+    clean = read_clean_images(arguments.images, out, arguments.side, arguments.class_order)
     note = regenerate(clean, out, names, seed, severities, arguments.constants)
     classes = len(clean.ranked) or int(clean.samples.labels.max()) + 1
     print(
@@ -53,6 +59,13 @@ def execute(arguments: Namespace) -> None:
     config = "folder_c/cuplot.yaml"
     if note["layout"] == "arrays":
         config = f"cifar{100 if classes == 100 else 10}_c/cuplot.yaml MODEL.NUM_CLASSES {classes}"
+        if clean.root and not (clean.ranked or clean.class_order) and classes > 10:
+            print(
+                "Labels are the folders' numbers. ImageFolder puts 10 before 2: for a model that "
+                "was trained with it, corrupt into another folder with --class-order text."
+            )
+    elif clean.class_order:
+        stream += f" CORRUPTION.CLASS_ORDER {clean.class_order}"
     print("To test your model on them, add its MODEL.ARCH and MODEL.CKPT_PATH to:")
     print(f"cuplot run --cfg {config} {stream}")
 

@@ -1,5 +1,6 @@
 """Unpacking an archive so that nothing half-written is seen, and nothing lands outside."""
 
+import glob
 import logging
 import shutil
 import tarfile
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from cuplot_plugin.base.errors import InputError, first_line
+from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.storage.files import scratch_beside
 
 _logger = logging.getLogger(__name__)
@@ -21,6 +23,13 @@ def unpacked(archive: Path, depth: int) -> Iterator[Path]:
 
     Move out what is to be kept. The rest goes when the block ends.
     """
+    with in_turn(archive.with_name(f".{archive.name}.unpacking.lock")):
+        for leftover in archive.parent.glob(f".{glob.escape(archive.name)}.*.partial"):
+            shutil.rmtree(leftover, ignore_errors=True)  # gigabytes, of a process that was killed
+        yield from _staged(archive, depth)
+
+
+def _staged(archive: Path, depth: int) -> Iterator[Path]:
     _logger.info("unpacking %s; it can be deleted afterwards", archive)
     staging = scratch_beside(archive)
     staging.mkdir()

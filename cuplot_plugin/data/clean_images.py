@@ -1,6 +1,7 @@
 """Reading the labelled clean images that `cuplot corrupt` starts from."""
 
 import hashlib
+import logging
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,10 @@ from torchvision.transforms.v2 import functional as F
 from tqdm import tqdm
 
 from cuplot_plugin.base.errors import InputError, first_line
+from cuplot_plugin.data.class_folders import are_indices
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
-from cuplot_plugin.data.image_files import images_in, images_under, subfolders
+from cuplot_plugin.data.image_files import files_under, images_in, log_skipped, subfolders
+from cuplot_plugin.data.layout import like_domains
 from cuplot_plugin.data.provenance import NOTE
 from cuplot_plugin.data.samples import ArraySamples, FileSamples, Samples
 
@@ -24,6 +27,7 @@ _FORMS = (
     "a folder of class folders, an .npz file with the arrays 'images' and 'labels', or one of "
     + " and ".join(CLEAN_CIFAR)
 )
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class CleanImages:
     ranked: Sequence[str] = ()  # all the class folders, where labels are their ranks
     side: int = 0  # a longer shorter side is scaled down to it, unless it is 0
     root: Path | None = None  # of the class folders
+    class_order: str = ""  # as CORRUPTION.CLASS_ORDER
 
     @classmethod
     def of(cls, samples: Samples) -> "CleanImages":
@@ -65,18 +70,20 @@ def check_source(source: Path) -> None:
         raise InputError(f"There is no {source}. Give {_FORMS}.")
 
 
-def read_clean_images(source: Path, out: Path, side: int = DEFAULT_SIDE) -> CleanImages:
+def read_clean_images(
+    source: Path, out: Path, side: int = DEFAULT_SIDE, class_order: str = ""
+) -> CleanImages:
     """A published set's name means its test images, which are kept beside `out`."""
     if side and side < LEAST_SIDE:
         raise InputError(f"--side is {side}. Give at least {LEAST_SIDE}, or 0 to scale nothing.")
     check_source(source)
     if str(source) in CLEAN_CIFAR and not _has_classes(source):
         clean = CleanImages.of(clean_cifar(str(source), out.parent, "test"))
+    elif source.is_dir():
+        clean = _read_class_folders(source, out.resolve(), class_order)
     else:
-        clean = (
-            _read_class_folders(source, out.resolve()) if source.is_dir() else _read_arrays(source)
-        )
-    return replace(clean, side=side)
+        clean = _read_arrays(source)
+    return replace(clean, side=side, class_order=class_order)
 
 
 def _read_arrays(source: Path) -> CleanImages:
@@ -108,17 +115,25 @@ def _is_output(folder: Path, out: Path) -> bool:
     return (has_note or out.is_relative_to(folder.resolve())) and not images_in(folder)
 
 
-def _read_class_folders(root: Path, out: Path) -> CleanImages:
-    if not _has_classes(root):
+def _read_class_folders(root: Path, out: Path, order: str) -> CleanImages:
+    folders = [folder for folder in subfolders(root) if not _is_output(folder, out)]
+    if not _has_classes(root) and (domains := like_domains(folders)):
+        raise InputError(
+            f"{root} is laid out as <domain>/<class>/<image>. Give one domain, such as "
+            f"{domains[0]}; or if that is a class, put its images directly in it."
+        )
+    classes = [folder.name for folder in folders]
+    numbered, found, skipped = are_indices(classes, order), [], []
+    for rank, name in enumerate(classes):
+        images, others = files_under(root / name)
+        found += [(image, int(name) if numbered else rank, f"{name}/{image}") for image in images]
+        skipped += [f"{name}/{other}" for other in others]
+    log_skipped(root, skipped)
+    if not found:
         raise InputError(f"There are no images at {root}/<class>/<image>. Give {_FORMS}.")
-    classes = [folder.name for folder in subfolders(root) if not _is_output(folder, out)]
-    numbered = all(map(str.isdecimal, classes))
+    if loose := images_in(root):
+        _logger.warning(f"left out {len(loose)} images of no class, such as {root / loose[0]}")
     # By file name first: numbered files then come back in their data set's order.
-    found = sorted(
-        (image, int(name) if numbered else rank, f"{name}/{image}")
-        for rank, name in enumerate(classes)
-        for image in images_under(root / name)
-    )
-    _, labels, names = zip(*found, strict=True)
+    _, labels, names = zip(*sorted(found), strict=True)
     samples = FileSamples(root, names, labels, upright=True)
     return CleanImages(samples, names, () if numbered else classes, root=root.resolve())

@@ -4,6 +4,7 @@ import hashlib
 import operator
 import os
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch import Tensor
 from cuplot_plugin.base import user_code
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import describe
-from cuplot_plugin.data.image_files import rgb_of
+from cuplot_plugin.data.pixels import WHITE_16, WhiteLevels, depth_of, rgb_of
 from cuplot_plugin.data.samples import FileSamples, Indices, Samples
 
 _FORMS = (
@@ -47,11 +48,12 @@ def as_samples(pairs: Any) -> Samples:
 class _Pairs(Samples):
     def __init__(self, pairs: Any, labels: Indices) -> None:
         self._pairs, self.labels = pairs, labels
+        self._whites = WhiteLevels(self._pictures, "your data set")
 
     def read(self, at: int) -> Tensor:
         image = self._pairs[int(at)][0]
         if isinstance(image, Image.Image):
-            return rgb_of(image)
+            return rgb_of(image, self._whites.of(depth) if (depth := depth_of(image)) else WHITE_16)
         if isinstance(image, np.ndarray):
             image = torch.from_numpy(np.atleast_3d(image).copy()).movedim(-1, 0)
         if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):
@@ -70,6 +72,10 @@ class _Pairs(Samples):
         for image in map(self.read, index):
             digest.update(repr(tuple(image.shape)).encode() + image.numpy().tobytes())
         return digest.hexdigest()
+
+    def _pictures(self) -> Iterator[Image.Image]:
+        images = (self._pairs[at][0] for at in range(len(self)))
+        return (image for image in images if isinstance(image, Image.Image))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned worker has yet to load the files that the user's classes are in."""

@@ -22,7 +22,8 @@ from cuplot_plugin.data.class_folders import class_samples
 from cuplot_plugin.data.clean_images import CleanImages
 from cuplot_plugin.data.corruptions.catalogue import APPROXIMATED, CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.corruptions.filters import SIDE
-from cuplot_plugin.data.provenance import read_note, write_note
+from cuplot_plugin.data.provenance import NOTE, read_note, write_note
+from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.storage.files import replacing, sha256
 
 _LARGE = 96  # the typical shorter side from which ImageNet-C's constants are used
@@ -51,6 +52,27 @@ def regenerate(
     Unless they are given, the constants and the layout follow from the images' sizes.
     """
     check_recipe(names, seed)
+    _next_note(clean, folder, seed, severities, constants, layout)  # so that a refusal adds no file
+    folder.mkdir(parents=True, exist_ok=True)
+    with in_turn(folder / ".corrupting.lock"):
+        note = _next_note(clean, folder, seed, severities, constants, layout)  # with the other's
+        _remove_leftovers(folder)
+        write_note(folder, note)  # first, so that an interrupted folder is still known as ours
+        if note["layout"] == "arrays":
+            _write_arrays(clean, folder, names, note)
+        else:
+            _write_folders(clean, folder, list(dict.fromkeys(product(names, severities))), note)
+    return note
+
+
+def _next_note(
+    clean: CleanImages,
+    folder: Path,
+    seed: int,
+    severities: Sequence[int],
+    constants: str | None,
+    layout: str | None,
+) -> dict[str, Any]:
     earlier = _UNSTATED | read_note(folder)
     is_cifar = set(clean.survey[0]) == {(SIDE, SIDE)}
     if earlier["origin"] == "regenerated" and holds_corruptions(folder):
@@ -67,20 +89,22 @@ def regenerate(
         raise InputError(
             f"{folder} has the clean images. Give the corruptions a folder of their own."
         )
-    note = {
+    return {
         **recipe,
         "side": clean.side,
+        "class_order": clean.class_order,
         "ranked_classes": len(clean.ranked) or None,
         "approximated": APPROXIMATED,
         "files": earlier["files"] if recipe.items() <= earlier.items() else {},
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    write_note(folder, note)  # first, so that an interrupted folder is still known as ours
-    if recipe["layout"] == "arrays":
-        _write_arrays(clean, folder, names, note)
-    else:
-        _write_folders(clean, folder, list(dict.fromkeys(product(names, severities))), note)
-    return note
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Of a call that was killed as it wrote. The folder may hold other things too."""
+    images = (f"{name}/**/.*.png" for name in CORRUPTIONS)
+    for written in (f".{NOTE}", ".*.npy", *images):
+        for leftover in folder.glob(f"{written}.*.partial"):
+            leftover.unlink()
 
 
 def recipe_of(clean: CleanImages, seed: int, constants: str | None, layout: str) -> dict[str, Any]:

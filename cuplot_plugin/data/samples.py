@@ -3,18 +3,20 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from cuplot_plugin.data.image_files import checked_digest, read_image
+from cuplot_plugin.data.image_files import checked_digest, each_opened, read_image
+from cuplot_plugin.data.pixels import WhiteLevels
 
 Indices = NDArray[np.int64]
 _CHUNK = 256  # files that a thread checks at a time
@@ -64,13 +66,14 @@ class FileSamples(Samples):
         # An array: forked workers would each copy a list of strings, by counting references to it.
         self._root, self._names = root, np.array([os.fsencode(name) for name in names])
         self.labels, self._upright = np.array(labels, dtype=np.int64), upright
+        self._whites = WhiteLevels(partial(_each_opened, root, self._names), root)
 
     def read(self, at: int) -> Tensor:
-        return read_image(self._path(at), self._upright)
+        return read_image(self._path(at), self._upright, self._whites)
 
     def digest(self, index: Indices) -> str:
         def of_chunk(chunk: Indices) -> bytes:
-            return b"".join(checked_digest(self._path(at)) for at in chunk)
+            return b"".join(checked_digest(self._path(at), self._whites) for at in chunk)
 
         digest, chunks = hashlib.sha256(), np.split(index, range(_CHUNK, len(index), _CHUNK))
         with ThreadPoolExecutor(8) as threads:  # they mostly wait for the disk
@@ -81,6 +84,10 @@ class FileSamples(Samples):
 
     def _path(self, at: int) -> Path:
         return self._root / os.fsdecode(self._names[at])
+
+
+def _each_opened(root: Path, names: NDArray[np.bytes_]) -> Iterator[Image.Image]:
+    return each_opened(root / os.fsdecode(name) for name in names)
 
 
 class Subset(Samples):

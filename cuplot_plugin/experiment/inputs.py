@@ -43,6 +43,7 @@ def data_request(cfg: CfgNode) -> DataRequest:
         whole=cfg.CORRUPTION.NUM_EX != -1 or "correlated" in cfg.SETTING,  # as the host decides
         source_folder=user_path(cfg.SOURCE.DIR) if cfg.SOURCE.DIR else None,
         settings={key: value_of(cfg, key) for key in data_set_keys(cfg.CORRUPTION.DATASET)},
+        class_order=cfg.CORRUPTION.CLASS_ORDER,
     )
 
 
@@ -100,6 +101,8 @@ def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
         side=cfg.MODEL.INPUT_SIZE,
         mean=tuple(cfg.MODEL.MEAN),
         std=tuple(cfg.MODEL.STD),
+        checkpoint_key=cfg.MODEL.CKPT_KEY,
+        transform_input=cfg.MODEL.TRANSFORM_INPUT,
     )
 
 

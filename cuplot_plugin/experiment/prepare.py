@@ -20,6 +20,7 @@ from cuplot_plugin.data.sets.image_set import ImageSet
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.data.stream import Segment, Stream, streamed
 from cuplot_plugin.experiment import checks, inputs
+from cuplot_plugin.experiment.class_checks import blaming_the_folders, check_class_order
 from cuplot_plugin.experiment.code import code_record
 from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.models.checkpoint import weights_sha256
@@ -57,11 +58,13 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
     device = set_up_device(cfg) if to_run else torch.device("cpu")
     request = inputs.model_request(cfg, data.classes)
-    model = load_model(request)
-    side = inputs.image_side(data, model)
-    model_record = _model_record(request, model, side)
-    trial = checks.trial_batch(side).to(device)
-    checks.check_classifies(model.to(device), trial, data.classes)
+    with blaming_the_folders(data):
+        model = load_model(request)
+        side = inputs.image_side(data, model)
+        model_record = _model_record(request, model, side)
+        trial = checks.trial_batch(side).to(device)
+        checks.check_classifies(model.to(device), trial, data.classes)
+    check_class_order(data, request, model)
     unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
     checks.check_adapts(method, trial)

@@ -33,7 +33,7 @@ from cuplot_plugin.sweep.jobs import Job
 
 _OWN_FOLDER = "regenerated"
 _OF_THE_MACHINE = ("CKPT_DIR", "DEVICE", "SOURCE.NUM_WORKERS")
-_OF_THE_DATA = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES")
+_OF_THE_DATA = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES", "CORRUPTION.CLASS_ORDER")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Corruptions:
         """As what is there has it."""
         note = read_note(self.folder)
         side = note.get("side", DEFAULT_SIDE) if self.side is None else self.side
-        clean = read_clean_images(self.clean_images, self.folder, side)
+        clean = read_clean_images(self.clean_images, self.folder, side, note.get("class_order", ""))
         return clean, note.get("seed", 0), note.get("constants")
 
 

@@ -142,6 +142,7 @@ def test_a_tar_unpacks_without_extraction_filters_and_within_its_folder(tmp_path
             tar.addfile(member, io.BytesIO())
     with unpacked(tmp_path / "a.tar", depth=3) as folder:
         files = [path for path in tmp_path.rglob("*") if not path.is_dir() or path.is_symlink()]
+        files.remove(tmp_path / ".a.tar.unpacking.lock")
         assert set(files) == {tmp_path / "a.tar", folder / "a/b", folder / "c", folder / "d"}
 
 

@@ -60,7 +60,7 @@ class CorruptedFolder(OwnImages):
                 "`cuplot corrupt` for it, or change CORRUPTION.TYPE or CORRUPTION.SEVERITY. "
                 f"Tuning streams {', '.join(HELD_OUT)}, unless CORRUPTION.TYPE names fewer."
             )
-        return class_samples(self._folders[part], self._labels)
+        return class_samples(self._folders[part], self.folder_labels)
 
     def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
         record, note = super().provenance(streamed), self._note

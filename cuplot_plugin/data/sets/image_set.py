@@ -35,6 +35,7 @@ class DataRequest:
     whole: bool = False  # all of ImageNet-C, not the list of 5,000
     source_folder: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # of the set's own config keys
+    class_order: str = ""  # of class folders with numbers for names
 
     def chosen(self, known: Collection[str], default: Sequence[str]) -> list[str]:
         """The requested domains, as `known` spells them."""
@@ -108,7 +109,8 @@ class ImageSet(ABC):
         folder = self.request.source_folder
         if folder is None:
             return {name: as_samples(pairs) for name, pairs in self.own_source().items()}
-        return {"source": class_samples(folder, labels_for([folder], self.classes)[0])}
+        labels, _ = labels_for([folder], self.classes, self.request.class_order)
+        return {"source": class_samples(folder, labels)}
 
     def frame(self, image: Tensor, side: int) -> Tensor:
         """A test image at the size that the model gets."""

@@ -1,5 +1,6 @@
 """The user's own labelled images: `<domain>/<class>/<image>`, or class folders alone."""
 
+import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,13 +9,14 @@ from torch import Tensor
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS
-from cuplot_plugin.data.image_files import images_in, subfolders
+from cuplot_plugin.data.image_files import subfolders
+from cuplot_plugin.data.layout import ONLY_DOMAIN, domains_among, like_domains
 from cuplot_plugin.data.provenance import NOTE
 from cuplot_plugin.data.samples import Samples
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
 
-_ONLY_DOMAIN = "images"  # not the folder's name, so that the folder can move
 _LARGEST_SIDE = 224
+_logger = logging.getLogger(__name__)
 
 
 def side_for(image: Tensor) -> int:
@@ -27,17 +29,18 @@ class OwnImages(ImageSet):
 
     def _find_classes(self, folders: Iterable[Path], domain: str, severity: int) -> None:
         """And the side, from that domain whichever is streamed, so that all runs agree."""
-        self._labels, self.classes = labels_for(folders, self.request.classes)
+        request = self.request
+        self.folder_labels, self.classes = labels_for(folders, request.classes, request.class_order)
         self.first_image = self.samples(domain, severity).read(0)
         self.side = side_for(self.first_image)
 
     @property
     def class_names(self) -> list[str]:
-        return names_by_label(self._labels)
+        return names_by_label(self.folder_labels)
 
     def source(self) -> dict[str, Samples]:
         if folder := self.request.source_folder:
-            return {"source": class_samples(folder, self._labels, upright=True)}
+            return {"source": class_samples(folder, self.folder_labels, upright=True)}
         return super().source()
 
 
@@ -55,13 +58,18 @@ class OwnFolder(OwnImages):
             raise InputError(  # or its severities would pass for classes
                 f"DATA_DIR {root} holds corruptions by severity. Set CORRUPTION.DATASET folder_c."
             )
-        has_classes = any(images_in(child) and not subfolders(child) for child in children)
-        self._folders = {_ONLY_DOMAIN: root} if has_classes else {c.name: c for c in children}
+        domains = domains_among(children, request.domains, request.classes)
+        self._folders = {folder.name: folder for folder in domains} or {ONLY_DOMAIN: root}
+        self._listed: dict[str, Samples] = {}
+        _log_doubts(request, children, domains)
         self._find_classes(self._folders.values(), next(iter(self._folders)), 0)
         self.domains = request.chosen(self._folders, list(self._folders))
 
     def samples(self, domain: str, severity: int) -> Samples:
-        return class_samples(self._folders[domain], self._labels, upright=True)
+        if domain not in self._listed:  # once, and so are its warnings
+            folder = self._folders[domain]
+            self._listed[domain] = class_samples(folder, self.folder_labels, upright=True)
+        return self._listed[domain]
 
     def own_source(self) -> dict[str, Samples]:
         others = [name for name in self._folders if name not in self.domains]
@@ -71,3 +79,16 @@ class OwnFolder(OwnImages):
                 "the targets in CORRUPTION.TYPE, or class folders in SOURCE.DIR."
             )
         return {name: self.samples(name, 0) for name in others}
+
+
+def _log_doubts(request: DataRequest, children: list[Path], domains: list[Path]) -> None:
+    root = request.root
+    if domains and (strays := [child.name for child in children if child not in domains]):
+        _logger.warning(f"left out {', '.join(strays)} in {root}, with no class folders inside")
+    if not (domains or request.domains) and (alike := like_domains(children)):
+        names = ",".join(folder.name for folder in alike)
+        flat = ", ".join([child.name for child in children if not subfolders(child)][:8])
+        _logger.warning(
+            f"The folders in {root} are read as classes{f', like {flat}' * bool(flat)}. If {names} "
+            f"hold the classes, set CORRUPTION.TYPE {names}; and otherwise {ONLY_DOMAIN}."
+        )
