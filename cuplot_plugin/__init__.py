@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from cuplot_plugin.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from cuplot_plugin.adapting import adapt
     from cuplot_plugin.base.options import Options, option
     from cuplot_plugin.core.adapter import Adapter
     from cuplot_plugin.core.method import Method
-    from cuplot_plugin.core.registry import adapt, register_method
+    from cuplot_plugin.core.registry import register_method
     from cuplot_plugin.curriculum.loop import Stage
     from cuplot_plugin.curriculum.stages import stages
     from cuplot_plugin.data.sets.image_set import ImageSet, register_data_set
@@ -41,7 +42,7 @@ _HOMES = {
     "Method": "core.method",
     "Options": "base.options",
     "Stage": "curriculum.loop",
-    "adapt": "core.registry",
+    "adapt": "adapting",
     "gradient_distance": "gradients.distance",
     "option": "base.options",
     "register_data_set": "data.sets.image_set",

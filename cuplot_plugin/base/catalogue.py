@@ -77,6 +77,11 @@ class Catalogue:
         name = split_name(reference)[1] or self._given.get(kind) or snake_case(kind.__name__)
         return "own_" * (name.removesuffix(SUFFIX) in self.shipped) + name
 
+    def name_of_class(self, kind: type) -> str:
+        """The same for its hooked form, and however the class was reached."""
+        kind = vars(kind)["_made_by"][1][0] if "_made_by" in vars(kind) else kind
+        return self._given[kind] if is_shipped(kind) and kind in self._given else kind.__name__
+
     def origin_of(self, reference: str) -> tuple[Path, str] | None:
         """The file that has a user's class, and its name there."""
         if names_a_file(reference):

@@ -1,7 +1,6 @@
 """What differs between torch 2.2, which the host benchmark pins, and later releases."""
 
 import argparse
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -38,12 +37,6 @@ def allows_tf32(convolution: bool) -> bool:
     if hasattr(newer, "fp32_precision"):
         return bool(newer.fp32_precision == "tf32")
     return bool((cudnn if convolution else matmul).allow_tf32)
-
-
-def eagerly() -> AbstractContextManager[Any]:
-    """Run compiled layers as they were written, where hooks and the score can see them."""
-    compiling = "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance")
-    return torch.compiler.set_stance("force_eager") if compiling else nullcontext()
 
 
 def namespaces_allowed() -> AbstractContextManager[Any]:

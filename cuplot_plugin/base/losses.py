@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_PRIOR_SAMPLES = 8  # of no particular class, so that an absent class has a logarithm
+
 
 def entropy(logits: Tensor) -> Tensor:
     return cross_entropy(logits, logits)
@@ -40,6 +42,23 @@ def scale_free_information(logits: Tensor) -> Tensor:
     scaled = F.normalize(centred, dim=1) * centred.detach().norm(dim=1, keepdim=True)
     chances = scaled.softmax(1)
     return entropy(scaled) + (chances * (chances.detach().mean(0) + 1e-5).log()).sum(1)
+
+
+def crowding(logits: Tensor) -> Tensor:
+    """Linear terms whose gradient moves each prediction out of the other samples' classes.
+
+    It is that of Σ_j p_j log m_j, for the others' mean m, less its regression under p on the
+    logits: what a change of temperature would do, even where most classes have no chance.
+    """
+    chances, fixed = logits.detach().softmax(1), logits.detach()
+    others = (chances.sum(0) - chances + _PRIOR_SAMPLES / logits.shape[1]).log()
+
+    def expected(values: Tensor) -> Tensor:
+        return (chances * values).sum(1, keepdim=True)
+
+    others, fixed = others - expected(others), fixed - expected(fixed)
+    slope = expected(others * fixed) / expected(fixed * fixed).clamp(min=1e-30)
+    return (chances * (others - slope * fixed) * logits).sum(1)
 
 
 def contrastive(views: Tensor, temperature: float) -> Tensor:

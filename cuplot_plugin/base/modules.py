@@ -1,6 +1,7 @@
 """What the core needs to know about a model, and how it runs one."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from cuplot_plugin.base.compat import RMS_NORM_LAYERS, eagerly
+from cuplot_plugin.base.compat import RMS_NORM_LAYERS
+from cuplot_plugin.base.compiled import eagerly
 from cuplot_plugin.base.errors import InputError
 
 _NORMALISATIONS = (_NormBase, nn.LayerNorm, nn.GroupNorm, *RMS_NORM_LAYERS)
@@ -35,15 +37,28 @@ def norm_parameters(model: nn.Module) -> list[nn.Parameter]:
     return list(layers.parameters())
 
 
+def tensors_sha256(state: Mapping[str, Any]) -> str:
+    """Of the tensors as loaded, so the same weights in another file format hash the same."""
+    digest = hashlib.sha256()
+    for name, tensor in state.items():
+        if isinstance(tensor, Tensor) and not name.endswith("num_batches_tracked"):
+            digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
+            digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
 @contextmanager
-def buffers_preserved(model: nn.Module) -> Iterator[None]:
-    """Let the model work on copies of its buffers, such as BatchNorm's running statistics."""
+def buffers_preserved(model: nn.Module, copies: bool = True) -> Iterator[None]:
+    """Let the model work on copies of its buffers, such as BatchNorm's running statistics.
+
+    Without `copies`, only a buffer that is replaced is put back.
+    """
     originals = [
         (module, name, buffer)
         for module in model.modules()
         for name, buffer in module.named_buffers(recurse=False)
     ]
-    for module, name, buffer in originals:
+    for module, name, buffer in originals if copies else ():
         setattr(module, name, buffer.clone())
     try:
         yield
@@ -92,7 +107,7 @@ def check_batch(inputs: object) -> None:
 
 def output_of(model: Callable[[Tensor], object], inputs: Tensor) -> Any:
     """From a copy: a batch is run many times, and some models normalise their input in place."""
-    with eagerly():
+    with eagerly(model):
         output = model(inputs.clone())
     return getattr(output, "logits", output)  # as Hugging Face's models have them
 
@@ -111,3 +126,9 @@ def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return f"a tensor of shape {tuple(value.shape)}"
     return f"a {type(value).__name__}"
+
+
+def is_close(logits: Tensor, expected: Tensor) -> bool:
+    """Within what half precision explains. Masked classes and other non-numbers are left out."""
+    logits, expected = (values.float().nan_to_num(0, 0, 0) for values in (logits, expected))
+    return bool((logits - expected).abs().max() <= 0.03 * expected.abs().max())

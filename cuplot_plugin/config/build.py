@@ -22,7 +22,7 @@ from cuplot_plugin.core.registry import method_class
 
 def build_method(cfg: CfgNode, model: nn.Module, name: str, source: object = None) -> Adapter:
     """`cfg` is ours or the host's: only the method's own keys are read."""
-    keywords = {keyword_of(key): value for key, value in _method_values(cfg, name).items()}
+    keywords = {keyword_of(key): value for key, value in method_values(cfg, name).items()}
     kind = method_class(name)
     return kind(model, **keywords | ({"source": source} if traits_of(kind).source else {}))
 
@@ -30,7 +30,7 @@ def build_method(cfg: CfgNode, model: nn.Module, name: str, source: object = Non
 def check_method(cfg: CfgNode) -> None:
     """Refuse options that contradict each other, before there is a model."""
     name = cfg.MODEL.ADAPTATION
-    traits_of(method_class(name)).options(_method_values(cfg, name))
+    traits_of(method_class(name)).options(method_values(cfg, name))
 
 
 def wants_source(cfg: CfgNode, name: str) -> bool:
@@ -59,7 +59,7 @@ def changed(settings: dict[str, Any]) -> dict[str, Any]:
 
 def unused_keys(cfg: CfgNode) -> list[str]:
     """Other methods' keys, and those of its own that have no effect with these options."""
-    own = _method_values(cfg, name := cfg.MODEL.ADAPTATION)
+    own = method_values(cfg, name := cfg.MODEL.ADAPTATION)
     return [key for key in METHOD_KEYS if key not in own] + traits_of(method_class(name)).unused(
         own
     )
@@ -73,9 +73,9 @@ def ignored_keys(cfg: CfgNode) -> list[str]:
 
 def is_as_tuned(cfg: CfgNode) -> bool:
     """Whether the method and its options are those that the TUNING keys speak of."""
-    values = {METHOD: cfg.MODEL.ADAPTATION} | _method_values(cfg, cfg.MODEL.ADAPTATION)
+    values = {METHOD: cfg.MODEL.ADAPTATION} | method_values(cfg, cfg.MODEL.ADAPTATION)
     return cfg.TUNING.DIGEST in ("", tuning_digest(values))
 
 
-def _method_values(cfg: CfgNode, name: str) -> dict[str, Any]:
+def method_values(cfg: CfgNode, name: str) -> dict[str, Any]:
     return {key: value_of(cfg, key) for key in method_keys(name)}

@@ -1,28 +1,49 @@
 """What every method has: the way in for a batch, its options, its whole state, and reset."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.base.errors import InputError, memory_advice, unknown
 from cuplot_plugin.base.head import Head, find_head
-from cuplot_plugin.base.modules import check_batch, device_of, logits_of, unwrapped
+from cuplot_plugin.base.modules import (
+    buffers_preserved,
+    check_batch,
+    device_of,
+    logits_of,
+    unwrapped,
+)
 from cuplot_plugin.base.options import Options, by_key, own_options, specs_of
+from cuplot_plugin.core import origin
 from cuplot_plugin.core.collapse import CollapseWatch
+from cuplot_plugin.core.export import baked
 from cuplot_plugin.core.feed import Feed
+from cuplot_plugin.core.given import Given
+from cuplot_plugin.core.recent import Recent
+from cuplot_plugin.core.screen import Screen
 from cuplot_plugin.core.traits import Protocol, Traits, values_of
+from cuplot_plugin.core.turns import Turns, undone_on_failure
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum.options import Curriculum
 from cuplot_plugin.modes.mode import Inner, Mode
 from cuplot_plugin.modes.table import MODES
 from cuplot_plugin.parts.batch_record import BatchRecord, Status
-from cuplot_plugin.parts.statistics import use_source_statistics, warn_of_tiny_batch
+from cuplot_plugin.parts.statistics import (
+    FEWEST,
+    needs_a_batch,
+    use_source_statistics,
+    warn_of_tiny_batch,
+)
 
 _STATE_VERSION = 1
+_COMPANY = 63  # recent images, whose statistics a tiny batch is predicted with
 _LASTING = ("_watch.", *(f"{mode.stored_as}." for mode in MODES if mode.outlasts_resets))
 
 
@@ -33,8 +54,12 @@ class Workings:
     groups: dict[type[Options], Any]
     feed: Feed
     status: Status
+    given: Given
     mode: Mode | None = None
     head: Head | None = None
+    recent: Recent | None = None  # only if it normalises with a batch's statistics
+    screen: Screen = field(default_factory=Screen)
+    turns: Turns = field(default_factory=Turns)
 
 
 class _RemembersItsStart(type):
@@ -42,8 +67,15 @@ class _RemembersItsStart(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         with torch.inference_mode(False):
-            adapter = super().__call__(*args, **kwargs)
-            adapter._start = adapter.state_dict()
+            adapter = cls.__new__(cls)  # type: ignore[call-overload]
+            try:
+                adapter.__init__(*args, **kwargs)
+            except BaseException:
+                if "_workings" in vars(adapter):
+                    Adapter.unwrap(adapter)
+                raise
+            adapter._start = _cloned(nn.Module.state_dict(adapter), "")
+            adapter._workings.recent = Recent() if needs_a_batch(adapter) else None
         return adapter
 
 
@@ -87,7 +119,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         protocol = groups[Protocol]
         self.generator = torch.Generator().manual_seed(protocol.rng_seed)
         feed = Feed(protocol.mixed_precision, protocol.channels_last)
-        self._workings = Workings(groups, feed, Status(protocol.predict or traits.predicts))
+        status = Status(protocol.predict or traits.predicts)
+        self._workings = Workings(groups, feed, status, Given(model))
         self._watch = CollapseWatch()
         for kind in MODES:
             if (is_on := kind.is_on(groups[kind.Options])) or kind.is_always_stored:
@@ -113,6 +146,15 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         with torch.no_grad():
             return logits_of(self.model, images)
 
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        """A module that gives `predict_as_is`, for images like these. `export` copies it."""
+        if type(self).predict_as_is is not Adapter.predict_as_is:
+            raise InputError(
+                f"{type(self).__name__} predicts with more than its model, so that is no export "
+                "of it. Serve with predict(), or define network_for_export(self, images)."
+            )
+        return self.model
+
     # For a subclass to call.
 
     def setting(self, key: str) -> Any:
@@ -131,7 +173,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     def reset_learning(self) -> None:
         """Reset, but for what spans many batches: the window, the watch and the loss scale."""
-        now = super().state_dict()
+        now = super().state_dict(keep_vars=True)
         lasting = [key for key in now if key.startswith(_LASTING) or key.endswith(".loss_scale")]
         self._restore(self._start | {key: now[key] for key in lasting})
 
@@ -139,23 +181,15 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
 
     def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
         """Adapt to a batch and return its (n, c) logits; NaN for a sample that is not finite."""
-        check_batch(images)
-        advice = (
-            f"The batch has {len(images)} samples. Pass or gather fewer, set mixed_precision=True, "
-            "or learn in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
-        )
         workings, record = self._workings, BatchRecord()
-        status = workings.status = replace(workings.status, latest=record)
-        with torch.inference_mode(False), torch.enable_grad(), memory_advice(advice):
-            images = workings.feed.converted(self.model, images)
-            batch = FiniteBatch(images, difficulty)
+        with self._taking(images, difficulty) as batch, self._whole_or_not_at_all():
+            status = workings.status = replace(workings.status, latest=record)
             if workings.groups[Protocol].episodic:
                 Adapter.reset_learning(self)
-            with workings.feed.autocast(images.device.type):
-                if len(batch.images):
-                    logits = self._forward_finite(batch, status)
-                else:  # the model still has to tell how many classes there are
-                    logits = Adapter.predict_as_is(self, images.new_zeros(images.shape))[:0]
+            if len(batch.images):
+                logits = self._forward_finite(batch, status)
+            else:
+                logits = self._no_logits(batch)
             record.finish(logits)
             self._watch.see(record.predicted, logits.shape[1])
             skipped = len(images) - len(logits) + record.without_step + record.too_uneven
@@ -165,27 +199,78 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                 status.skipped + skipped,
             )
             workings.status = Status(status.predicts, *counts, self._watch.collapsed, record)
+            workings.screen = workings.screen.after(batch)
+            if workings.recent and len(batch.images):
+                workings.recent.add(batch.images)
             return batch.expand(logits.detach())
+
+    def predict(self, images: Tensor) -> Tensor:
+        """The (n, c) logits of the method as it stands. Nothing is learned, kept or counted."""
+        workings = self._workings
+        with self._taking(images) as batch, self._at_rest():
+            mode, count = workings.mode, len(batch.images)
+            if not count:
+                return batch.expand(self._no_logits(batch))
+            rows = batch.images
+            if count < FEWEST and workings.recent and not (mode and mode.pools_samples):
+                rows = torch.cat([rows, workings.recent.like(rows)[:_COMPANY]])
+                warn_of_tiny_batch(self.model, len(rows))
+            rows = workings.feed.laid_out(self.model, rows)
+            logits = mode.predict(self.predict_as_is, rows) if mode else self.predict_as_is(rows)
+            return batch.expand(logits[:count].detach())
+
+    def export(self, images: Tensor | None = None) -> nn.Module:
+        """An ordinary module in eval mode: a copy, with all that has been adapted baked in.
+
+        BatchNorm's statistics are those of `images`, or else of the latest that it adapted to.
+        """
+        workings = self._workings
+        with workings.turns, torch.inference_mode(False), torch.no_grad():
+            if images is not None:
+                with self._taking(images) as batch:
+                    images = batch.images if len(batch.images) else None
+            elif workings.recent:
+                images = workings.recent.images
+            if images is None and workings.recent:
+                raise InputError(
+                    "The export needs BatchNorm statistics, and the method has had no image since "
+                    "it was built, reset or loaded. Call export(images), with 64 or more."
+                )
+            if images is not None:
+                images = workings.feed.converted(self.model, images)
+            with self._at_rest():
+                network = self.network_for_export(images)
+            network = workings.mode.round_export(network) if workings.mode else network
+            return baked(network, images, self._at_rest())
+
+    def unwrap(self) -> nn.Module:
+        """The model exactly as it was given, with its first weights. The method ends here."""
+        with self._workings.turns, torch.inference_mode(False):
+            self._workings.turns.have_ended = True
+            return self._workings.given.restored()
 
     def status(self) -> Status:
         return self._workings.status
 
     def reset(self) -> None:
-        """Become exactly as new."""
-        self._restore(self._start)
-        self._workings.status, self._watch.collapsed = Status(self._workings.status.predicts), False
+        """Become exactly as new. The model keeps the method's modes: see `unwrap`."""
+        workings = self._workings
+        with workings.turns:
+            self._restore(self._start)
+            workings.status, self._watch.collapsed = Status(workings.status.predicts), False
+            workings.screen, workings.recent = Screen(), workings.recent and Recent()
 
     def train(self, mode: bool = True) -> Self:
-        """Does nothing: the method has chosen each layer's mode."""
+        """Does nothing, and so `eval` stops no learning: see `predict`."""
         return self
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:  # type: ignore[override]
         """A copy of all state, as named tensors. Later batches do not change it."""
-        state: dict[str, Tensor] = super().state_dict(*args, **kwargs)
-        for key, value in state.items():
-            if key.startswith(kwargs.get("prefix", "")) and isinstance(value, Tensor):
-                state[key] = value.clone(memory_format=torch.contiguous_format)
-        return state
+        with self._workings.turns:
+            prefix = kwargs.get("prefix", "")
+            state = _cloned(super().state_dict(*args, **kwargs), prefix)
+            state[prefix + origin.KEY] = origin_of(self).entry()
+            return state
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -197,15 +282,71 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             raise InputError(
                 "assign=True would cut the optimiser off from the model. Leave it out."
             )
-        before = self.state_dict()
+        remedy = "Load it into the same method, with the same model and options, as it is from"
+        if strict and origin.KEY in state_dict:
+            saved = origin.Origin.read(state_dict[origin.KEY])
+            if fault := origin_of(self).difference(saved):
+                raise InputError(f"The state {fault}. {remedy}; or pass strict=False.")
+        workings = self._workings
         try:
-            return self._restore(state_dict, strict)
-        except RuntimeError as error:
-            self._restore(before)
-            raise InputError(
-                "The state does not fit. Load it into the same method, with the same model and "
-                f"options, as it was saved from. {str(error)[:600]}"
-            ) from error
+            with workings.turns:
+                with undone_on_failure(super().state_dict(keep_vars=True), (), self._restore):
+                    outcome = self._restore(state_dict, strict)
+                workings.recent = workings.recent and Recent()
+                return outcome
+        except (RuntimeError, IndexError) as error:
+            raise InputError(f"The state does not fit. {remedy}. {str(error)[:600]}") from error
+
+    @contextmanager
+    def _taking(
+        self, images: Tensor, difficulty: Difficulty | None = None
+    ) -> Iterator[FiniteBatch]:
+        """The batch's turn, in the precision that it is to have."""
+        check_batch(images)
+        advice = (
+            f"The batch has {len(images)} samples. Pass or gather fewer, set mixed_precision=True, "
+            "or learn in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
+        )
+        workings = self._workings
+        with (
+            workings.turns,
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            memory_advice(advice),
+            workings.screen.naming_the_shape(images),
+        ):
+            batch = FiniteBatch(workings.feed.converted(self.model, images), difficulty)
+            with workings.feed.autocast(batch.images.device.type):
+                workings.screen.check(self.model, batch)
+                yield batch
+
+    def _whole_or_not_at_all(self) -> AbstractContextManager[None]:
+        workings = self._workings
+        status, feed, collapsed = workings.status, copy.copy(workings.feed), self._watch.collapsed
+
+        def undo(state: dict[str, Any]) -> None:
+            self._restore(state)
+            workings.status, self._watch.collapsed = status, collapsed
+            vars(workings.feed).update(vars(feed))
+
+        fixed = {parameter for parameter in self.model.parameters() if not parameter.requires_grad}
+        return undone_on_failure(super().state_dict(keep_vars=True), fixed, undo)
+
+    @contextmanager
+    def _at_rest(self) -> Iterator[None]:
+        """A prediction may draw random numbers, or start a bank. Neither lasts."""
+        mode, drawn = self._workings.mode, self.generator.get_state()
+        try:
+            resting = partial(mode.at_rest, self) if mode else nullcontext
+            with buffers_preserved(self, copies=False), torch.no_grad(), resting():
+                yield
+        finally:
+            self.generator.set_state(drawn)
+
+    def _no_logits(self, batch: FiniteBatch) -> Tensor:
+        """(0, c): the model still has to tell how many classes there are."""
+        blank = batch.images.new_zeros(batch.count, *batch.images.shape[1:])
+        return Adapter.predict_as_is(self, blank)[:0]
 
     def _forward_finite(self, batch: FiniteBatch, status: Status) -> Tensor:
         mode, laid_out = self._workings.mode, partial(self._workings.feed.laid_out, self.model)
@@ -241,6 +382,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                 # It starts empty, so a batch gives it its shape.
                 self._buffers[name] = torch.empty_like(state[prefix + name], device=buffer.device)
         state.pop(prefix + "format_version", None)
+        state.pop(prefix + origin.KEY, None)
         if prefix + "generator" in state:
             self.generator.set_state(state.pop(prefix + "generator").cpu().clone())
         else:
@@ -254,6 +396,17 @@ def traits_of(method: type[Adapter]) -> Traits:
     traits = method._traits
     groups = *traits.groups, *[Curriculum] * traits.staged, *own_options(method)
     return replace(traits, groups=groups)
+
+
+def origin_of(method: Adapter) -> origin.Origin:
+    return origin.Origin(METHODS.name_of_class(type(method)), method._workings.given.weights_sha256)
+
+
+def _cloned(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    for key, value in state.items():
+        if key.startswith(prefix) and isinstance(value, Tensor):
+            state[key] = value.clone(memory_format=torch.contiguous_format)
+    return state
 
 
 def workings_of(method: Adapter) -> Workings:

@@ -27,15 +27,16 @@ class Feed:
         """Half weights would round small steps away. They become float32, and compute in half."""
         self._half = _half_type(model)
         if self._half:
-            model.float().register_forward_pre_hook(_widen_inputs, with_kwargs=True)
+            model.float().register_forward_pre_hook(widen_inputs, with_kwargs=True)
 
     def converted(self, model: nn.Module, images: Tensor) -> Tensor:
         if images.device.type == "cpu":  # DataParallel, which is gone, would have moved them
             images = images.to(device_of(model))
         if self._half:
             return _widened(images)
-        half = _half_type(model)  # of a model that does not learn
-        return images.to(half) if half and images.is_floating_point() else images
+        own = next((p.dtype for p in model.parameters() if p.is_floating_point()), None)
+        own = _half_type(model) or own  # which a model keeps if it does not learn
+        return images.to(own) if own and images.is_floating_point() else images
 
     def laid_out(self, model: nn.Module, images: Tensor) -> Tensor:
         if self._channels_last is False or images.dim() != 4:
@@ -74,7 +75,7 @@ def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype in _HALVES else value
 
 
-def _widen_inputs(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def widen_inputs(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The user's own calls, with half inputs, go on working."""
     if _half_type(model):  # narrowed again
         return None

@@ -166,8 +166,3 @@ def _check_adaptable(parameters: list[nn.Parameter], method: str) -> None:
             "updates. Use a model with affine BatchNorm, LayerNorm or GroupNorm layers, or a "
             "method that adapts all layers (cuplot)."
         )
-    if any(parameter.is_inference() for parameter in parameters):
-        raise InputError(
-            "The model was built under torch.inference_mode, so its weights cannot learn. Build "
-            "and load it outside that block."
-        )

@@ -78,14 +78,8 @@ def method_name(reference: str) -> str:
     return split_name(reference)[1] or METHODS.name_of(plain) + hooked
 
 
-def adapt(model: nn.Module, method: str | type[Adapter] = "cuplot", **options: Any) -> Adapter:
-    """Wrap `model` so that each call adapts it, in place, and returns the batch's logits.
-
-    `method` is a name, a class, or `path/file.py:Class`. `options` are the config's keys in lower
-    case, such as `lr`, `stages` or `teacher`. Where two nodes share a key, put the node first:
-    `optim_momentum`, `m_teacher_momentum`. RMT and EATA also take `source`, a loader of (images,
-    labels) batches.
-    """
+def adapt(model: nn.Module, method: str | type[Adapter], **options: Any) -> Adapter:
+    """Build the method, and warn of keywords that have no effect."""
     forget_edited_files()
     kind = method_class(method)
     adapter, traits = kind(model, **options), traits_of(kind)

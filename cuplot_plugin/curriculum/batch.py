@@ -21,9 +21,12 @@ class FiniteBatch:
         self.count = len(images)
         self.images = images.detach().clone() if images.is_inference() else images.detach()
         self.difficulty = None if difficulty is None else _checked(difficulty, images)
-        finite = self.images.isfinite().reshape(self.count, -1).all(1)
-        self._kept = None if finite.all() else finite.nonzero()[:, 0]
-        if self._kept is not None:
+        rows = self.images.reshape(self.count, -1)
+        peaks = (rows if rows.is_floating_point() else rows.float()).abs().amax(1)
+        self.peak, self._kept = float(peaks.max()), None  # the largest finite magnitude
+        if not math.isfinite(self.peak):
+            self.peak = float(peaks.nan_to_num(0, 0).max())
+            self._kept = peaks.isfinite().nonzero()[:, 0]
             warnings.warn(
                 "A batch has samples with NaN or infinite values. They are not learned from, and "
                 "their logits are NaN. Check your preprocessing.",

@@ -84,7 +84,9 @@ def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> 
         if not outputs or any(y.shape[:1] != (count,) for y in outputs):
             return found
         # Unequal weights: the plain sum of a softmax's outputs has no gradient.
-        losses = torch.cat([(y * torch.rand_like(y)).reshape(count, -1) for y in outputs], 1).sum(1)
+        rows = torch.cat([y.reshape(count, -1) for y in outputs], 1)
+        weights = torch.rand(rows.shape, generator=torch.Generator().manual_seed(0))
+        losses = (rows * weights.to(rows)).sum(1)
         for sample, loss in enumerate(losses):
             tape.replay(loss, partial(visit, sample))
     for parameter, call in tape.sole_uses(graph_of(losses)).items():

@@ -1,7 +1,7 @@
 """CoTTA (Wang et al., 2022): a mean teacher that averages augmentations, and random restoring."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
@@ -71,6 +71,9 @@ class Cotta(Method, repeats_whole=True):
         # As the host does in a window.
         plain = self.setting("TEST.WINDOW_LENGTH") > 1 or self.setting("ROBUST.ENABLED")
         return logits_of(self._teacher, images) if plain else self._teach(images)
+
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        return self._teacher  # without the average over random augmentations
 
     @torch.no_grad()
     def _teach(self, images: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Method, option, register_method
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.losses import scale_free_information
+from cuplot_plugin.base.losses import crowding, scale_free_information
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of, norm_parameters
 from cuplot_plugin.gradients.agreement import (
     Agreement,
@@ -28,7 +28,8 @@ from cuplot_plugin.parts.gathering import Gathering
 from cuplot_plugin.parts.input_filter import WidelyFiltered
 from cuplot_plugin.parts.state import frozen_copies
 from cuplot_plugin.parts.statistics import use_source_statistics
-from cuplot_plugin.parts.vigil import Vigil
+from cuplot_plugin.parts.teacher import make_teacher
+from cuplot_plugin.parts.vigil import SHIFTED, Vigil
 
 # A share of the batch's statistics, and the most skew that may show with it. The more of them a
 # model takes, the better they hide a skew.
@@ -39,6 +40,7 @@ _LEAD = 0.08  # twice the confidence that it must gain on skewed batches: any le
 _FULL_RATE = 0.02  # the agreement at which steps are whole
 _LEAST_RATE = 0.25  # on a balanced batch
 _KEPT, _KEPT_IF_SKEWED = 0.97, 0.9  # of what has been learned, after each batch
+_MANY_CLASSES = 128
 _BETAS = (0.5, 0.9)
 # These keys are the other methods'. With them fixed, no config that it inherits can change it.
 _FIXED = {"optim_method": "Adam", "optim_lr": 1e-3, "beta": 0.9, "wd": 0, "steps": 1}
@@ -91,6 +93,16 @@ class CuplotAuto(Method, fixed=_FIXED):
         with self._statistics.in_use(self.model, None if now.share else 0):
             return logits_of(self.model, images)
 
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        now = self._vigil.beliefs
+        if not now.is_trusted:
+            with self._as_source() as source:
+                return make_teacher(source)
+        network = make_teacher(self.model)
+        if now.share:
+            self._statistics.bake_into(network)
+        return network
+
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
         record, updater = self.status().latest, self.get_updater()
         logits, taken = None, updater.taken
@@ -125,7 +137,10 @@ class CuplotAuto(Method, fixed=_FIXED):
             samples = SampleGradients(source, rows, self._norms)
             with samples.tape:
                 logits = logits_of(source, rows)
-            self._vigil.note(self._backward(logits, samples, [])[0], len(batch))
+            found = self._backward(logits, samples, [])[0]
+            if found.mean > SHIFTED and logits.shape[1] > _MANY_CLASSES:
+                found = min(found, self._second_opinion(source, rows))
+            self._vigil.note(found, len(batch))
         if was_shifted and not self._is_shifted:
             shift = self._vigil.beliefs.shift
             self.reset_learning()
@@ -133,6 +148,15 @@ class CuplotAuto(Method, fixed=_FIXED):
         if self._is_shifted and self._statistics.has_layers:
             self._vigil.beliefs.top_share = self._top_share(batch)
         return logits.detach() if len(rows) == len(batch) else None
+
+    def _second_opinion(self, source: nn.Module, rows: Tensor) -> Agreement:
+        """With more classes than samples, each is most of its class's mean, and all grow surer."""
+        samples = SampleGradients(source, rows, self._norms)
+        with samples.tape:
+            logits = logits_of(source, rows)
+        each, _ = samples.backward(crowding(at_least_float32(logits)), [])
+        found = agreement(each, logits.argmax(1))
+        return Agreement(found.mean / 2, found.error / 2)  # under a shift, it is twice the first
 
     @torch.no_grad()
     def _top_share(self, batch: Tensor) -> float:

@@ -18,6 +18,7 @@ from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.contrast import Contrast
 from cuplot_plugin.parts.part import parts_in
+from cuplot_plugin.parts.plain import Summed
 from cuplot_plugin.parts.source_data import SourceData
 from cuplot_plugin.parts.teacher import average, make_teacher, teacher_momentum
 
@@ -99,6 +100,9 @@ class Rmt(Method, repeats_whole=True, source=True):
     def predict_as_is(self, images: Tensor) -> Tensor:
         logits = super().predict_as_is(images)
         return logits + logits_of(self._teacher, images) if self.options.add_teacher else logits
+
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        return Summed(self.model, self._teacher) if self.options.add_teacher else self.model
 
     @torch.no_grad()
     def _take_class_means(self, source: SourceData) -> int:

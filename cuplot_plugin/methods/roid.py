@@ -11,6 +11,7 @@ from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import entropy, symmetric_cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.parts.augment import augment, check_pixels
+from cuplot_plugin.parts.plain import Summed
 from cuplot_plugin.parts.state import Late, frozen_copies
 
 
@@ -86,14 +87,26 @@ class Roid(Method, repeats_whole=True):
     def predict_as_is(self, images: Tensor) -> Tensor:
         return self._with_prior(super().predict_as_is(images))
 
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        """The prior is that of the images, or else the running mean of the predictions."""
+        if not self.options.use_prior_correction or (images is None and not self._average.is_set):
+            return self.model
+        if images is None:
+            return Summed(self.model, scale=_smoothed(self._average.value, int(self._full_size)))
+        prior = at_least_float32(logits_of(self.model, images)).softmax(1).mean(0)
+        return Summed(self.model, scale=_smoothed(prior, int(self._full_size) or len(images)))
+
     def _with_prior(self, logits: Tensor) -> Tensor:
         """As released, it scales the logits and not the probabilities."""
         if not self.options.use_prior_correction:
             return logits
         logits = at_least_float32(logits)
-        prior = logits.softmax(1).mean(0)
-        smoothing = 1 / min(logits.shape) / prior.max()
-        return logits * ((prior + smoothing) / (1 + smoothing * len(prior)))
+        return logits * _smoothed(logits.softmax(1).mean(0), len(logits))
+
+
+def _smoothed(prior: Tensor, batch_size: int) -> Tensor:
+    smoothing = 1 / min(batch_size, len(prior)) / prior.max()
+    return (prior + smoothing) / (1 + smoothing * len(prior))
 
 
 def _scaled(values: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch.func import functional_call
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
+from cuplot_plugin.base.compiled import eagerly
 from cuplot_plugin.base.losses import entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.parts.reliable import entropy_margin, freeze_top_layers, in_nats
@@ -40,7 +41,8 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER):
         if not len(reliable):
             return None
         uphill = self._uphill(entropies[reliable].mean())
-        logits = logits_of(lambda x: functional_call(self.model, uphill, x), stage.images)
+        with eagerly(self.model):
+            logits = logits_of(lambda x: functional_call(self.model, uphill, x), stage.images)
         entropies = entropy(at_least_float32(logits))[reliable]
         if not (entropies < margin).any():
             return None

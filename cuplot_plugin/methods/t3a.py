@@ -8,8 +8,10 @@ from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Adapter, register_method
-from cuplot_plugin.base.modules import device_of
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import device_of, is_close, logits_of
 from cuplot_plugin.parts.bank import BANK_SIZES, MemoryBank, bank_size
+from cuplot_plugin.parts.teacher import make_teacher
 
 
 @register_method("t3a")
@@ -20,15 +22,35 @@ class T3a(Adapter, predicts="after"):
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
         self._bank = MemoryBank(self.options.bank_size, device_of(self.model))
+        self._sample: Tensor | None = None  # for an export
 
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
         logits, features = self._look(images)
+        self._sample = images[:2].clone()
         before = self._by_prototypes(features) if self.status().predicts == "before" else None
         self._bank.add(F.normalize(features), logits)
         return self._by_prototypes(features) if before is None else before
 
     def predict_as_is(self, images: Tensor) -> Tensor:
         return self._by_prototypes(self._look(images)[1])
+
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        """The prototypes become the rows of the head."""
+        images = self._sample if images is None else images
+        if images is None:
+            raise InputError("T3A has had no image to find the head by. Call export(images).")
+        expected, head = self.predict_as_is(images), self.head_for(images)
+        network, prototypes = make_teacher(self.model), F.normalize(self._bank.prototypes())
+        layer: Any = network.get_submodule(head.name)
+        if layer.weight.flatten(1).shape == prototypes.shape:
+            layer.weight.copy_(prototypes.view_as(layer.weight))
+            layer.bias = None
+            if is_close(logits_of(network, images), expected):
+                return network
+        raise InputError(
+            "The model changes its head's outputs, so T3A's prototypes cannot take the head's "
+            "place. Serve with predict()."
+        )
 
     @torch.no_grad()
     def _look(self, images: Tensor) -> tuple[Tensor, Tensor]:

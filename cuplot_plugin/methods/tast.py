@@ -12,6 +12,7 @@ from cuplot_plugin.parts.neighbours import (
     Scores,
     by_prototypes,
     nearest,
+    no_export,
     voted,
 )
 from cuplot_plugin.parts.state import Growing
@@ -78,6 +79,9 @@ class Tast(Method):
         if self._bank.is_new:  # a window is filling
             return super().predict_as_is(images)
         return voted(self._scores(self.head_for(images).forward(images)[1]))
+
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        raise no_export(type(self).__name__)
 
     def _remember(self, stage: Stage) -> None:
         if self._bank.is_new:

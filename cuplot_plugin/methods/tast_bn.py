@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuplot_plugin import Method, Stage, register_method
 from cuplot_plugin.base.errors import InputError
@@ -14,6 +14,7 @@ from cuplot_plugin.parts.neighbours import (
     Scores,
     by_prototypes,
     nearest,
+    no_export,
     voted,
 )
 
@@ -53,6 +54,9 @@ class TastBn(Method):
         if self.setting("ROBUST.ENABLED"):  # the batch alone joins the lasting statistics
             super().predict_as_is(images)
         return voted(self._scores(images))
+
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        raise no_export(type(self).__name__)
 
     def _remember(self, stage: Stage) -> None:
         images = stage.images.flatten(1)

@@ -1,6 +1,5 @@
 """Loading weights strictly."""
 
-import hashlib
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import tensors_sha256
 from cuplot_plugin.models.published import as_timm_converts, in_todays_name, in_torchvision_names
 from cuplot_plugin.models.weight_files import read_weights as read_weights
 
@@ -76,13 +76,7 @@ def classes_in(weights: Mapping[str, Tensor], model: nn.Module, built_with: int)
 
 
 def weights_sha256(model: nn.Module) -> str:
-    """Of the tensors as loaded, so the same weights in another file format hash the same."""
-    digest = hashlib.sha256()
-    for name, tensor in model.state_dict().items():
-        if isinstance(tensor, Tensor) and not name.endswith("num_batches_tracked"):
-            digest.update(f"{name} {tuple(tensor.shape)} {tensor.dtype}".encode())
-            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
+    return tensors_sha256(model.state_dict())
 
 
 def _renamed(

@@ -1,11 +1,12 @@
 """Averaging over an image and its mirror image, which is predicted with it and is not learned."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuplot_plugin.base import options
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.curriculum.batch import FiniteBatch
-from cuplot_plugin.modes.mode import Inner, Mode
+from cuplot_plugin.modes.mode import Inner, Mode, Predictor
+from cuplot_plugin.parts.plain import Mirrored
 
 
 class FlipAverage(Mode):
@@ -26,3 +27,9 @@ class FlipAverage(Mode):
         before = method.predict(mirrored) if method.status.predicts == "before" else None
         logits = method.learn(batch.images, batch.difficulty)
         return (logits + (method.predict(mirrored) if before is None else before)) / 2
+
+    def predict(self, predict: Predictor, images: Tensor) -> Tensor:
+        return (predict(images) + predict(images.flip(3))) / 2
+
+    def round_export(self, network: nn.Module) -> nn.Module:
+        return Mirrored(network)

@@ -1,6 +1,7 @@
 """The one interface of a mode. A new mode is a file here, and a line in `table.py`."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,13 +12,15 @@ from cuplot_plugin.curriculum.batch import FiniteBatch
 from cuplot_plugin.parts.batch_record import Status
 from cuplot_plugin.parts.state import Growing
 
+Predictor = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Inner:
     """The method, as a mode sees it."""
 
     networks: nn.Module  # its model, and any copies of that
-    predict: Callable[[Tensor], Tensor]  # with no learning
+    predict: Predictor  # with no learning
     learn: Callable[[Tensor, Tensor | None], Tensor]  # from images and their difficulty, to logits
     learns: bool  # whether that does more than predict
     laid_out: Callable[[Tensor], Tensor]  # in the memory layout that the batch has
@@ -47,3 +50,14 @@ class Mode(Growing):
     def forward(self, method: Inner, batch: FiniteBatch) -> Tensor:
         """The logits of the batch's finite samples, of which there is at least one."""
         raise NotImplementedError
+
+    def predict(self, predict: Predictor, images: Tensor) -> Tensor:
+        """With no learning, and no change of its own state. It is called `at_rest`."""
+        return predict(images)
+
+    def at_rest(self, networks: nn.Module) -> AbstractContextManager[None]:
+        """Inside, they normalise as for a prediction that changes nothing."""
+        return nullcontext()
+
+    def round_export(self, network: nn.Module) -> nn.Module:
+        return network

@@ -5,10 +5,11 @@ method learns them only once enough samples have gathered, and only if their cla
 """
 
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuplot_plugin.base import options
 from cuplot_plugin.curriculum.batch import FiniteBatch
@@ -88,6 +89,9 @@ class Robust(Mode):
         if method.status.predicts == "after":
             return self._predict(method, batch.images, is_new=False)
         return logits
+
+    def at_rest(self, networks: nn.Module) -> AbstractContextManager[None]:
+        return self.statistics.in_use(networks, 0)
 
     def _predict(self, method: Inner, images: Tensor, is_new: bool) -> Tensor:
         statistics = self.statistics

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cuplot_plugin.base import options
 from cuplot_plugin.curriculum.batch import FiniteBatch
-from cuplot_plugin.modes.mode import Inner, Mode
+from cuplot_plugin.modes.mode import Inner, Mode, Predictor
 
 
 class Window(Mode):
@@ -34,6 +34,8 @@ class Window(Mode):
     def forward(self, method: Inner, batch: FiniteBatch) -> Tensor:
         if batch.count > 1:
             return method.learn(batch.images, batch.difficulty)
+        if self.samples.shape[1:] != batch.images.shape[1:]:  # a new size starts a new window
+            self.samples, self.next_slot = batch.images[:0], torch.zeros_like(self.next_slot)
         slot, kept = int(self.next_slot), self.samples.to(batch.images)
         self.samples = torch.cat([kept[:slot], batch.images, kept[slot + 1 :]])
         self.next_slot.fill_((slot + 1) % self.options.window_length)
@@ -42,3 +44,9 @@ class Window(Mode):
         )
         method.status.latest.admissions = []  # their rows are not the batch's
         return logits[slot : slot + 1]
+
+    def predict(self, predict: Predictor, images: Tensor) -> Tensor:
+        if len(images) > 1 or self.samples.shape[1:] != images.shape[1:]:
+            return predict(images)
+        slot, kept = int(self.next_slot), self.samples.to(images)
+        return predict(torch.cat([kept[:slot], images, kept[slot + 1 :]]))[slot : slot + 1]

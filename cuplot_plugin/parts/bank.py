@@ -13,6 +13,7 @@ from cuplot_plugin.base.options import option
 from cuplot_plugin.parts.state import Growing
 
 _VACANT = 1e9  # the entropy of an empty slot: above any real one, and finite
+_STORED_WHOLE = 2**16  # values. The state of a larger bank has only the (m, r) features in use.
 BANK_SIZES = [1, 5, 20, 50, 100]  # to tune over
 
 
@@ -86,10 +87,20 @@ class MemoryBank(Growing):
     def slots(self, classes: int) -> int:
         return self.capacity
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, live: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, live)
+        if not live and self.features.numel() > _STORED_WHOLE:
+            destination[prefix + "features"] = self.features[self.entropies < _VACANT]
+
     def _load_from_state_dict(
         self, state_dict: dict[str, Tensor], prefix: str, *rest: list[str]
     ) -> None:
         saved = state_dict.get(prefix + "entropies", torch.empty(0))
         if len(saved) and saved.shape[1] != self.slots(len(saved)) + 1:
             raise RuntimeError(f"Its bank keeps {saved.shape[1] - 1} entries a class.")
+        used = state_dict.get(prefix + "features", torch.empty(0))
+        if used.dim() == 2:
+            whole = used.new_zeros(*saved.shape, used.shape[1])
+            whole[saved < _VACANT] = used
+            state_dict = state_dict | {prefix + "features": whole}
         super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cuplot_plugin.base.modules import at_least_float32
-from cuplot_plugin.parts.statistics import batch_norm_layers
+from cuplot_plugin.parts.statistics import batch_norm_layers, fix_statistics
 
 
 class BlendedStatistics(nn.Module):
@@ -41,6 +41,13 @@ class BlendedStatistics(nn.Module):
                     hooks.enter_context(layer.register_forward_pre_hook(blend.begin))
                     hooks.enter_context(layer.register_forward_hook(blend.end, always_call=True))
             yield
+
+    def bake_into(self, model: nn.Module) -> None:
+        """Make the latest blend its running statistics."""
+        layers = _with_statistics(model)
+        parts = self.latest.split([layer.num_features for layer in layers], 1)
+        for layer, (mean, variance) in zip(layers, parts, strict=True):
+            fix_statistics(layer, mean, variance)
 
 
 def _with_statistics(model: nn.Module) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor
 
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.options import Options, option
 from cuplot_plugin.curriculum.loop import Stage
 from cuplot_plugin.parts.bank import BANK_SIZES, MemoryBank, bank_size
@@ -61,3 +62,10 @@ def by_prototypes(embedded: Tensor, prototypes: Tensor) -> Tensor:
 
 def voted(scores: Scores) -> Tensor:
     return scores[1].detach().exp().mean((0, 2)).clamp(min=_TINY).log()
+
+
+def no_export(method: str) -> InputError:
+    return InputError(
+        f"{method} predicts by a search for neighbours in its bank, which no plain model does. "
+        "Serve with predict(), or adapt with another method."
+    )

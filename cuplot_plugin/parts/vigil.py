@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin.gradients.agreement import Agreement
 
-_SHIFTED = 0.006  # agreement: clean streams have less
+SHIFTED = 0.006  # agreement: clean streams have less
 _PLAINLY_SHIFTED = 0.02
 _CLEAN = 0.008  # which the agreement and its error together must be under
 _PAUSE_CLEAN, _PAUSE_SHIFTED, _PAUSE_FADING = 256, 640, 128  # the most images between two probes
@@ -23,7 +23,7 @@ class Beliefs:
     shift: float = 0  # the latest probe's agreement
     unprobed: float = 0  # images since then
     pause: float = 0  # images until the next
-    suspicions: float = 0  # probes in a row that were, together, above _SHIFTED
+    suspicions: float = 0  # probes in a row that were, together, above SHIFTED
     suspected: float = 0  # the sum of their agreements
     suspected_variance: float = 0
     steps: float = 0  # since the shift was found
@@ -42,7 +42,7 @@ class Vigil(nn.Module):
     def wants_probe(self, images: int) -> bool:
         now = self.beliefs
         now.unprobed += images
-        is_alarmed = now.agreement > _SHIFTED and now.unprobed >= _PAUSE_ALARMED
+        is_alarmed = now.agreement > SHIFTED and now.unprobed >= _PAUSE_ALARMED
         return is_alarmed or now.unprobed >= now.pause
 
     def note(self, probe: Agreement, images: int) -> None:
@@ -58,10 +58,10 @@ class Vigil(nn.Module):
             return
         count, total = now.suspicions + 1, now.suspected + probe.mean
         variance = now.suspected_variance + probe.error**2
-        is_sure = (total - 2 * math.sqrt(variance)) / count > _SHIFTED
+        is_sure = (total - 2 * math.sqrt(variance)) / count > SHIFTED
         if is_sure or probe.mean > max(_PLAINLY_SHIFTED, probe.error):
             self.beliefs = Beliefs(True, probe.mean, pause=_PAUSE_SHIFTED)
-        elif total / count > _SHIFTED and count < 4:  # the next batch may settle it
+        elif total / count > SHIFTED and count < 4:  # the next batch may settle it
             now.suspicions, now.suspected, now.suspected_variance = count, total, variance
             now.pause = 0
         else:

@@ -71,6 +71,7 @@ def outcome(name, mode, dtype=torch.float64):
         before = method.state_dict()
         logits.append(method(images))
     state = dict(sorted(method.state_dict().items()))
+    state.pop("adapted_from", None)  # which was added later
     layout = repr([(key, tuple(tensor.shape), tensor.dtype) for key, tensor in state.items()])
     arrays = {
         "logits": torch.cat(logits).float().numpy(),

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.losses import entropy, scale_free_information
+from cuplot_plugin.base.losses import crowding, entropy, scale_free_information
 from cuplot_plugin.data.corruptions.catalogue import corrupt
 from cuplot_plugin.gradients.agreement import Agreement
 from cuplot_plugin.parts.balance import outlook
@@ -284,3 +284,25 @@ def test_the_record_has_each_domains_shift(run, monkeypatch):
     record, _, _ = run("cuplot_auto", "CUPLOT_AUTO.ENOUGH 8")
     assert [domain["shift"] for domain in record["domains"]] == [0.001, 0.001]
     assert "shift" not in run("tent")[0]["domains"][0]
+
+
+def test_crowding_has_the_diversity_gradient_but_for_a_change_of_temperature():
+    logits = torch.randn(6, 40, dtype=torch.float64).mul(3).requires_grad_()
+    chances = logits.softmax(1)
+    others = (chances.sum(0) - chances + 8 / 40).log().detach()
+    plain, sharper, ours = (
+        torch.autograd.grad(losses.sum(), logits, retain_graph=True)[0]
+        for losses in (chances * others, entropy(logits), crowding(logits))
+    )
+    weight = (plain * logits).sum(1, keepdim=True) / (sharper * logits).sum(1, keepdim=True)
+    assert_close(ours, plain - weight * sharper)
+
+
+@pytest.mark.parametrize(("classes", "is_shifted"), [(100, True), (1000, False)])
+def test_with_many_classes_a_shift_needs_a_second_opinion(classes, is_shifted, monkeypatch):
+    opinions = iter([Agreement(0.05, 0.003), Agreement(0.008, 0.003)])
+    module = "cuplot_plugin.methods.cuplot_auto"
+    monkeypatch.setattr(f"{module}.agreement", lambda *_: next(opinions))
+    tta = adapt(tiny_net(classes), "cuplot_auto")
+    tta(batches(1, 64)[0])
+    assert (tta._is_shifted, tta.status().shift) == (is_shifted, 0.05 if is_shifted else 0.004)
