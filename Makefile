@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[benchmark,dev]"
+	$(BIN)/python -m pip install --editable ".[benchmark,dev,onnx]"
 	touch $@
 
 demo: install

@@ -4,6 +4,7 @@ needs:
   models: pacs/small_resnet18.yaml
 set:
   MODEL.ARCH: timm/resnet18.a1_in1k
+  CORRUPTION.NUM_EX: 1024
 grid:
   method: [source, cuplot_auto]
   CORRUPTION.TYPE: [art_painting, cartoon, photo, sketch]

@@ -15,6 +15,14 @@ def add_config(
     )
 
 
+def add_feeding(command: argparse.ArgumentParser) -> None:
+    for flag, meaning in (
+        ("--keep-order", "for a time series; default: a seeded shuffle"),
+        ("--skip-unreadable", "list such files, and go on without them"),
+    ):
+        command.add_argument(flag, action="store_true", help=meaning)
+
+
 def add_where(command: argparse.ArgumentParser) -> None:
     where = command.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=count, default=0, help="at once; default: one for each GPU")

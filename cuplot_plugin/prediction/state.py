@@ -1,19 +1,28 @@
-"""The adapted state that one folder hands on to the next."""
+"""The adapted state that one folder hands on to the next, or to Python."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from torch import Tensor
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.core import adapter
+from cuplot_plugin.core.origin import KEY, Origin
+from cuplot_plugin.experiment.resume import remove_leftovers
 from cuplot_plugin.models.checkpoint import weights_sha256
 from cuplot_plugin.models.preprocess import Preprocessed
-from cuplot_plugin.storage.tensor_files import read_note, read_tensors, write_tensors
+from cuplot_plugin.prediction.bare_state import BareState
+from cuplot_plugin.storage.tensor_files import read_note, write_tensors
 
-_ORIGIN = "adapted_from"
+_logger = logging.getLogger(__name__)
 
 
-def origin_of(method: str, model: Preprocessed) -> dict[str, object]:
+def origin_of(method: str, model: Preprocessed) -> dict[str, Any]:
     """What a state can be continued with. Take it before the model adapts."""
     normalisation = [model.mean.flatten().tolist(), model.std.flatten().tolist()]
     weights = weights_sha256(model.network)
@@ -21,23 +30,68 @@ def origin_of(method: str, model: Preprocessed) -> dict[str, object]:
 
 
 def check_replaceable(path: Path) -> None:
-    if path.exists() and _ORIGIN not in read_note(path):
+    if path.exists() and not _is_a_state(path):
         raise InputError(f"{path} exists, and is no adapted state. Choose another --save-state.")
 
 
-def write_state(path: Path, method: Adapter, origin: dict[str, object]) -> None:
+@contextmanager
+def taking_turns(path: Path | None) -> Iterator[None]:
+    """From before a state is read until it is written, so that no call's learning is lost."""
+    if path is None or not path.exists():  # then nobody has read it
+        yield
+        return
+    real = path.resolve()
+    lock = FileLock(real.with_name(f".{real.name}.lock"))  # which stays: a waiter may have it open
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        _logger.info(f"waiting for another process, which is to save {path}")
+        held = lock.acquire()
+    with held:
+        remove_leftovers(real)
+        yield
+
+
+def write_state(
+    path: Path, method: adapter.Adapter, model: Preprocessed, origin: dict[str, Any]
+) -> None:
+    state = BareState(method, model).of(method.state_dict())
+    state[KEY] = _of_the_network(method, origin).entry()
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_tensors(path, method.state_dict(), {_ORIGIN: origin})
+    write_tensors(path.resolve(), state, {KEY: origin})
 
 
-def read_state(path: Path, origin: dict[str, object]) -> dict[str, Tensor]:
-    remedy = "Name a file that --save-state wrote, or leave out --load-state."
-    if _ORIGIN not in read_note(path):
-        raise InputError(f"{path} is missing or damaged, or is no adapted state. {remedy}")
-    tensors, note = read_tensors(path, remedy)
-    if different := [key for key, value in origin.items() if note[_ORIGIN][key] != value]:
+def load_state(
+    path: Path, method: adapter.Adapter, model: Preprocessed, origin: dict[str, Any]
+) -> None:
+    if not _is_a_state(path):
+        raise InputError(
+            f"{path} is missing or damaged, or is no adapted state. Name a file that --save-state "
+            "wrote, or that has a method's state_dict() as safetensors; or leave out --load-state."
+        )
+    noted = read_note(path).get(KEY, {})  # which one from Python lacks
+    state = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    if different := [key for key, value in origin.items() if noted and noted[key] != value]:
         raise InputError(
             f"{path} differs in its {' and '.join(different)}. Use the config that it was saved "
-            f"with, whose method is {note[_ORIGIN]['method']}, or leave out --load-state."
+            f"with, whose method is {noted['method']}, or leave out --load-state."
         )
-    return tensors
+    entry = state.pop(KEY, None)
+    if entry is not None and (
+        fault := _of_the_network(method, origin).difference(Origin.read(entry))
+    ):
+        raise InputError(f"{path} {fault}. Use its method and model, or leave out --load-state.")
+    is_bare = entry is not None or not noted  # release 0.1.0 saved the network in its wrapper
+    method.load_state_dict(BareState(method, model).wrapped(state) if is_bare else state)
+
+
+def _of_the_network(method: adapter.Adapter, origin: dict[str, Any]) -> Origin:
+    return Origin(adapter.origin_of(method).method, origin["weights"])
+
+
+def _is_a_state(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return {"format_version", "generator"} <= set(file.keys())
+    except (OSError, SafetensorError):
+        return False

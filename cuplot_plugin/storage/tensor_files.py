@@ -25,7 +25,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], note: Mapping[str, 
     header = {_NOTE: json.dumps({"format_version": _FORMAT_VERSION, **note})}
     try:
         with replacing(path) as scratch:
+            scratch.touch()
+            by_umask = scratch.stat().st_mode
             save_file(plain, scratch, header)
+            scratch.chmod(by_umask)  # safetensors makes it private
     except (OSError, SafetensorError) as error:
         raise InputError(
             f"Could not write {path} ({first_line(error)}). What it held before is intact. Free "

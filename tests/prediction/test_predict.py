@@ -1,6 +1,8 @@
 import csv
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,12 +12,14 @@ import timm
 import torch
 import torchvision
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
 from cuplot_plugin.data.image_files import read_image
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.models import libraries
+from cuplot_plugin.prediction.state import taking_turns
 from tests.support import FIXTURES, noise, tiny_net
 
 PIXELS = noise(20, 16)
@@ -194,3 +198,75 @@ def test_without_a_config_it_uses_cuplot_auto(predict, capsys):
     assert main(f"predict photos --out out.csv {words}".split()) == 0
     assert_rows_are(adapt(tiny_net(10), "cuplot_auto", enough=8), shuffled(20, 1, -1))
     assert "cuplot_auto learned from" in capsys.readouterr().out
+
+
+def test_one_file_is_predicted_alone(predict):
+    words = "photos/b/12.png --cfg folder/source.yaml --out out.csv MODEL.ARCH net.py:ten"
+    assert main(["predict", *words.split()]) == 0
+    expected = tiny_net(10)(torch.tensor(PIXELS[12:13]).movedim(3, 1) / 255).argmax()
+    assert [(row["path"], int(row["class"])) for row in rows()] == [("12.png", expected)]
+
+
+def test_unreadable_files_are_skipped_and_listed_on_request(predict, capsys):
+    assert predict() == 0
+    expected = rows()
+    Path("photos/=broken.jpg").write_text("no image")
+    assert predict() == 2
+    assert "--skip-unreadable" in capsys.readouterr().err
+    assert predict("--skip-unreadable") == 0
+    assert rows() == expected
+    (skipped,) = csv.DictReader(Path("out.skipped.csv").read_text().splitlines())
+    assert (skipped["path"], skipped["reason"][:11]) == ("./=broken.jpg", "Cannot read")
+
+
+@pytest.mark.parametrize(("method", "why"), [("source", "never"), ("cuplot_auto", "waits")])
+def test_a_run_that_learned_nothing_says_so(predict, capsys, method, why):
+    assert predict(method=method) == 0
+    assert f"{method} learned nothing, as it {why}" in capsys.readouterr().out
+
+
+NORMALISED = "MODEL.MEAN 0.4,0.5,0.6 MODEL.STD 0.2,0.3,0.4"
+
+
+@pytest.mark.parametrize("method", ["cuplot", "cuplot_robust", "cotta", "tast_bn"])
+def test_a_state_goes_from_the_command_to_python_and_back(predict, method):
+    images = torch.tensor(PIXELS).movedim(3, 1) / 255
+    words = "--keep-order TEST.BATCH_SIZE 20 TEST.N_AUGMENTATIONS 1 "
+    if method != "cotta":  # which takes pixels
+        mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]]).view(2, 3, 1, 1)
+        images, words = (images - mean) / std, words + NORMALISED
+    options = {"n_augmentations": 1} if method == "cotta" else {}
+    tta = adapt(tiny_net(10), config=f"folder/{method}.yaml", **options)
+    assert predict(f"{words} --save-state first", method) == 0
+    tta.load_state_dict(load_file("first"))
+    tta(images)
+    save_file(tta.state_dict(), "second")
+    assert predict(f"{words} --load-state second --save-state second", method) == 0
+    confidences = [float(row["confidence"]) for row in rows()]
+    assert confidences == pytest.approx(tta(images).softmax(1).amax(1).tolist(), abs=1e-3)
+    torch.testing.assert_close(load_file("second"), tta.state_dict(), atol=3e-3, rtol=0)
+
+
+def test_a_state_from_python_must_be_of_the_method_and_the_weights(predict, capsys):
+    for tta, fault in ((adapt(tiny_net(10), "deyo"), "by deyo"), (adapt(tiny_net(10, 1)), "other")):
+        save_file(tta.state_dict(), "state")
+        assert predict("--load-state state") == 2
+        assert fault in capsys.readouterr().err
+
+
+def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predict, monkeypatch):
+    before = os.umask(0o027)
+    try:
+        assert predict("--save-state state", "tent") == 0
+    finally:
+        os.umask(before)
+    assert Path("state").stat().st_mode & 0o777 == 0o640
+    waiting = threading.Event()
+    monkeypatch.setattr("cuplot_plugin.prediction.state._logger.info", lambda _: waiting.set())
+    with ThreadPoolExecutor(2) as threads:
+        with taking_turns(Path("state")):
+            words = "--load-state state --save-state state"
+            calls = [threads.submit(predict, words, "tent") for _ in range(2)]
+            assert waiting.wait(180)
+        assert [call.result() for call in calls] == [0, 0]
+    assert load_file("state")["_updates"] == 9

@@ -4,7 +4,6 @@ CORRUPTION:
   DATASET: cifar100_c
   SEVERITY:
   - 5
-DATA_DIR: regenerated
 DEYO:
   MARGIN: 0.5
   PLPD: 0.2

@@ -4,7 +4,6 @@ CORRUPTION:
   DATASET: cifar100_c
   SEVERITY:
   - 5
-DATA_DIR: regenerated
 LAYERS:
   EARLY_LR: 0.0
   FILTER_LR: 0.15

@@ -1,0 +1,57 @@
+"""The adapted model as a file, in the format that its suffix names."""
+
+import json
+import logging
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.experiment import checks
+from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.parts.plain import Summed
+from cuplot_plugin.storage.files import replacing
+
+_NOTE = "cuplot"
+_MOST_IMAGES = 65_535  # in a batch: CUDA's kernels set such a limit on a traced size
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in (".onnx", ".pt2") or path.is_dir():
+        raise InputError(
+            f"--export is {path}. Name a file that ends in .onnx, or in .pt2 for torch.export."
+        )
+    if path.suffix.lower() == ".onnx" and not find_spec("onnxscript"):
+        raise InputError('ONNX needs more packages. In the clone, run pip install ".[onnx]".')
+
+
+def write_export(path: Path, plain: nn.Module, frame: Framing, names: Sequence[str]) -> None:
+    """It takes any number of framed RGB images in [0, 1], on the CPU, and gives their logits."""
+    note = json.dumps({"format_version": 1, "frame": asdict(frame), "class_names": list(names)})
+    network, example = Summed(plain).cpu().float().eval(), (checks.trial_batch(frame.side),)
+    shapes: Any = ({0: torch.export.Dim("n", max=_MOST_IMAGES)},)
+    remedy = "Leave out --export, or make its forward pass one that torch.export can trace."
+    path.parent.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with replacing(path) as scratch, warnings.catch_warnings(action="ignore"):  # torch's own
+        with checks.blaming("The model cannot be exported", remedy):
+            program = torch.export.export(network, example, dynamic_shapes=shapes)
+            if path.suffix.lower() == ".onnx":
+                converted: Any = torch.onnx.export(
+                    program,
+                    dynamic_shapes=({0: "n"},),
+                    input_names=["images"],
+                    output_names=["logits"],
+                    verbose=False,
+                )
+                converted.model.metadata_props[_NOTE] = note
+                scratch.write_bytes(converted.model_proto.SerializeToString())
+                return
+        with scratch.open("wb") as file:
+            torch.export.save(program, file, extra_files={_NOTE: note})

@@ -1,0 +1,90 @@
+"""A config's model and method, made ready for the user's images, and fed with them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+from yacs.config import CfgNode
+
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import device_of
+from cuplot_plugin.base.paths import user_path
+from cuplot_plugin.config.build import build_method, wants_source
+from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
+from cuplot_plugin.data.loader import in_order, load
+from cuplot_plugin.data.order import shuffled
+from cuplot_plugin.data.samples import Indices, Joined, Samples
+from cuplot_plugin.data.sets.catalogue import data_set_class
+from cuplot_plugin.data.sets.own_folder import side_for
+from cuplot_plugin.data.source import SourceLoader
+from cuplot_plugin.experiment import checks, inputs
+from cuplot_plugin.experiment.device import set_up_device
+from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.models.load import load_model
+from cuplot_plugin.models.preprocess import Preprocessed
+
+
+@dataclass(frozen=True)
+class Serving:
+    model: Preprocessed
+    frame: Framing
+    classes: int
+    trial: Tensor
+
+    @classmethod
+    def of(cls, cfg: CfgNode, samples: Samples) -> Self:
+        torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
+        device = set_up_device(cfg)
+        model = load_model(inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
+        frame = _framing(cfg, model, samples)
+        trial = checks.trial_batch(frame.side).to(device)
+        classes = checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
+        return cls(model, frame, classes, trial)
+
+    def method(self, cfg: CfgNode) -> Adapter:
+        method = build_method(cfg, self.model, cfg.MODEL.ADAPTATION, self._source(cfg))
+        checks.check_adapts(method, self.trial)
+        return method
+
+    def batches(
+        self, cfg: CfgNode, samples: Samples, order: Indices, title: str | None = None
+    ) -> Iterator[tuple[Indices, Tensor]]:
+        # Of even size: a last batch of a few images would have poor statistics.
+        batches = np.array_split(order, -(-len(order) // cfg.TEST.BATCH_SIZE))
+        pinned = device_of(self.model).type == "cuda"
+        loaded = load(samples, in_order(batches), self.frame, cfg.TEST.NUM_WORKERS, pinned)
+        with tqdm(None, title, len(order), False, unit="image", disable=None) as bar:
+            for index, (images, _) in zip(batches, loaded, strict=True):
+                yield index, images
+                bar.update(len(index))
+
+    def _source(self, cfg: CfgNode) -> SourceLoader | None:
+        if not wants_source(cfg, cfg.MODEL.ADAPTATION):
+            return None
+        if not (cfg.SOURCE.DIR and (folder := user_path(cfg.SOURCE.DIR)).is_dir()):
+            raise InputError(
+                f"{cfg.MODEL.ADAPTATION} learns from source images. Name their class folders in "
+                "SOURCE.DIR, or set SOURCE.ENABLED false."
+            )
+        labels, _ = labels_for([folder], self.classes)
+        checks.check_class_names(self.model, names_by_label(labels))
+        samples = class_samples(folder, labels, upright=True)
+        return inputs.source_loader(cfg, Joined([samples]), self.frame)
+
+
+def feeding_order(count: int, seed: int, keep_order: bool) -> Indices:
+    return np.arange(count) if keep_order else shuffled(count, seed, -1)
+
+
+def _framing(cfg: CfgNode, model: Preprocessed, samples: Samples) -> Framing:
+    """The model's own; or else the size of the config's data set, or of the first image."""
+    set_side = getattr(data_set_class(cfg.CORRUPTION.DATASET), "side", 0)
+    if model.framing and (model.side or not set_side):  # a checkpoint may be for the set's size
+        return model.framing
+    side = model.side or set_side or side_for(samples.read(0))
+    return Framing(side, side)
