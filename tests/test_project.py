@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import ablations, auto, methods, score
+from benchmarks import ablations, auto, check, methods, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.base.catalogue import METHODS
@@ -169,6 +169,15 @@ def test_an_ablation_decides_without_agreement(variant, sharpness, is_shifted):
     assert tta._is_shifted == is_shifted
 
 
+def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsys):
+    cell = "MODEL.ARCH: 'net.py:ten', CORRUPTION.TYPE: fog"
+    Path("cells.yaml").write_text(f"base: cifar10_c/cuplot_auto.yaml\nset: {{{cell}}}")
+    monkeypatch.setattr(check, "STUDY", "cells.yaml")
+    monkeypatch.setattr(sys, "argv", [""])
+    check.main()
+    assert "| cannot tell | folder/source.yaml |" in capsys.readouterr().out
+
+
 def test_peak_memory_is_the_most_held_at_once():
     def work():
         kept = torch.empty(250_000)
@@ -200,4 +209,5 @@ def test_the_wheel_has_every_module_and_config(tmp_path):
     modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("cuplot_plugin/**/*.py")}
     files = [*ROOT.glob("cfgs/**/*.yaml"), *ROOT.glob("studies/**/*.yaml")]
     names = [*(p.relative_to(ROOT).as_posix() for p in files), "py.typed", "report/page.html.jinja"]
+    names.append("check/page.html.jinja")
     assert modules | {f"cuplot_plugin/{name}" for name in names} <= shipped

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from cuplot_plugin.base.errors import InputError, explanation, is_out_of_memory
 from cuplot_plugin.base.user_code import forget_files
-from cuplot_plugin.cli import corrupt, demo, predict, report, run, submit, sweep, train, tune
+from cuplot_plugin.cli import check, corrupt, demo, predict, report, run, submit, sweep, train, tune
 from cuplot_plugin.version import __version__
 
 __all__ = ["main"]
 
-_COMMANDS = (run, demo, predict, corrupt, train, tune, sweep, report, submit)
+_COMMANDS = (run, demo, check, predict, corrupt, train, tune, sweep, report, submit)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

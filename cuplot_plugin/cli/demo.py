@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from cuplot_plugin.base.paths import user_path
 
-SUMMARY = "compare three methods on digits, with no download"
+SUMMARY = "compare three methods on digits and check a folder, with no download"
 USAGE = ""
 
 
@@ -13,7 +13,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from cuplot_plugin.experiment.demo import run_demo
+    from cuplot_plugin.check.check import Request, check
+    from cuplot_plugin.experiment.demo import run_demo, write_photos
     from cuplot_plugin.report.report import report
 
     report(run_demo(arguments.out), arguments.out)
+    photos, model = write_photos(arguments.out)
+    print(f"\nWith no labels: should this model adapt to the noisy digits in {photos}?")
+    check(Request(photos, overrides=model), arguments.out / "check")

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
+from yacs.config import CfgNode
 
 from cuplot_plugin.config.load import SHIPPED, load_config
 from cuplot_plugin.data.clean_images import CleanImages
@@ -21,14 +23,12 @@ from cuplot_plugin.storage.tensor_files import write_tensors
 _METHODS = ("source", "norm_test", "cuplot")
 _TRAINING_IMAGES = 800  # the other 997 are the stream
 _EPOCHS = 25
+_PHOTOS = 512
 
 
 def run_demo(folder: Path) -> list[Path]:
     """Returns the records' paths."""
-    overrides = [
-        word for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR") for word in (key, str(folder))
-    ]
-    configs = [load_config(SHIPPED / "digits_c" / f"{name}.yaml", overrides) for name in _METHODS]
+    configs = [_config(name, folder) for name in _METHODS]
     images, labels = _load_digits()
     held_out = (images[_TRAINING_IMAGES:].permute(0, 2, 3, 1) * 255).round().numpy()
     print(f"Corrupting {len(held_out)} digits, and training on {_TRAINING_IMAGES} others.")
@@ -39,6 +39,22 @@ def run_demo(folder: Path) -> list[Path]:
     model = _train(images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES])
     write_tensors(Path(configs[0].MODEL.CKPT_PATH), model.state_dict(), {})
     return [run_experiment(cfg) for cfg in configs]
+
+
+def write_photos(folder: Path) -> tuple[Path, list[str]]:
+    """The noisiest digits as unlabelled files, and the overrides that name the demo's model."""
+    photos, cfg = folder / "photos", _config("source", folder)
+    photos.mkdir(exist_ok=True)
+    by_severity = np.split(np.load(folder / RELEASES["digits_c"].folder / "gaussian_noise.npy"), 5)
+    for number, image in enumerate(by_severity[-1][:_PHOTOS]):
+        Image.fromarray(image).save(photos / f"{number:03}.png")
+    model = ["MODEL.ARCH", cfg.MODEL.ARCH, "MODEL.CKPT_PATH", cfg.MODEL.CKPT_PATH]
+    return photos, [*model, "TEST.NUM_WORKERS", "0"]
+
+
+def _config(method: str, folder: Path) -> CfgNode:
+    folders = [word for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR") for word in (key, str(folder))]
+    return load_config(SHIPPED / "digits_c" / f"{method}.yaml", folders)
 
 
 def _load_digits() -> tuple[Tensor, Tensor]:

@@ -48,7 +48,11 @@ class Serving:
 
     def method(self, cfg: CfgNode) -> Adapter:
         method = build_method(cfg, self.model, cfg.MODEL.ADAPTATION, self._source(cfg))
-        checks.check_adapts(method, self.trial)
+        try:
+            checks.check_adapts(method, self.trial)
+        except InputError:
+            method.unwrap()  # so that another can have the model
+            raise
         return method
 
     def batches(
@@ -71,7 +75,7 @@ class Serving:
                 f"{cfg.MODEL.ADAPTATION} learns from source images. Name their class folders in "
                 "SOURCE.DIR, or set SOURCE.ENABLED false."
             )
-        labels, _ = labels_for([folder], self.classes)
+        labels, _ = labels_for([folder], self.classes, cfg.CORRUPTION.CLASS_ORDER)
         checks.check_class_names(self.model, names_by_label(labels))
         samples = class_samples(folder, labels, upright=True)
         return inputs.source_loader(cfg, Joined([samples]), self.frame)

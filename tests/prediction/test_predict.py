@@ -159,6 +159,8 @@ def test_a_thin_strip_is_framed_without_being_blown_up(tmp_path):
         ("--out net.py/out.csv", "cuplot", "Choose another --out"),
         ("--save-state out.csv", "cuplot", "named twice"),
         ("--save-state net.py", "cuplot", "is no adapted state"),
+        ("--export m.pt", "cuplot", "ends in .onnx"),
+        ("--export m.pt2", "tast", "neighbours"),
         ("--load-state absent", "cuplot", "is missing"),
         ("--load-state state", "tent", "differs in its method"),
         ("--load-state state MODEL.ARCH net.py:seven", "cuplot", "differs in its weights"),
@@ -270,3 +272,20 @@ def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predic
             assert waiting.wait(180)
         assert [call.result() for call in calls] == [0, 0]
     assert load_file("state")["_updates"] == 9
+
+
+@pytest.mark.parametrize(("method", "name"), [("rmt_source_free", "m.onnx"), ("roid", "m.pt2")])
+def test_an_exported_file_takes_any_batch_and_predicts_as_the_export(predict, method, name):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    words = f"--keep-order TEST.BATCH_SIZE 20 LAYERS.FILTER_LR 0.1 --export new/{name}"
+    assert predict(words, method) == 0
+    images = torch.tensor(PIXELS).movedim(3, 1) / 255
+    tta = adapt(tiny_net(10), config=f"folder/{method}.yaml", filter_lr=0.1)
+    tta(images)
+    for batch in (images[:1], images):
+        if name == "m.onnx":
+            session = onnxruntime.InferenceSession("new/m.onnx")
+            logits = torch.tensor(session.run(["logits"], {"images": batch.numpy()})[0])
+        else:
+            logits = torch.export.load("new/m.pt2").module()(batch)
+        torch.testing.assert_close(logits, tta.export()(batch), atol=5e-3, rtol=0)
