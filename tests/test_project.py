@@ -15,17 +15,19 @@ from benchmarks import ablations, auto, check, methods, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.base.catalogue import METHODS
-from cuplot_plugin.cli import build_parser
+from cuplot_plugin.cli import build_parser, main
 from cuplot_plugin.config import reference
 from cuplot_plugin.config.build import build_method
 from cuplot_plugin.config.load import SHIPPED, load_config, value_of
 from cuplot_plugin.config.schema import KEYS
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.traits import values_of
+from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS
 from cuplot_plugin.sweep.study import read_study
-from tests.support import ROOT, assert_same, batches, noise, tiny_net, write_classes
+from tests.support import ROOT, assert_same, batches, noise, tiny_net, write_arrays, write_classes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STUDY = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
 OPTIONAL = ("[KEY", "VALUE", "...]")
 EXAMPLES = {
     f"{page.name}-{number}": code
@@ -87,8 +89,7 @@ COMMANDS = [
 def test_a_command_in_the_docs_has_valid_flags_files_and_overrides(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
-    study = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
-    Path("mine.yaml").write_text(study)
+    Path("mine.yaml").write_text(STUDY)
     Path("tuned").symlink_to(ROOT / "cfgs" / "cifar100_c")
     arguments, overrides = build_parser().parse_known_args([w for w in words if w not in OPTIONAL])
     if "study" in arguments:
@@ -98,6 +99,31 @@ def test_a_command_in_the_docs_has_valid_flags_files_and_overrides(words, tmp_pa
         assert all(load_config(name, overrides).is_frozen() for name in names)
     else:
         assert overrides == []
+
+
+MINIATURE = (
+    "MODEL.ARCH net.py:ten TEST.NUM_WORKERS 0 CORRUPTION.DATASET cifar10_c "
+    "TEST.BATCH_SIZE 20 CORRUPTION.NUM_EX 20"
+)
+
+
+@pytest.mark.usefixtures("_jobs_in_this_process")
+def test_the_commands_for_a_users_own_files_run_in_miniature(command):
+    """The others download a data set or take hours. The demo's and the examples' run elsewhere."""
+    Path("mine.yaml").write_text(STUDY)
+    write_arrays(Path("data/CIFAR-10-C"), CORRUPTIONS)
+    for folder in ("photos", "monday", "tuesday"):
+        write_classes(Path(folder), noise(4, 32), range(4))
+    own = re.compile(r"predict (photos|monday|tuesday)|corrupt photos|sweep mine|.*tuned")
+    chosen = [w for w in COMMANDS if own.match(" ".join(w)) and "examples/margin.yaml" not in w]
+    for words in chosen:
+        more = MINIATURE.split() * (words[0] != "corrupt") + ["--trials=2"] * (words[0] == "tune")
+        more += ["CORRUPTION.TYPE", "fog"] * (words[0] in ("sweep", "run"))
+        assert main([*words, *more]) == 0, words
+    assert ["report", "output"] in COMMANDS
+    assert main(["report", "output"]) == 0
+    assert {words[0] for words in chosen} == {"predict", "corrupt", "sweep", "tune", "run"}
+    assert len(Path("tuesday.csv").read_text().splitlines()) == 5
 
 
 def test_the_docs_name_every_key_in_which_a_methods_config_departs_from_adapt():

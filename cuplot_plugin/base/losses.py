@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cuplot_plugin.base.modules import MASKED
+
 _PRIOR_SAMPLES = 8  # of no particular class, so that an absent class has a logarithm
 
 
@@ -38,8 +40,10 @@ def scale_free_information(logits: Tensor) -> Tensor:
     Growing surer of everything then earns nothing. The mean prediction is held constant, which
     changes no gradient, and leaves each term a function of its own sample.
     """
-    centred = logits - logits.mean(1, keepdim=True)
+    live = logits > MASKED
+    centred = (logits - (logits * live).sum(1, keepdim=True) / live.sum(1, keepdim=True)) * live
     scaled = F.normalize(centred, dim=1) * centred.detach().norm(dim=1, keepdim=True)
+    scaled = scaled.where(live | logits.isnan(), MASKED)
     chances = scaled.softmax(1)
     return entropy(scaled) + (chances * (chances.detach().mean(0) + 1e-5).log()).sum(1)
 

@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
+from cuplot_plugin.base.as_written import as_written
 from cuplot_plugin.base.compat import RMS_NORM_LAYERS
-from cuplot_plugin.base.compiled import eagerly
 from cuplot_plugin.base.errors import InputError
 
 _NORMALISATIONS = (_NormBase, nn.LayerNorm, nn.GroupNorm, *RMS_NORM_LAYERS)
+MASKED = -1e4  # the logit of a class that the model rules out. Half precision holds a sum of them.
+# Models with re-entrant checkpoints, whose layers get no gradient unless their input needs one.
+NEED_AN_INPUT_GRADIENT: WeakSet[Any] = WeakSet()
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -107,7 +111,9 @@ def check_batch(inputs: object) -> None:
 
 def output_of(model: Callable[[Tensor], object], inputs: Tensor) -> Any:
     """From a copy: a batch is run many times, and some models normalise their input in place."""
-    with eagerly(model):
+    if torch.is_grad_enabled() and model in NEED_AN_INPUT_GRADIENT and not inputs.requires_grad:
+        inputs = inputs.clone().requires_grad_(inputs.is_floating_point())
+    with as_written(model):
         output = model(inputs.clone())
     return getattr(output, "logits", output)  # as Hugging Face's models have them
 
@@ -119,7 +125,13 @@ def logits_of(model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
             f"The model returned {describe(logits)} for {count} samples. Wrap it so that it "
             f"returns logits of shape ({count}, classes), or an object with those as .logits."
         )
-    return logits
+    if logits.shape[1] == 1:
+        raise InputError(
+            "The model returns one logit, whose softmax is always 1. For two classes, wrap it so "
+            "that it returns torch.cat([torch.zeros_like(z), z], 1)."
+        )
+    # 0 × −inf is no number, so a masked class would spoil every entropy.
+    return logits.masked_fill(logits.isneginf() & logits.isfinite().any(1, keepdim=True), MASKED)
 
 
 def describe(value: object) -> str:

@@ -4,13 +4,14 @@ import json
 import logging
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from cuplot_plugin.base.errors import InputError, first_line
+from cuplot_plugin.base.modules import norm_parameters
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.check import labels
 from cuplot_plugin.check.candidates import candidates
@@ -55,6 +56,11 @@ def check(request: Request, out: Path) -> None:
         model, classes = serving.model, serving.classes
         names = table.read_names(request.names, classes) if request.names else model.class_names
         order = feeding_order(len(folder.paths), cfg.RNG_SEED, request.keep_order)[: request.limit]
+        if not norm_parameters(model):
+            raise InputError(
+                "check measures a shift in normalisation layers, and the model has none. Check it "
+                "from before they were folded in, or label some images and use `cuplot run`."
+            )
         trials, left_out = _try_all(request, serving, folder, order)
         predicted = torch.stack([trial.predicted for trial in trials], 1).numpy()
         paths = [folder.paths[at] for at in order]
@@ -66,7 +72,7 @@ def check(request: Request, out: Path) -> None:
             "model": cfg.MODEL.ARCH,
             "classes": classes,
             "class_names": list(names),
-            "frame": asdict(serving.frame),
+            "frame": serving.frame.note(),
             "shift": trials[1].shifts,
             "candidates": [_described(trial, trials[0], request) for trial in trials],
             "left_out": left_out,

@@ -98,9 +98,13 @@ def read_labels(
 
 
 def _class_of(text: str, names: Sequence[str], classes: int) -> int:
-    """A number is an index, as in the suggestions, also where names are numbers."""
     number = re.fullmatch(r"([0-9]{1,9})([.,]0+|: .*)?", text)
     if number and int(number[1]) < classes:
+        if ":" not in text and number[1] in names and names[int(number[1])] != number[1]:
+            raise InputError(
+                f"{number[1]} is one class's index, and another's name. Copy the suggestion whole, "
+                f"such as '{names.index(number[1])}: {number[1]}'."
+            )
         return int(number[1])
     spelled = [{name.casefold(), str(csv_cell(name)).casefold()} for name in names]
     found = [at for at, spellings in enumerate(spelled) if text.casefold() in spellings]

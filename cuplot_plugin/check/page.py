@@ -32,7 +32,7 @@ def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
         return "no number" if label < 0 else names[label] if names else f"class {label}"
 
     samples = FileSamples(images, [one["path"] for one in disputes], [0] * len(disputes), True)
-    frame = Framing(**record["frame"])
+    frame = Framing(**{key: value for key, value in record["frame"].items() if key != "processor"})
     pictures = [
         _picture(frame(samples.read(at)).movedim(0, 2).numpy()) for at in range(len(disputes))
     ]

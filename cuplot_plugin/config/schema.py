@@ -44,11 +44,11 @@ RUN_KEYS = {
     "PRINT_EVERY": Option(-1, "Log the error so far every so many batches. -1: never.", least=-1),
     "DEVICE": Option(
         "auto",
-        "auto is cuda where that works, and else cpu. Any other is a demand.",
+        "Where to compute. auto is cuda where that works, and else cpu; any other is a demand.",
         choices=("auto", "cpu", "cuda", "mps"),
     ),
     "DETERMINISM": Option(True, "On CUDA, use deterministic algorithms wherever torch has them."),
-    "CUDNN.BENCHMARK": Option(True, "Without DETERMINISM: let cuDNN time its algorithms."),
+    "CUDNN.BENCHMARK": Option(True, "Whether cuDNN times its algorithms, if DETERMINISM is off."),
     "MODEL.ADAPTATION": Option(
         "source",
         f"The method: {', '.join(method_names())}; or "
@@ -56,11 +56,14 @@ RUN_KEYS = {
     ),
     "MODEL.ARCH": Option(
         "Standard",
-        "A torchvision, timm or RobustBench name, `small_resnet`, `small_vit`, `cifar_resnet50`, "
-        "`yearbook_cnn`, `hf/owner/name` or a saved folder of transformers, or "
+        "The model: a torchvision, timm or RobustBench name, `small_resnet`, `small_vit`, "
+        "`cifar_resnet50`, `yearbook_cnn`, "
+        "`hf/owner/name` or a saved folder of transformers, or "
         "`path/file.py:factory`.",
     ),
-    "MODEL.WEIGHTS": Option("IMAGENET1K_V1", "Which of a torchvision model's published weights."),
+    "MODEL.WEIGHTS": Option(
+        "IMAGENET1K_V1", "The name of a torchvision model's published weights."
+    ),
     "MODEL.CKPT_PATH": Option(
         "", "Weights, as safetensors or a torch file. `{KEY}` in it stands for that key's value."
     ),
@@ -79,12 +82,20 @@ RUN_KEYS = {
     "MODEL.INPUT_SIZE": Option(
         0, "Resize images to this side. 0: as the model needs.", least=0, most=8192
     ),
-    "MODEL.MEAN": Option((), "Subtracted from RGB in [0, 1]. Unset: the model's own.", item=float),
-    "MODEL.STD": Option((), "Then divided by. Unset: the model's own.", item=float, above=0),
+    "MODEL.MEAN": Option(
+        (), "The mean that is subtracted from RGB in [0, 1]. Unset: the model's own.", item=float
+    ),
+    "MODEL.STD": Option(
+        (),
+        "The deviation that RGB is divided by after that. Unset: the model's own.",
+        item=float,
+        above=0,
+    ),
     "CORRUPTION.DATASET": Option(
         "cifar10_c",
-        "cifar10_c, cifar100_c, cifar10_m35, imagenet_c, pacs, vlcs, office_home, domainnet, "
-        "yearbook, evis, folder or folder_c. digits_c is the demo's. Or `path/file.py:Class`.",
+        "The data set: cifar10_c, cifar100_c, cifar10_m35, imagenet_c, pacs, vlcs, office_home, "
+        "domainnet, yearbook, evis, folder, folder_c, the demo's digits_c, or "
+        "`path/file.py:Class`.",
     ),
     "CORRUPTION.TYPE": Option(
         _BENCHMARK_ORDER,
@@ -115,7 +126,9 @@ RUN_KEYS = {
         1, "Each image comes so many times in a row, as in a video. NUM_EX counts all.", least=1
     ),
     "TEST.BATCH_SIZE": Option(128, "Images in a batch. A short last batch is kept.", least=1),
-    "TEST.NUM_WORKERS": Option(4, "Loading processes. Results do not depend on it.", least=0),
+    "TEST.NUM_WORKERS": Option(
+        4, "Processes that load images. Results do not depend on it.", least=0
+    ),
     "TEST.DELTA_DIRICHLET": Option(
         0.0, "In correlated settings: δ of the class draw. 0: sort by class.", least=0
     ),
@@ -134,11 +147,13 @@ RUN_KEYS = {
     ),
     "TUNING.TRIALS": Option(0, "How many settings were tried.", least=0),
     "TUNING.DOMAINS": Option(
-        (), "The domains that they were tried on. A run on one of them counts as oracle.", item=str
+        (),
+        "The domains that settings were tried on. A run on one of them counts as oracle.",
+        item=str,
     ),
     "TUNING.DIGEST": Option(
         "",
-        "Of the method and the options that were chosen. A run with others is not labelled as "
+        "A hash of the tuned method and options. A run with others is not labelled as "
         "tuned. Unset: those of the file that sets SELECTION.",
     ),
 }
@@ -150,12 +165,17 @@ SOURCE_KEYS = {
     "SOURCE.NUM_SAMPLES": Option(
         -1, "The source images that a method gets. -1: all for RMT, and none for EATA.", least=-1
     ),
-    "SOURCE.PERCENTAGE": Option(1.0, "Their share, without NUM_SAMPLES.", above=0, most=1),
-    "SOURCE.NUM_WORKERS": Option(4, "Loading processes for source images.", least=0),
+    "SOURCE.PERCENTAGE": Option(
+        1.0,
+        "The share of source images that a method gets, if NUM_SAMPLES is unset.",
+        above=0,
+        most=1,
+    ),
+    "SOURCE.NUM_WORKERS": Option(4, "Processes that load source images.", least=0),
     "SOURCE.VALIDATION": Option(
         0.2, "The share of each source class that training holds out.", above=0, below=1
     ),
-    "SOURCE.SPLIT_SEED": Option(0, "Seeds that split.", least=0),
+    "SOURCE.SPLIT_SEED": Option(0, "Seeds the split into training and validation images.", least=0),
 }
 TRAIN_KEYS = {
     "TRAIN.RECIPE": Option(
@@ -168,9 +188,11 @@ TRAIN_KEYS = {
     "TRAIN.BATCH_SIZE": Option(
         0, "Images in a step; for erm and plain, of each source domain. 0: the recipe's.", least=0
     ),
-    "TRAIN.LR": Option(0.0, "The highest rate of the first phase. 0: the recipe's.", least=0),
+    "TRAIN.LR": Option(0.0, "The top learning rate of the first phase. 0: the recipe's.", least=0),
     "TRAIN.SCHEDULE": Option(
-        "", "Of the rate. Unset: the recipe's.", choices=("constant", "step", "cosine", "one_cycle")
+        "",
+        "The learning rate's schedule. Unset: the recipe's.",
+        choices=("constant", "step", "cosine", "one_cycle"),
     ),
     "TRAIN.AUGMENTATION": Option(
         "",

@@ -1,9 +1,10 @@
 """What every method has: the way in for a batch, its options, its whole state, and reset."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field, fields, replace
+import warnings
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,28 +12,28 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.catalogue import METHODS
-from cuplot_plugin.base.errors import InputError, memory_advice, unknown
+from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.head import Head, find_head
 from cuplot_plugin.base.modules import (
-    buffers_preserved,
-    check_batch,
+    MASKED,
     device_of,
     logits_of,
     unwrapped,
 )
-from cuplot_plugin.base.options import Options, by_key, own_options, specs_of
+from cuplot_plugin.base.options import by_key, own_options, specs_of
 from cuplot_plugin.core import origin
 from cuplot_plugin.core.collapse import CollapseWatch
 from cuplot_plugin.core.export import baked
 from cuplot_plugin.core.feed import Feed
 from cuplot_plugin.core.given import Given
-from cuplot_plugin.core.recent import Recent
+from cuplot_plugin.core.recent import ENOUGH, Recent
 from cuplot_plugin.core.screen import Screen
 from cuplot_plugin.core.traits import Protocol, Traits, values_of
-from cuplot_plugin.core.turns import Turns, undone_on_failure
+from cuplot_plugin.core.turns import undone_on_failure
+from cuplot_plugin.core.workings import Workings
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum.options import Curriculum
-from cuplot_plugin.modes.mode import Inner, Mode
+from cuplot_plugin.modes.mode import Inner
 from cuplot_plugin.modes.table import MODES
 from cuplot_plugin.parts.batch_record import BatchRecord, Status
 from cuplot_plugin.parts.statistics import (
@@ -45,21 +46,6 @@ from cuplot_plugin.parts.statistics import (
 _STATE_VERSION = 1
 _COMPANY = 63  # recent images, whose statistics a tiny batch is predicted with
 _LASTING = ("_watch.", *(f"{mode.stored_as}." for mode in MODES if mode.outlasts_resets))
-
-
-@dataclass
-class Workings:
-    """The core's own attributes. They are kept together, so that a subclass's meet none of them."""
-
-    groups: dict[type[Options], Any]
-    feed: Feed
-    status: Status
-    given: Given
-    mode: Mode | None = None
-    head: Head | None = None
-    recent: Recent | None = None  # only if it normalises with a batch's statistics
-    screen: Screen = field(default_factory=Screen)
-    turns: Turns = field(default_factory=Turns)
 
 
 class _RemembersItsStart(type):
@@ -182,12 +168,12 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
         """Adapt to a batch and return its (n, c) logits; NaN for a sample that is not finite."""
         workings, record = self._workings, BatchRecord()
-        with self._taking(images, difficulty) as batch, self._whole_or_not_at_all():
+        with workings.taking(self.model, images, difficulty) as batch, self._whole_or_not_at_all():
             status = workings.status = replace(workings.status, latest=record)
             if workings.groups[Protocol].episodic:
                 Adapter.reset_learning(self)
             if len(batch.images):
-                logits = self._forward_finite(batch, status)
+                logits = self._masked(self._forward_finite(batch, status))
             else:
                 logits = self._no_logits(batch)
             record.finish(logits)
@@ -207,17 +193,17 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def predict(self, images: Tensor) -> Tensor:
         """The (n, c) logits of the method as it stands. Nothing is learned, kept or counted."""
         workings = self._workings
-        with self._taking(images) as batch, self._at_rest():
+        with workings.taking(self.model, images) as batch, workings.at_rest(self, self.generator):
             mode, count = workings.mode, len(batch.images)
             if not count:
                 return batch.expand(self._no_logits(batch))
             rows = batch.images
             if count < FEWEST and workings.recent and not (mode and mode.pools_samples):
-                rows = torch.cat([rows, workings.recent.like(rows)[:_COMPANY]])
+                rows = torch.cat([rows, workings.recent.like(rows, _COMPANY)])
                 warn_of_tiny_batch(self.model, len(rows))
             rows = workings.feed.laid_out(self.model, rows)
             logits = mode.predict(self.predict_as_is, rows) if mode else self.predict_as_is(rows)
-            return batch.expand(logits[:count].detach())
+            return batch.expand(self._masked(logits[:count].detach()))
 
     def export(self, images: Tensor | None = None) -> nn.Module:
         """An ordinary module in eval mode: a copy, with all that has been adapted baked in.
@@ -227,7 +213,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         workings = self._workings
         with workings.turns, torch.inference_mode(False), torch.no_grad():
             if images is not None:
-                with self._taking(images) as batch:
+                with workings.taking(self.model, images) as batch:
                     images = batch.images if len(batch.images) else None
             elif workings.recent:
                 images = workings.recent.images
@@ -236,12 +222,19 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                     "The export needs BatchNorm statistics, and the method has had no image since "
                     "it was built, reset or loaded. Call export(images), with 64 or more."
                 )
+            if images is not None and workings.recent and len(images) < ENOUGH:
+                warnings.warn(
+                    f"The export has the statistics of only {len(images)} images, and may be poor. "
+                    "Adapt to 64 or more first.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
             if images is not None:
                 images = workings.feed.converted(self.model, images)
-            with self._at_rest():
+            with workings.at_rest(self, self.generator):
                 network = self.network_for_export(images)
             network = workings.mode.round_export(network) if workings.mode else network
-            return baked(network, images, self._at_rest())
+            return baked(network, images, workings.at_rest(self, self.generator))
 
     def unwrap(self) -> nn.Module:
         """The model exactly as it was given, with its first weights. The method ends here."""
@@ -290,35 +283,12 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         workings = self._workings
         try:
             with workings.turns:
-                with undone_on_failure(super().state_dict(keep_vars=True), (), self._restore):
+                with undone_on_failure(self, (), self._restore):
                     outcome = self._restore(state_dict, strict)
                 workings.recent = workings.recent and Recent()
                 return outcome
         except (RuntimeError, IndexError) as error:
             raise InputError(f"The state does not fit. {remedy}. {str(error)[:600]}") from error
-
-    @contextmanager
-    def _taking(
-        self, images: Tensor, difficulty: Difficulty | None = None
-    ) -> Iterator[FiniteBatch]:
-        """The batch's turn, in the precision that it is to have."""
-        check_batch(images)
-        advice = (
-            f"The batch has {len(images)} samples. Pass or gather fewer, set mixed_precision=True, "
-            "or learn in normalisation layers only (for cuplot: lr_scale=0, teacher=False)."
-        )
-        workings = self._workings
-        with (
-            workings.turns,
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            memory_advice(advice),
-            workings.screen.naming_the_shape(images),
-        ):
-            batch = FiniteBatch(workings.feed.converted(self.model, images), difficulty)
-            with workings.feed.autocast(batch.images.device.type):
-                workings.screen.check(self.model, batch)
-                yield batch
 
     def _whole_or_not_at_all(self) -> AbstractContextManager[None]:
         workings = self._workings
@@ -329,19 +299,15 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             workings.status, self._watch.collapsed = status, collapsed
             vars(workings.feed).update(vars(feed))
 
-        fixed = {parameter for parameter in self.model.parameters() if not parameter.requires_grad}
-        return undone_on_failure(super().state_dict(keep_vars=True), fixed, undo)
+        frozen = [parameter for parameter in self.model.parameters() if not parameter.requires_grad]
+        return undone_on_failure(self, frozen, undo)
 
-    @contextmanager
-    def _at_rest(self) -> Iterator[None]:
-        """A prediction may draw random numbers, or start a bank. Neither lasts."""
-        mode, drawn = self._workings.mode, self.generator.get_state()
-        try:
-            resting = partial(mode.at_rest, self) if mode else nullcontext
-            with buffers_preserved(self, copies=False), torch.no_grad(), resting():
-                yield
-        finally:
-            self.generator.set_state(drawn)
+    def _masked(self, logits: Tensor) -> Tensor:
+        """For predictions from a bank. Those from the model's logits have their own mask."""
+        masked = self._workings.masked
+        if type(self).predict_as_is is Adapter.predict_as_is:
+            return logits
+        return logits if masked is None else logits.masked_fill(masked.to(logits.device), MASKED)
 
     def _no_logits(self, batch: FiniteBatch) -> Tensor:
         """(0, c): the model still has to tell how many classes there are."""

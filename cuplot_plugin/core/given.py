@@ -19,10 +19,10 @@ class Given:
         self._attributes = [(module, _copied(vars(module))) for module in inner.modules()]
         self._named = inner.state_dict(keep_vars=True)
         self._tensors = {
-            tensor: (tensor.detach().to("cpu", copy=True), tensor.device, tensor.requires_grad)
+            tensor: (_kept(tensor), tensor.device, tensor.requires_grad)
             for tensor in chain(inner.parameters(), inner.buffers())
         }
-        self._gradients = {parameter: parameter.grad for parameter in inner.parameters()}
+        self._gradients: dict[Tensor, Tensor | None] = {p: p.grad for p in inner.parameters()}
         _replace_inference_tensors(inner)
 
     @cached_property
@@ -55,6 +55,11 @@ class Given:
                     gradient.data = gradient.data.to(tensor)
                     tensor.grad = gradient
         return self._model
+
+
+def _kept(tensor: Tensor) -> Tensor:
+    """On the CPU, where it takes none of a GPU's memory."""
+    return tensor.detach() if tensor.is_meta else tensor.detach().to("cpu", copy=True)
 
 
 def _copied(attributes: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

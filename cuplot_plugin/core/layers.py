@@ -14,19 +14,19 @@ class Layers(Options):
     node = "LAYERS"
 
     filter_lr: float = option(
-        0.0, "The rate of a learned filter in front of the model. 0: no filter.", least=0
+        0.0, "The learning rate of a filter in front of the model. 0: no filter.", least=0
     )
     wide_filter: bool = option(
         False,
-        "Whether it is cuplot_auto's, with gains for contrast, a cast, exposure and specks too.",
+        "Whether the filter also mends contrast, a cast, exposure and specks, as cuplot_auto's.",
         only_if=lambda o: o.filter_lr,
     )
     early_lr: float = option(
-        0.0, "The rate of the first convolutions. 0: the method decides, as for any layer.", least=0
+        0.0, "The learning rate of the first convolutions. 0: as the method has it.", least=0
     )
     early: int = option(
         3,
-        "How many those are, in the order that the model declares.",
+        "How many convolutions count as the first, in the order that the model declares.",
         least=1,
         only_if=lambda o: o.early_lr,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,8 +12,8 @@ from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin.base.modules import describe, output_of, trial_pass
 from cuplot_plugin.curriculum.batch import FiniteBatch
 
-# The largest magnitude in a batch: of pixels in [0, 1] or normalised, and of 0 to 255 likewise.
-_UNIT, _BYTES = (0.25, 4), (32, 1300)
+# The largest magnitude in a batch: of pixels in [0, 1] or normalised, and of 8 to 16 bits.
+_UNIT, _WHOLE = (0.25, 4), (64, 300_000)
 _CHANNELS = (1, 3)
 _TO_UNIT = "Divide it by 255, and preprocess it as the model was trained"
 
@@ -22,29 +22,34 @@ _TO_UNIT = "Divide it by 255, and preprocess it as the model was trained"
 class Screen:
     """What the accepted batches were like."""
 
-    peak: float = 0
+    unit_lead: int = 0  # how many more were near [0, 1] than not
     shape: tuple[int, ...] | None = None
-    dtype: torch.dtype | None = None
+    takes_whole_numbers: bool = False
 
     def after(self, batch: FiniteBatch) -> "Screen":
-        return Screen(max(self.peak, batch.peak), batch.images.shape[1:], batch.images.dtype)
+        # A peak of 2, 3 or 4 exactly is that of a dark image from 0 to 255.
+        is_unit = _UNIT[0] <= batch.peak <= _UNIT[1] and batch.peak not in (2, 3, 4)
+        lead = self.unit_lead + (1 if is_unit else -(batch.peak > _WHOLE[0]))
+        return replace(self, unit_lead=lead, shape=batch.images.shape[1:])
 
-    def check(self, model: nn.Module, batch: FiniteBatch) -> None:
+    def checked(self, model: nn.Module, batch: FiniteBatch) -> "Screen":
         images = batch.images
-        if images.dim() != 4 or not _BYTES[0] < batch.peak < _BYTES[1]:
-            return
+        if images.dim() != 4 or not _WHOLE[0] < batch.peak < _WHOLE[1]:
+            return self
         if images.is_floating_point():
-            if _UNIT[0] <= self.peak <= _UNIT[1]:
+            if self.unit_lead > 0:
                 raise InputError(
-                    f"The batch has values up to {batch.peak:.0f}, where earlier ones had "
-                    f"{self.peak:.2g}. {_TO_UNIT}; or call reset(), if that scale is meant."
+                    f"The batch has values up to {batch.peak:.0f}, where earlier ones were near "
+                    f"[0, 1]. {_TO_UNIT}; or call reset(), if that scale is meant."
                 )
-        elif images.dtype != self.dtype and not _scales_them(model, images):
+            return self
+        if not (self.takes_whole_numbers or _expects_them(model, images)):
             raise InputError(
                 f"The batch is {images.dtype} with values up to {batch.peak:.0f}, and the model "
                 f"does not scale those down. {_TO_UNIT}; or pass images.float(), if it takes 0 "
                 "to 255."
             )
+        return replace(self, takes_whole_numbers=True)
 
     @contextmanager
     def naming_the_shape(self, images: Tensor) -> Iterator[None]:
@@ -68,8 +73,8 @@ class Screen:
             ) from error
 
 
-def _scales_them(model: nn.Module, images: Tensor) -> bool:
-    """Whether whole numbers reach the first layer with weights as small ones, or as indices."""
+def _expects_them(model: nn.Module, images: Tensor) -> bool:
+    """Whether whole numbers reach the first layer with weights scaled, centred, or as indices."""
     arrived: list[Tensor] = []
 
     def note(layer: nn.Module, inputs: tuple[Any, ...]) -> None:
@@ -83,9 +88,10 @@ def _scales_them(model: nn.Module, images: Tensor) -> bool:
         try:
             output_of(model, images)
         except (RuntimeError, InputError):  # of the type, or else it will come again
-            return bool(arrived) and _is_small(arrived[0])
-    return not arrived or _is_small(arrived[0])
+            return bool(arrived) and _is_prepared(arrived[0])
+    return not arrived or _is_prepared(arrived[0])
 
 
-def _is_small(values: Tensor) -> bool:
-    return bool(values.float().abs().max() <= _BYTES[0])
+def _is_prepared(values: Tensor) -> bool:
+    least, most = values.float().aminmax()
+    return bool(most <= _WHOLE[0] or least < -_WHOLE[0] / 2)  # Caffe's models subtract about 120

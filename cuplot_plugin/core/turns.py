@@ -1,13 +1,14 @@
 """Calls to a method take turns, and one that fails leaves no trace."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from threading import RLock
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.parts.bank import MemoryBank
 
 
 class Turns:
@@ -29,15 +30,20 @@ class Turns:
 
 @contextmanager
 def undone_on_failure(
-    state: Mapping[str, Any], fixed: Collection[Tensor], restore: Callable[[dict[str, Any]], Any]
+    method: nn.Module, fixed: Collection[Tensor], restore: Callable[[dict[str, Any]], Any]
 ) -> Iterator[None]:
-    """`state` has the live tensors. All but the `fixed` are copied."""
+    """All of its state is copied, but for the `fixed` tensors and what a bank restores itself."""
+    banks = [module for module in method.modules() if isinstance(module, MemoryBank)]
+    spared = {*fixed, *(bank.features for bank in banks)}
     before = {
-        key: value.detach().clone() if isinstance(value, Tensor) and value not in fixed else value
-        for key, value in state.items()
+        key: value.detach().clone() if isinstance(value, Tensor) and value not in spared else value
+        for key, value in nn.Module.state_dict(method, keep_vars=True).items()
     }
     try:
-        yield
+        with ExitStack() as journals:
+            for bank in banks:
+                journals.enter_context(bank.features_restored_on_failure())
+            yield
     except BaseException:
         restore(before)
         raise

@@ -15,6 +15,7 @@ from cuplot_plugin.curriculum.options import Curriculum
 from cuplot_plugin.curriculum.schedule import conceal, order, shares
 from cuplot_plugin.gradients.backends.choice import Backend
 from cuplot_plugin.gradients.distance import LossFunction, Scorer
+from cuplot_plugin.gradients.survey import survey
 
 
 class _OnRequest:
@@ -82,6 +83,7 @@ def stage_loop(
     """Yield each stage. The caller takes its step before it asks for the next."""
     waiting = torch.arange(len(images), device=images.device)
     learned = waiting[:0]
+    survey(learner.model, images)
     if difficulty is not None and curriculum.known_share == 0:
         difficulty = None
     elif difficulty is not None and curriculum.known_share < 1:
@@ -134,7 +136,7 @@ def _scored_parameters(learner: Learner, curriculum: Curriculum) -> Iterator[Seq
         parameters = norm_parameters(learner.model)
     else:
         assert learner.head is not None
-        parameters = list(learner.head.layer.parameters())
+        parameters = learner.head.parameters()
     frozen = nn.ParameterList(p for p in parameters if not p.requires_grad).requires_grad_()
     try:
         yield parameters

@@ -17,16 +17,23 @@ def _scores(options: "Curriculum") -> bool:
 class Curriculum(Options):
     node = "CURRICULUM"
 
-    stages: int = option(0, "K, at most the batch size n. 0 picks max(2, round(log₁₀ n)).", least=0)
+    stages: int = option(
+        0, "The number of stages K, at most the batch size n. 0: max(2, round(log₁₀ n)).", least=0
+    )
     criterion: str = option(
         "gradient", "What orders the samples.", choices=CRITERIA, only_if=_orders
     )
-    reverse: bool = option(False, "Hardest first.", only_if=_orders)
+    reverse: bool = option(False, "Whether the hardest samples come first.", only_if=_orders)
     reference: str = option(
-        "mean", "G, from the gradients g_i (Eq. 5).", choices=REFERENCES, only_if=_scores
+        "mean",
+        "How the batch's gradient G is made from the samples' g_i (Eq. 5).",
+        choices=REFERENCES,
+        only_if=_scores,
     )
     exact: bool = option(
-        False, "One backward pass per sample where samples interact.", only_if=_scores
+        False,
+        "Whether to take one backward pass per sample where samples interact.",
+        only_if=_scores,
     )
     cumulative: bool = option(
         True, "A stage learns all samples admitted so far, or only its own.", only_if=_orders

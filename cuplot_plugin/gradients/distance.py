@@ -28,6 +28,7 @@ from cuplot_plugin.gradients.one_by_one import (
     one_by_one,
 )
 from cuplot_plugin.gradients.rules.layer import Rows
+from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.gradients.tape import Call, Tape
 
 LossFunction = Callable[[Tensor], Tensor]
@@ -58,6 +59,7 @@ def gradient_distance(
     model = unwrapped(model)
     with torch.inference_mode(False), torch.enable_grad(), buffers_preserved(model):
         inputs = inputs.detach()
+        survey(model, inputs)
         scorer = Scorer(model, inputs, list(model.parameters()), Backend(backend))
         with scorer.tape:
             logits = output_of(model, inputs)

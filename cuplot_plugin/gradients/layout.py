@@ -54,8 +54,11 @@ class _ConstantStatistics(Tape):
         variance, mean = torch.var_mean(layer.input.detach().float(), axes)
         weight = kwargs.get("weight")
         dtype = layer.input.dtype if weight is None else weight.dtype
-        kwargs = kwargs | {"training": False}
-        return F.batch_norm(layer.input, mean.to(dtype), variance.to(dtype), **kwargs)
+        # A checkpoint must see the tensors that it will see again, and none of this call's.
+        func(*args, **kwargs)
+        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach):
+            kwargs = kwargs | {"training": False}
+            return F.batch_norm(layer.input, mean.to(dtype), variance.to(dtype), **kwargs)
 
 
 def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> dict[Tensor, int]:

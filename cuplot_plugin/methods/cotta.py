@@ -30,10 +30,12 @@ class Cotta(Method, repeats_whole=True):
         )
         loss: str = option(
             "",
-            "Unset: as released, plain up to 32 px and symmetric on larger images.",
+            "The cross-entropy's form. Unset: plain up to 32 px and else symmetric, as released.",
             choices=("plain", "symmetric"),
         )
-        n_augmentations: int = option(32, "CoTTA's draws.", least=1, key="TEST.N_AUGMENTATIONS")
+        n_augmentations: int = option(
+            32, "How many views CoTTA averages.", least=1, key="TEST.N_AUGMENTATIONS"
+        )
         momentum: float = teacher_momentum(search=[0.99, 0.999])
 
     def configure_model(self) -> None:

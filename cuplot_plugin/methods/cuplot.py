@@ -33,18 +33,20 @@ class Cuplot(Method, staged=True, predicts="after"):
         )
         lr_scale: float = option(
             0.1,
-            "The rate outside normalisation layers, as a multiple of OPTIM.LR.",
+            "The learning rate outside normalisation layers, as a multiple of OPTIM.LR.",
             least=0,
             search=[0.01, 0.03, 0.1, 0.3],
         )
         bank_size: int = bank_size()
         similarity: str = option(
             "cosine",
-            "Between features and prototypes: the centred cosine, or the product of L1-normalised "
+            "How features are compared with prototypes: by centred cosine, or as L1-normalised "
             "features (Eq. 9).",
             choices=("cosine", "l1"),
         )
-        temperature: float = option(0.1, "τ of Eq. 8.", above=0)
+        temperature: float = option(
+            0.1, "The temperature τ of the prototypes' scores (Eq. 8).", above=0
+        )
         head_weight: float = option(
             0.75,
             "The head's part in a label; the rest is the prototypes'.",
@@ -60,7 +62,9 @@ class Cuplot(Method, staged=True, predicts="after"):
             "stage's label (at first, the prediction itself).",
             choices=("hard", "soft"),
         )
-        reduction: str = option("mean", "Of a stage's losses; Eq. 3 sums.", choices=("mean", "sum"))
+        reduction: str = option(
+            "mean", "How a stage's losses are combined. Eq. 3 sums them.", choices=("mean", "sum")
+        )
         teacher: bool = option(True, "Label with a mean teacher.")
         momentum: float = teacher_momentum(only_if=lambda o: o.teacher)
         view: bool = option(

@@ -13,15 +13,21 @@ from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, option, register_method
-from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.losses import crowding, scale_free_information
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of, norm_parameters
+from cuplot_plugin.base.modules import (
+    at_least_float32,
+    buffers_preserved,
+    device_of,
+    logits_of,
+    norm_parameters,
+)
 from cuplot_plugin.gradients.agreement import (
     Agreement,
     SampleGradients,
     agreement,
     summed_gradients,
 )
+from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.parts.balance import Outlook, outlook
 from cuplot_plugin.parts.blend import BlendedStatistics
 from cuplot_plugin.parts.gathering import Gathering
@@ -59,9 +65,11 @@ class _Pass(NamedTuple):
 @register_method("cuplot_auto")
 class CuplotAuto(Method, fixed=_FIXED):
     class Options(cuplot_plugin.Options):
-        norm_rate: float = option(0.01, "The highest rate of normalisation layers.", least=0)
+        norm_rate: float = option(0.01, "The top learning rate of normalisation layers.", least=0)
         filter_rate: float = option(
-            0.15, "The highest rate of the input filter. 0: none, for what is no image.", least=0
+            0.15,
+            "The input filter's top learning rate. 0: no filter, for other inputs than images.",
+            least=0,
         )
         enough: int = option(
             64, "Smaller batches are gathered into so many samples before it learns.", least=8
@@ -95,22 +103,28 @@ class CuplotAuto(Method, fixed=_FIXED):
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         now = self._vigil.beliefs
-        if not now.is_trusted:
-            with self._as_source() as source:
-                return make_teacher(source)
-        network = make_teacher(self.model)
-        if now.share:
-            self._statistics.bake_into(network)
-        return network
+        share, is_trusted = now.share, now.is_trusted
+        with buffers_preserved(self._statistics):
+            if now.is_shifted and images is not None:  # which say more than its latest batch
+                made = self._best_pass(images)
+                share, is_trusted = made.share, is_trusted or made.outlook.skew <= _SKEWED
+            if now.is_shifted and not (is_trusted and (share or not self._statistics.has_layers)):
+                warnings.warn(
+                    "The latest images had few classes, so the export lacks some or all of what "
+                    "cuplot_auto has adapted. Call export(images) with varied ones.",
+                    stacklevel=3,
+                )
+            if not is_trusted:
+                with self._as_source() as source:
+                    return make_teacher(source)
+            network = make_teacher(self.model)
+            if share:
+                self._statistics.bake_into(network)
+            return network
 
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
         record, updater = self.status().latest, self.get_updater()
         logits, taken = None, updater.taken
-        if self.options.filter_rate and not (images.dim() == 4 and images.is_floating_point()):
-            raise InputError(  # now, and not at the first shift
-                "cuplot_auto's filter takes floating-point images of shape (n, C, H, W). Pass "
-                "those, or set CUPLOT_AUTO.FILTER_RATE 0 (filter_rate=0)."
-            )
         if self.setting("MODEL.EPISODIC") and len(images) < self.options.enough:
             warnings.warn(
                 f"cuplot_auto cannot adapt to fewer than {self.options.enough} images, if it is "
@@ -134,6 +148,7 @@ class CuplotAuto(Method, fixed=_FIXED):
         """Measure the shift. Returns the source's logits, if it took the whole batch for that."""
         rows, was_shifted = batch[:: len(batch) // self.options.enough], self._is_shifted
         with self._as_source() as source:
+            survey(source, rows)
             samples = SampleGradients(source, rows, self._norms)
             with samples.tape:
                 logits = logits_of(source, rows)

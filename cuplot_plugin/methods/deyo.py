@@ -21,27 +21,35 @@ def _occludes(options: Any) -> bool:
 class Deyo(Method):
     class Options(cuplot_plugin.Options):
         margin: float = option(
-            0.5, "Keep entropies below this × ln c.", least=0, search=[0.4, 0.5, 0.7]
+            0.5,
+            "Learn samples whose entropy is below this × ln(classes).",
+            least=0,
+            search=[0.4, 0.5, 0.7],
         )
         plpd: float = option(
             0.2,
-            "Keep predictions that lose more than this with the shape destroyed.",
+            "Learn predictions that lose more probability than this when shape is destroyed.",
             search=[0.1, 0.2, 0.3],
         )
         margin_e0: float = entropy_margin(only_if=lambda o: o.reweight_ent)
-        reweight_ent: bool = option(True, "Weight by exp(E₀ − H).")
-        reweight_plpd: bool = option(True, "Weight by exp(Δ), the probability lost.")
+        reweight_ent: bool = option(True, "Weight a sample by exp(E₀ − its entropy).")
+        reweight_plpd: bool = option(True, "Weight a sample by exp(the probability that it lost).")
         aug_type: str = option(
             "patch", "How shape is destroyed.", choices=("patch", "pixel", "occ")
         )
         patch_len: int = option(
-            4, "patch: tiles along a side.", least=1, only_if=lambda o: o.aug_type == "patch"
+            4,
+            "For patch, the number of tiles along a side.",
+            least=1,
+            only_if=lambda o: o.aug_type == "patch",
         )
         occlusion_size: int = option(
-            112, "occ: the covered square's side.", least=1, only_if=_occludes
+            112, "For occ, the side of the covered square.", least=1, only_if=_occludes
         )
-        row_start: int = option(56, "occ: its first row.", least=0, only_if=_occludes)
-        column_start: int = option(56, "occ: its first column.", least=0, only_if=_occludes)
+        row_start: int = option(56, "For occ, the square's first row.", least=0, only_if=_occludes)
+        column_start: int = option(
+            56, "For occ, the square's first column.", least=0, only_if=_occludes
+        )
 
     def configure_model(self) -> None:
         super().configure_model()

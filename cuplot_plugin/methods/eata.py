@@ -14,6 +14,7 @@ import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import entropy, own_cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.gradients.survey import gradients_of, survey
 from cuplot_plugin.parts.reliable import entropy_margin, in_nats
 from cuplot_plugin.parts.source_data import SourceData
 from cuplot_plugin.parts.state import Late
@@ -73,9 +74,9 @@ class Eata(Method, repeats_whole=True, source=_has_fisher_term):
         """As released: the mean square of each batch's gradient, not of each sample's."""
         parameters, squares = self.get_updater().adapted, []
         for images, _ in source.one_pass(device_of(self.model)):
+            survey(self.model, images)
             logits = logits_of(self.model, images)
-            loss = own_cross_entropy(logits).mean()
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            gradients = gradients_of(self.model, own_cross_entropy(logits).mean(), parameters)
             squares.append(_flat(gradients) ** 2)
         return torch.stack(squares).mean(0)
 

@@ -10,9 +10,12 @@ from torch import Tensor
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.losses import hard_cross_entropy, symmetric_cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of
 from cuplot_plugin.parts.bank import MemoryBank, bank_size
+
+_MOST_CLASSES = 12_000
 
 
 @register_method("program")
@@ -27,7 +30,10 @@ class Program(Method, defaults={"optim_lr": 1e-4}):
             search=[0.2, 0.5, 0.8],
         )
         temperature: float = option(
-            0.1, "Of a node's cosines with the prototypes.", above=0, search=[0.03, 0.1, 0.3]
+            0.1,
+            "The temperature of a node's cosines with the prototypes.",
+            above=0,
+            search=[0.03, 0.1, 0.3],
         )
 
     def configure_model(self) -> None:
@@ -42,6 +48,11 @@ class Program(Method, defaults={"optim_lr": 1e-4}):
 
     def loss_calculation(self, stage: Stage) -> Tensor:
         logits = at_least_float32(stage.logits)
+        if logits.shape[1] > _MOST_CLASSES:
+            raise InputError(
+                f"PROGRAM solves a graph of all {logits.shape[1]:,} classes at each step, which is "
+                f"too large from {_MOST_CLASSES:,} on. Use tsd or cuplot."
+            )
         with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
             unit = F.normalize(stage.features)
             self._bank.seed(self.head_for(stage.images), unit, logits, F.normalize)

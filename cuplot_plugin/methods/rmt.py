@@ -39,10 +39,10 @@ class Rmt(Method, repeats_whole=True, source=True):
         add_teacher: bool = option(True, "Predict with the sum of student and teacher.")
         momentum: float = teacher_momentum(search=[0.99, 0.999])
         temperature: float = option(
-            0.1, "Of RMT's contrastive term.", above=0, key="CONTRAST.TEMPERATURE"
+            0.1, "The temperature of RMT's contrastive loss.", above=0, key="CONTRAST.TEMPERATURE"
         )
         projection_dim: int = option(
-            128, "The width of its projector.", least=1, key="CONTRAST.PROJECTION_DIM"
+            128, "The output width of RMT's projector.", least=1, key="CONTRAST.PROJECTION_DIM"
         )
 
     def __init__(self, model: nn.Module, source: object = None, **options: Any) -> None:

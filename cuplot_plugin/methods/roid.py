@@ -29,10 +29,17 @@ class Roid(Method, repeats_whole=True):
             search=[0.98, 0.99, 0.998],
         )
         momentum_probs: float = option(
-            0.9, "Of the average prediction.", least=0, most=1, only_if=lambda o: o.use_weighting
+            0.9,
+            "The momentum of the average prediction.",
+            least=0,
+            most=1,
+            only_if=lambda o: o.use_weighting,
         )
         temperature: float = option(
-            1 / 3, "Of the samples' weights.", above=0, only_if=lambda o: o.use_weighting
+            1 / 3,
+            "The temperature of the samples' weights.",
+            above=0,
+            only_if=lambda o: o.use_weighting,
         )
 
     _full_size: Tensor  # of a batch: the largest so far. A short last batch counts for less.

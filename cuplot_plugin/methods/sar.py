@@ -6,9 +6,10 @@ from torch.func import functional_call
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.compiled import eagerly
+from cuplot_plugin.base.as_written import as_written
 from cuplot_plugin.base.losses import entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.gradients.survey import gradients_of, survey
 from cuplot_plugin.parts.reliable import entropy_margin, freeze_top_layers, in_nats
 from cuplot_plugin.parts.state import Late
 
@@ -41,14 +42,39 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER):
         if not len(reliable):
             return None
         uphill = self._uphill(entropies[reliable].mean())
-        with eagerly(self.model):
+        if survey(self.model, stage.images).recomputes:
+            return self._loss_in_place(uphill, stage, reliable)
+        with as_written(self.model):
             logits = logits_of(lambda x: functional_call(self.model, uphill, x), stage.images)
+        return self._loss_of(logits, reliable)
+
+    def _loss_of(self, logits: Tensor, reliable: Tensor) -> Tensor | None:
+        margin = in_nats(self.options.margin_e0, logits)
         entropies = entropy(at_least_float32(logits))[reliable]
         if not (entropies < margin).any():
             return None
         loss = entropies[entropies < margin].mean()
         self._loss = loss.detach()
         return loss
+
+    def _loss_in_place(
+        self, uphill: dict[str, Tensor], stage: Stage, reliable: Tensor
+    ) -> Tensor | None:
+        """Checkpointed layers run again in the backward pass, so θ must be uphill until then."""
+        parameters = [self.model.get_parameter(name) for name in uphill]
+        level = [parameter.data for parameter in parameters]
+        try:
+            for parameter, moved in zip(parameters, uphill.values(), strict=True):
+                parameter.data = moved.detach()
+            if (loss := self._loss_of(logits_of(self.model, stage.images), reliable)) is None:
+                return None
+            gradients = gradients_of(self.model, loss, parameters)
+        finally:
+            for parameter, values in zip(parameters, level, strict=True):
+                parameter.data = values
+        return torch.stack(
+            [(p * g).sum() for p, g in zip(parameters, gradients, strict=True)]
+        ).sum()
 
     def end_batch(self) -> None:
         if self._loss is not None:
@@ -59,6 +85,6 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER):
     def _uphill(self, loss: Tensor) -> dict[str, Tensor]:
         """θ + ρ g / ‖g‖, with g constant: a gradient there reaches θ, which never moves there."""
         named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
-        gradients = torch.autograd.grad(loss, list(named.values()), materialize_grads=True)
+        gradients = gradients_of(self.model, loss, list(named.values()))
         scale = _RADIUS / (torch.stack([g.norm() for g in gradients]).norm() + 1e-12)
         return {name: named[name] + g * scale for name, g in zip(named, gradients, strict=True)}

@@ -43,7 +43,9 @@ class T3a(Adapter, predicts="after"):
         network, prototypes = make_teacher(self.model), F.normalize(self._bank.prototypes())
         layer: Any = network.get_submodule(head.name)
         if layer.weight.flatten(1).shape == prototypes.shape:
-            layer.weight.copy_(prototypes.view_as(layer.weight))
+            layer.weight[list(head.order or range(len(prototypes)))] = prototypes.view_as(
+                layer.weight
+            ).to(layer.weight)
             layer.bias = None
             if is_close(logits_of(network, images), expected):
                 return network

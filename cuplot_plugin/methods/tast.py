@@ -45,7 +45,8 @@ class Tast(Method):
     class Options(NeighbourOptions):
         heads: int = option(5, "E: the size of the ensemble.", least=1)
         batch_statistics: bool = option(
-            False, "Not as released, but as the CUPLOT paper's figures for TAST suggest."
+            False,
+            "Use batch statistics: not as released, but as the CUPLOT paper's figures suggest.",
         )
 
     def configure_model(self) -> None:

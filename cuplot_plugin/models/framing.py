@@ -1,7 +1,7 @@
 """How a library cuts a photo to its model's input."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from torch import Tensor
@@ -29,6 +29,10 @@ class Framing:
     def of_timm(cls, stated: dict[str, Any]) -> "Framing":
         side, squash = stated["input_size"][-1], stated.get("crop_mode") == "squash"
         return cls(side, math.floor(side / stated["crop_pct"]), squash, stated["interpolation"])
+
+    def note(self) -> dict[str, Any]:
+        """For a stored file."""
+        return {field.name: getattr(self, field.name) for field in fields(Framing)}
 
     def __call__(self, image: Tensor) -> Tensor:
         """Of uint8 (3, H, W)."""

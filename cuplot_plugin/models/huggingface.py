@@ -1,5 +1,6 @@
 """Image classifiers of Hugging Face's transformers, with the input that their processor makes."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -103,6 +104,9 @@ class _ProcessorFraming(Framing):
 
     processor: Any = None
     expected: InputFormat = InputFormat()  # noqa: RUF009
+
+    def note(self) -> dict[str, Any]:
+        return super().note() | {"processor": json.loads(self.processor.to_json_string())}
 
     def __call__(self, image: Tensor) -> Tensor:
         picture = Image.fromarray(without_long_ends(image).permute(1, 2, 0).numpy())

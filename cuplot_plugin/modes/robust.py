@@ -49,7 +49,7 @@ class Robust(Mode):
         )
         most_imbalance: float = options.option(
             0.01,
-            "Learn them only if Σ (p − 1/c)² of their classes is within this of chance.",
+            "Learn gathered samples only if their classes' Σ (p − 1/c)² is within this of chance.",
             least=0,
             only_if=_is_on,
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cuplot_plugin.base.modules import at_least_float32
+from cuplot_plugin.base.modules import MASKED, at_least_float32
 
 _DEVIATIONS = 1.5  # of chance, that are let pass
 
@@ -18,9 +18,9 @@ class Outlook(NamedTuple):
 
 def outlook(logits: Tensor) -> Outlook:
     """The skew is from c × the mean of p_i · p_j over pairs, which is 1 for balanced classes."""
-    chances, (n, c) = at_least_float32(logits.detach()).softmax(1), logits.shape
+    chances, n = at_least_float32(logits.detach()).softmax(1), len(logits)
     sums = [chances.amax(1).sum(), chances.square().sum(), chances.sum(0).square().sum()]
-    confidence, own, every = torch.stack(sums).tolist()
+    confidence, own, every, c = torch.stack([*sums, (logits > MASKED).any(0).sum()]).tolist()
     if not math.isfinite(every) or min(n, c) < 2:
         return Outlook(0, math.inf)
     pairs = n * (n - 1)

@@ -1,6 +1,7 @@
 """The memory bank of T3A and TSD: for each class, the features of lowest entropy seen so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from cuplot_plugin.parts.state import Growing
 
 _VACANT = 1e9  # the entropy of an empty slot: above any real one, and finite
 _STORED_WHOLE = 2**16  # values. The state of a larger bank has only the (m, r) features in use.
+_SEEDED_AT_ONCE = 1024  # rows, or memory would grow with the square of the classes
 BANK_SIZES = [1, 5, 20, 50, 100]  # to tune over
 
 
@@ -31,6 +33,7 @@ class MemoryBank(Growing):
     def __init__(self, capacity: int, device: torch.device) -> None:
         super().__init__()
         self.capacity = capacity
+        self._journal: list[tuple[Tensor, ...]] | None = None
         self.register_buffer("features", torch.empty(0, device=device))
         self.register_buffer("entropies", torch.empty(0, device=device))
 
@@ -46,10 +49,11 @@ class MemoryBank(Growing):
         if not self.is_new:
             return
         self.add(features[:0], logits[:0])
-        rows, bias = at_least_float32(head.layer.weight).flatten(1), head.layer.bias
+        rows, bias = head.rows()
         if rows.shape == (logits.shape[1], features.shape[1]):
             with torch.autocast(rows.device.type, enabled=False):
-                self.add(normalise(rows), rows @ rows.T + (0 if bias is None else bias))
+                for some in rows.split(_SEEDED_AT_ONCE):
+                    self.add(normalise(some), some @ rows.T + bias)
 
     @torch.no_grad()
     def add(self, features: Tensor, logits: Tensor) -> None:
@@ -70,8 +74,24 @@ class MemoryBank(Growing):
         slots = worst_first[classes, rank.clamp(max=capacity - 1)]
         wins = (rank < capacity) & (entropies < self.entropies[classes, slots])
         slots = slots.where(wins, capacity)
+        if self._journal is not None:
+            self._journal.append((self.features, classes, slots, self.features[classes, slots]))
         self.features[classes, slots] = features[by_entropy].where(wins[:, None], 0)
         self.entropies[classes, slots] = entropies.where(wins, _VACANT)
+
+    @contextmanager
+    def features_restored_on_failure(self) -> Iterator[None]:
+        """From a note of the slots that are written: a copy of them all can take a gigabyte."""
+        journal: list[tuple[Tensor, ...]] = []
+        self._journal = journal
+        try:
+            yield
+        except BaseException:
+            for features, classes, slots, earlier in reversed(journal):
+                features[classes, slots] = earlier
+            raise
+        finally:
+            self._journal = None
 
     def prototypes(self) -> Tensor:
         """Eq. 10: each class's mean feature, (c, r). Zero for a class without entries."""

@@ -47,7 +47,8 @@ class Filtered(Part):
         if images.dim() != 4 or not images.is_floating_point():
             raise InputError(
                 f"The input filter takes floating-point images of shape (n, C, H, W), and got "
-                f"{describe(images)} of {images.dtype}. Set LAYERS.FILTER_LR 0."
+                f"{describe(images)} of {images.dtype}. Pass those, or set LAYERS.FILTER_LR 0; for "
+                "cuplot_auto, CUPLOT_AUTO.FILTER_RATE 0."
             )
         excess = (self.log_gains if self._learns else self.log_gains.detach()).expm1()
         return self.network(images + self._change(images.to(excess.dtype), excess).to(images.dtype))

@@ -14,7 +14,7 @@ _TOP_LAYERS = re.compile(r"layer4|blocks\.(9|10|11)|^((network|model|module|_ori
 
 def entropy_margin(**details: Any) -> float:
     """The option EATA.MARGIN_E0."""
-    doc = "E₀, × ln c: EATA's and SAR's entropy limit, and the zero of DeYO's weight."
+    doc = "EATA's and SAR's entropy limit E₀, as a share of ln(classes). DeYO's weight uses it."
     return option(0.4, doc, least=0, key="EATA.MARGIN_E0", **details)
 
 

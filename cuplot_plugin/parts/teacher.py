@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin.base.as_written import as_written
 from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.base.options import option
 from cuplot_plugin.parts.part import parts_in
@@ -27,7 +28,8 @@ def make_teacher(student: nn.Module) -> nn.Module:
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:
-        return copy.deepcopy(student, computed).requires_grad_(False)
+        with as_written(student):  # a compiled function is not copied, and would run the student
+            return copy.deepcopy(student, computed).requires_grad_(False)
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"The model cannot be copied for a teacher ({first_line(error)}). Use a plain module "

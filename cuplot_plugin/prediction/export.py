@@ -4,15 +4,15 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.experiment import checks
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.parts.plain import Summed
@@ -31,27 +31,39 @@ def check_format(path: Path) -> None:
         raise InputError('ONNX needs more packages. In the clone, run pip install ".[onnx]".')
 
 
+def check_exports(method: Adapter, trial: Tensor) -> None:
+    """Before any long work: that the method has a plain form, and the model can be traced."""
+    with warnings.catch_warnings(action="ignore"):  # of the trial's few images
+        _traced(method.export(trial), trial.shape[-1])
+
+
 def write_export(path: Path, plain: nn.Module, frame: Framing, names: Sequence[str]) -> None:
     """It takes any number of framed RGB images in [0, 1], on the CPU, and gives their logits."""
-    note = json.dumps({"format_version": 1, "frame": asdict(frame), "class_names": list(names)})
-    network, example = Summed(plain).cpu().float().eval(), (checks.trial_batch(frame.side),)
-    shapes: Any = ({0: torch.export.Dim("n", max=_MOST_IMAGES)},)
-    remedy = "Leave out --export, or make its forward pass one that torch.export can trace."
+    note = json.dumps({"format_version": 1, "frame": frame.note(), "class_names": list(names)})
     path.parent.mkdir(parents=True, exist_ok=True)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(path) as scratch, warnings.catch_warnings(action="ignore"):  # torch's own
-        with checks.blaming("The model cannot be exported", remedy):
-            program = torch.export.export(network, example, dynamic_shapes=shapes)
-            if path.suffix.lower() == ".onnx":
-                converted: Any = torch.onnx.export(
-                    program,
-                    dynamic_shapes=({0: "n"},),
-                    input_names=["images"],
-                    output_names=["logits"],
-                    verbose=False,
-                )
-                converted.model.metadata_props[_NOTE] = note
-                scratch.write_bytes(converted.model_proto.SerializeToString())
-                return
+        program = _traced(plain, frame.side)
+        if path.suffix.lower() == ".onnx":
+            scratch.write_bytes(_as_onnx(program, note))
+            return
         with scratch.open("wb") as file:
             torch.export.save(program, file, extra_files={_NOTE: note})
+
+
+def _traced(plain: nn.Module, side: int) -> torch.export.ExportedProgram:
+    network, example = Summed(plain).cpu().float().eval(), (checks.trial_batch(side),)
+    shapes: Any = ({0: torch.export.Dim("n", max=_MOST_IMAGES)},)
+    remedy = "Leave out --export, or make its forward pass one that torch.export can trace."
+    with checks.blaming("The model cannot be exported", remedy):
+        return torch.export.export(network, example, dynamic_shapes=shapes)
+
+
+def _as_onnx(program: torch.export.ExportedProgram, note: str) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    names: Any = {"input_names": ["images"], "output_names": ["logits"]}
+    with checks.blaming("The model cannot be written as ONNX", "Export it as .pt2."):
+        converted: Any = torch.onnx.export(
+            program, dynamic_shapes=({0: "n"},), verbose=False, **names
+        )
+        converted.model.metadata_props[_NOTE] = note
+        return converted.model_proto.SerializeToString()

@@ -43,7 +43,7 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool, skip_unreadable: bool)
         names = table.read_names(files.names, classes) if files.names else model.class_names
         origin, method = state.origin_of(method_name(name), model), serving.method(cfg)
         if files.export:
-            method.export(serving.trial)  # which refuses a method that has no plain form
+            export.check_exports(method, serving.trial)
         with state.taking_turns(files.save_state):
             if files.load_state:
                 state.load_state(files.load_state, method, model, origin)

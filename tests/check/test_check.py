@@ -1,6 +1,5 @@
 import csv
 import json
-import re
 import shlex
 import shutil
 from pathlib import Path
@@ -220,18 +219,13 @@ def test_the_verdict_with_labels(gains, expected):
     assert judge_by_labels(Verdict("adapt", 1, []), every, 50)[:2] == expected
 
 
-def test_the_manual_leads_from_a_folder_to_a_running_onnx_file(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("onnxruntime")
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "deploy.md").read_text().replace("\\\n", "")
-    for line in "".join(re.findall(r"(?s)```sh\n(.*?)```", page)).splitlines():
-        assert main(shlex.split(line)[1:]) == 0
-    assert capsys.readouterr().out.count("verdict: adapt. Use folder/") == 2  # also in the demo
-    exec(re.search(r"(?s)```py\n(.*?)```", page)[1], names := {})
-    truth = np.load(next(Path("output/demo").glob("*/labels.npy")))
-    rows = list(csv.DictReader(Path("predictions.csv").read_text().splitlines()))
-    served = [int(row["class"]) for row in rows]
-    exported = [names["classify"](f"output/demo/photos/{row['path']}") for row in rows]
-    errors = [100 * np.mean(truth[: len(rows)] != classes) for classes in (exported, served)]
-    assert errors[0] <= errors[1] + 1
-    assert errors[0] < 8  # the unadapted model has about 11
+def test_a_number_that_is_an_index_and_another_classs_name_is_refused(tmp_path):
+    names, disputes = ["1", "2", "3"], [{"path": "a.png", "classes": [0, 1]}]
+
+    def read(text):
+        (tmp_path / "labels.csv").write_text(f"path,label\na.png,{text}")
+        return labels.read_labels(tmp_path / "labels.csv", disputes, names, 3)["a.png"]
+
+    assert (read("1: 2"), read("3"), read("0")) == (1, 2, 0)
+    with pytest.raises(ValueError, match="such as '1: 2'"):
+        read("2")

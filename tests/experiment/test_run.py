@@ -156,17 +156,6 @@ def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, 
     assert len(server.asked) == 2
 
 
-def test_the_demo_ends_with_its_report_where_each_method_beats_the_one_before(tmp_path, capsys):
-    assert main(["demo", "--out", str(tmp_path)]) == 0
-    assert capsys.readouterr().out.endswith(f"report: {tmp_path / 'report.html'}\n")
-    records = [json.loads(path.read_text()) for path in tmp_path.glob("*/results.json")]
-    errors = {record["method"]: record["mean_error"] for record in records}
-    assert errors["source"] > errors["norm_test"] > errors["cuplot"]
-    page = (tmp_path / "report.html").read_text()
-    for title in ("Along the stream", "Against time", "by stage", "Features: 3.", "first and last"):
-        assert title in page
-
-
 def test_cifar10_m35_mixes_two_severities_and_only_cuplot_at_is_told_them(run, monkeypatch):
     told = []
     monkeypatch.setattr(

@@ -81,6 +81,7 @@ def test_deyo_filters_within_the_admitted_samples():
         if logits.requires_grad:
             logits.register_hook(lambda gradient: reached.append(gradient.any(1).tolist()))
 
+    tta(batches(1)[0])  # which has trial passes too
     tta.model.register_forward_hook(watch)
     tta(batches(1)[0])
     assert sizes == [12, 6, 12, 12]  # the batch, and then the shuffled tiles of the admitted

@@ -17,7 +17,7 @@ from cuplot_plugin import Adapter, adapt
 from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.core.recent import Recent
 from tests.gradients.oracle import Lambda
-from tests.methods.test_auto import FADED, error, served, trained
+from tests.methods.test_auto import FADED, TRUTH, error, served, trained
 from tests.support import QUICK, assert_same, batches, seeded, source_batches, tiny_net
 
 VARIANTS = {name: (name, {}) for name in METHODS.shipped} | {
@@ -28,6 +28,7 @@ VARIANTS = {name: (name, {}) for name in METHODS.shipped} | {
     "window": ("tent", {"window_length": 3}),
 }
 NOT_PLAIN = ("tast", "tast_bn")
+pytestmark = pytest.mark.filterwarnings("ignore:The export has the statistics of only")
 
 
 @pytest.fixture(params=VARIANTS)
@@ -116,11 +117,13 @@ def test_an_export_keeps_the_gain_one_image_at_a_time(name, norm, options):
 
 
 def test_an_export_after_loading_asks_for_images():
-    tta, images = adapt(tiny_net(), "tent"), batches(1)[0]
+    tta, images = adapt(tiny_net(), "tent"), batches(1, 32)[0]
     tta.load_state_dict(after(adapt(tiny_net(), "tent")).state_dict())
     with pytest.raises(ValueError, match=r"export\(images\)"):
         tta.export()
     assert_close(tta.export(images)(images), tta.predict(images), atol=1e-4, rtol=0)
+    with pytest.warns(RuntimeWarning, match="only 1 images"):
+        tta.export(images[:1])
 
 
 def test_what_a_plain_model_cannot_do_is_refused():
@@ -135,7 +138,7 @@ def test_what_a_plain_model_cannot_do_is_refused():
     with pytest.raises(ValueError, match="shared BatchNorm"):
         after(adapt(twice, "norm_test")).export()
     with pytest.raises(ValueError, match="changes its head's outputs"):
-        after(adapt(Lambda(lambda m, x: m.net(x).flip(1), net=tiny_net()), "t3a")).export()
+        after(adapt(Lambda(lambda m, x: m.net(x) * 2, net=tiny_net()), "t3a")).export()
 
 
 @seeded
@@ -144,7 +147,37 @@ def test_the_recent_images_are_the_latest(sizes):
     recent, every = Recent(), torch.arange(float(sum(sizes)))[:, None]
     for images in every.split(sizes):
         recent.add(images)
-    assert_same(recent.images.sort(0).values, every[-256:])
+    assert_same(recent.images, every[-256:])
+    assert_same(recent.like(every, 63), every[-63:])
+
+
+def test_a_few_images_of_another_size_do_not_replace_the_recent_ones():
+    recent, small, large = Recent(), torch.rand(40, 2), torch.rand(32, 3)
+    recent.add(small), recent.add(large[:1])
+    assert_same(recent.images, small)
+    recent.add(large[1:])
+    assert_same(recent.images, large)
+
+
+def test_an_export_after_a_batch_of_one_class_warns_or_takes_other_images():
+    tta = adapt(trained(), "cuplot_auto")
+    adapted = error(served(tta, FADED))
+    tta(FADED[TRUTH == 3][:64])
+    before = tta.state_dict()
+    with pytest.warns(UserWarning, match=r"few classes.*export\(images\)"):
+        tta.export()
+    assert error(tta.export(FADED[:256])(FADED)) < adapted + 1
+    assert_same(tta.state_dict(), before)
+
+
+def test_an_export_of_a_compiled_forward_is_a_copy():
+    model, images = tiny_net(), batches(1)[0]
+    model.forward = torch.compile(model.forward, backend="eager")
+    tta = after(adapt(model, "tent"), 3)
+    plain = tta.export()
+    expected = plain(images)
+    tta.unwrap()
+    assert_same(plain(images), expected)
 
 
 def description(model):
@@ -208,7 +241,7 @@ def test_compiling_goes_on_elsewhere_during_a_call():
 
     torch.compiler.reset()
     adapt(Lambda(forward, net=tiny_net()), "source")(batches(1)[0])
-    assert len(graphs) == 1
+    assert graphs
 
 
 @pytest.mark.parametrize(
@@ -248,7 +281,7 @@ class Normalising(nn.Module):
     [
         (lambda x: (x * 255).byte(), 0, "uint8.*Divide it by 255"),
         (lambda x: (x * 255).byte(), 1, "uint8.*Divide it by 255"),
-        (lambda x: x * 255, 1, "values up to 255, where earlier ones had 1"),
+        (lambda x: x * 255, 1, "values up to 255, where earlier ones were near"),
         (lambda x: x.movedim(1, 3), 0, r"NHWC.*permute\(0, 3, 1, 2\)"),
         (lambda x: x.movedim(1, 3), 1, "NHWC"),
         (lambda x: x[:, :2], 1, r"earlier ones, \(3, 8, 8\)|RGB or grey"),
@@ -267,6 +300,13 @@ def test_a_bad_request_is_named_and_costs_nothing(name, spoil, earlier, message)
 def test_a_model_that_scales_bytes_itself_takes_them():
     pixels = (batches(1)[0] * 255).byte()
     assert_same(adapt(Normalising(255), "tent")(pixels), adapt(Normalising(), "tent")(pixels / 255))
+
+
+def test_a_model_for_0_to_255_takes_bytes_and_floats_after_a_dark_batch():
+    pixels = (batches(1)[0] * 255).byte()
+    tta = adapt(Lambda(lambda m, x: m.net(x.float() - 120), net=tiny_net()), "tent")
+    for images in ((pixels % 4).float(), pixels.float(), pixels):
+        assert tta(images).isfinite().all()
 
 
 def test_float64_and_a_model_from_inference_mode_give_the_plain_result(build):

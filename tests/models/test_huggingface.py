@@ -1,6 +1,7 @@
 """Classifiers of transformers, from tiny saved folders."""
 
 import csv
+import json
 import pickle
 from pathlib import Path
 
@@ -77,6 +78,8 @@ def test_it_predicts_trains_and_runs_by_name(transformers, capsys):
         names = [row["name"] for row in csv.DictReader(file)]
     assert len(names) == 12
     assert set(names) <= set(NAMES)
+    assert main(f"check own --out checked {common}".split()) == 0
+    assert "size" in json.loads(Path("checked/check.json").read_text())["frame"]["processor"]
     words = f"--cfg folder/tent.yaml {common} DATA_DIR own"
     assert main(f"run {words}".split()) == 2
     assert "have 3 classes, not 2" in capsys.readouterr().err

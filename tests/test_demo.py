@@ -1,0 +1,43 @@
+"""The demo, and the page of the manual that goes on from it. One test, as the demo is slow."""
+
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from cuplot_plugin.cli import main
+from tests.support import ROOT
+
+
+def assert_each_method_beats_the_one_before(folder):
+    records = [json.loads(path.read_text()) for path in folder.glob("*/results.json")]
+    errors = {record["method"]: record["mean_error"] for record in records}
+    assert errors["source"] > errors["norm_test"] > errors["cuplot"]
+    page = (folder / "report.html").read_text()
+    for title in ("Along the stream", "Against time", "by stage", "Features: 3.", "first and last"):
+        assert title in page
+
+
+def test_the_manual_leads_from_the_demo_to_a_running_onnx_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "deploy.md").read_text().replace("\\\n", "")
+    lines = "".join(re.findall(r"(?s)```sh\n(.*?)```", page)).splitlines()
+    demo, check, predict, *_ = (shlex.split(line)[1:] for line in lines)
+    for command in (demo, check):
+        assert main(command) == 0
+        assert "verdict: adapt. Use folder/cuplot_auto.yaml" in capsys.readouterr().out
+    assert_each_method_beats_the_one_before(Path("output/demo"))
+    pytest.importorskip("onnxruntime")
+    assert main(predict) == 0
+    exec(re.search(r"(?s)```py\n(.*?)```", page)[1], names := {})
+    truth = np.load(next(Path("output/demo").glob("*/labels.npy")))
+    rows = list(csv.DictReader(Path("predictions.csv").read_text().splitlines()))
+    served = [int(row["class"]) for row in rows]
+    exported = [names["classify"](f"output/demo/photos/{row['path']}") for row in rows]
+    errors = [100 * np.mean(truth[: len(rows)] != classes) for classes in (exported, served)]
+    assert errors[0] <= errors[1] + 1
+    assert errors[0] < 8  # the unadapted model has about 11
