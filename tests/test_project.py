@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import ablations, auto, check, methods, score
+from benchmarks import ablations, auto, check, export, methods, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.base.catalogue import METHODS
@@ -114,7 +114,7 @@ def test_the_commands_for_a_users_own_files_run_in_miniature(command):
     write_arrays(Path("data/CIFAR-10-C"), CORRUPTIONS)
     for folder in ("photos", "monday", "tuesday"):
         write_classes(Path(folder), noise(4, 32), range(4))
-    own = re.compile(r"predict (photos|monday|tuesday)|corrupt photos|sweep mine|.*tuned")
+    own = re.compile(r"(check|predict) (photos|monday|tuesday)|corrupt photos|sweep mine|.*tuned")
     chosen = [w for w in COMMANDS if own.match(" ".join(w)) and "examples/margin.yaml" not in w]
     for words in chosen:
         more = MINIATURE.split() * (words[0] != "corrupt") + ["--trials=2"] * (words[0] == "tune")
@@ -122,7 +122,7 @@ def test_the_commands_for_a_users_own_files_run_in_miniature(command):
         assert main([*words, *more]) == 0, words
     assert ["report", "output"] in COMMANDS
     assert main(["report", "output"]) == 0
-    assert {words[0] for words in chosen} == {"predict", "corrupt", "sweep", "tune", "run"}
+    assert {words[0] for words in chosen} == {"check", "predict", "corrupt", "sweep", "tune", "run"}
     assert len(Path("tuesday.csv").read_text().splitlines()) == 5
 
 
@@ -202,6 +202,12 @@ def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsy
     monkeypatch.setattr(sys, "argv", [""])
     check.main()
     assert "| cannot tell | folder/source.yaml |" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_exports_has_equal_errors_for_the_source(command, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", *command("source", "CORRUPTION.TYPE fog")[1:]])
+    export.main()
+    assert re.search(r"source\.yaml \| ([\d.]+) \| \1 \|", capsys.readouterr().out)
 
 
 def test_peak_memory_is_the_most_held_at_once():

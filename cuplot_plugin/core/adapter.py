@@ -38,6 +38,7 @@ from cuplot_plugin.modes.table import MODES
 from cuplot_plugin.parts.batch_record import BatchRecord, Status
 from cuplot_plugin.parts.statistics import (
     FEWEST,
+    batch_norm_layers,
     needs_a_batch,
     use_source_statistics,
     warn_of_tiny_batch,
@@ -61,7 +62,12 @@ class _RemembersItsStart(type):
                     Adapter.unwrap(adapter)
                 raise
             adapter._start = _cloned(nn.Module.state_dict(adapter), "")
-            adapter._workings.recent = Recent() if needs_a_batch(adapter) else None
+            workings, own_export = adapter._workings, type(adapter).network_for_export
+            workings.needs_a_batch = needs_a_batch(adapter)
+            may_use_them = (
+                batch_norm_layers(adapter) and own_export is not Adapter.network_for_export
+            )
+            workings.recent = Recent() if workings.needs_a_batch or may_use_them else None
         return adapter
 
 
@@ -198,7 +204,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
             if not count:
                 return batch.expand(self._no_logits(batch))
             rows = batch.images
-            if count < FEWEST and workings.recent and not (mode and mode.pools_samples):
+            is_alone = workings.needs_a_batch and not (mode and mode.pools_samples)
+            if count < FEWEST and is_alone and workings.recent:
                 rows = torch.cat([rows, workings.recent.like(rows, _COMPANY)])
                 warn_of_tiny_batch(self.model, len(rows))
             rows = workings.feed.laid_out(self.model, rows)
@@ -217,12 +224,12 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
                     images = batch.images if len(batch.images) else None
             elif workings.recent:
                 images = workings.recent.images
-            if images is None and workings.recent:
+            if images is None and workings.needs_a_batch:
                 raise InputError(
                     "The export needs BatchNorm statistics, and the method has had no image since "
                     "it was built, reset or loaded. Call export(images), with 64 or more."
                 )
-            if images is not None and workings.recent and len(images) < ENOUGH:
+            if images is not None and workings.needs_a_batch and len(images) < ENOUGH:
                 warnings.warn(
                     f"The export has the statistics of only {len(images)} images, and may be poor. "
                     "Adapt to 64 or more first.",

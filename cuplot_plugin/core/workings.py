@@ -36,7 +36,8 @@ class Workings:
     given: Given
     mode: Mode | None = None
     head: Head | None = None
-    recent: Recent | None = None  # only if it normalises with a batch's statistics
+    needs_a_batch: bool = False  # for its statistics
+    recent: Recent | None = None  # only where an export may take statistics from them
     has_looked: bool = False
     masked: Tensor | None = None  # (c,): the classes that the model rules out
     screen: Screen = field(default_factory=Screen)

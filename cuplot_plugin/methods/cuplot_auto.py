@@ -105,7 +105,8 @@ class CuplotAuto(Method, fixed=_FIXED):
         now = self._vigil.beliefs
         share, is_trusted = now.share, now.is_trusted
         with buffers_preserved(self._statistics):
-            if now.is_shifted and images is not None:  # which say more than its latest batch
+            # The latest statistics are of one batch, and from before its step.
+            if now.is_shifted and images is not None and len(images) >= self.options.enough:
                 made = self._best_pass(images)
                 share, is_trusted = made.share, is_trusted or made.outlook.skew <= _SKEWED
             if now.is_shifted and not (is_trusted and (share or not self._statistics.has_layers)):

@@ -92,7 +92,7 @@ def test_an_export_is_a_plain_copy_that_predicts_as_the_method(build, variant):
     assert_is_plain(plain)
     alone = torch.cat([plain(image[None]) for image in images])
     assert_close(alone, plain(images), atol=1e-4, rtol=0)
-    if variant not in ("cotta", "flip"):  # whose views have statistics of their own
+    if variant not in ("cotta", "flip", "cuplot_auto"):  # which predict with other statistics
         assert_close(alone, tta.predict(images), atol=1e-3, rtol=0)
     after(tta)
     assert_close(plain(images), alone, atol=1e-4, rtol=0)
@@ -162,7 +162,8 @@ def test_a_few_images_of_another_size_do_not_replace_the_recent_ones():
 def test_an_export_after_a_batch_of_one_class_warns_or_takes_other_images():
     tta = adapt(trained(), "cuplot_auto")
     adapted = error(served(tta, FADED))
-    tta(FADED[TRUTH == 3][:64])
+    for _ in range(4):
+        tta(FADED[TRUTH == 3][:64])
     before = tta.state_dict()
     with pytest.warns(UserWarning, match=r"few classes.*export\(images\)"):
         tta.export()
