@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import ablations, auto, check, export, methods, score
+from benchmarks import ablations, auto, check, export, methods, picture, score
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.base.catalogue import METHODS
@@ -71,7 +71,7 @@ def test_links_and_keys_in_the_docs_exist(page):
         )
         assert anchor in [
             "",
-            *(heading.lower().replace(" ", "-").replace("'", "") for heading in headings),
+            *(re.sub(r"['.]", "", heading.lower().replace(" ", "-")) for heading in headings),
         ]
     assert set(re.findall(r"`([A-Z_]+\.[A-Z_0-9]+)[` ]", text)) <= {*KEYS, "MARGIN.GAMMA"}
 
@@ -208,6 +208,15 @@ def test_the_benchmark_of_exports_has_equal_errors_for_the_source(command, monke
     monkeypatch.setattr(sys, "argv", ["", *command("source", "CORRUPTION.TYPE fog")[1:]])
     export.main()
     assert re.search(r"source\.yaml \| ([\d.]+) \| \1 \|", capsys.readouterr().out)
+
+
+def test_the_readmes_picture_is_drawn_from_the_results(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "docs" / "results.md", tmp_path)
+    monkeypatch.setattr(picture, "DOCS", tmp_path)
+    picture.main()
+    assert len(picture.changes()) == 8
+    for drawn in (tmp_path / "safety.svg", ROOT / "docs" / "safety.svg"):
+        assert all(stream in drawn.read_text() for stream in picture.changes())
 
 
 def test_peak_memory_is_the_most_held_at_once():

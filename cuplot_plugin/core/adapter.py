@@ -166,8 +166,10 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def reset_learning(self) -> None:
         """Reset, but for what spans many batches: the window, the watch and the loss scale."""
         now = super().state_dict(keep_vars=True)
-        lasting = [key for key in now if key.startswith(_LASTING) or key.endswith(".loss_scale")]
-        self._restore(self._start | {key: now[key] for key in lasting})
+        start = {
+            key: value for key, value in self._start.items() if not key.endswith(".loss_scale")
+        }
+        self._restore(start | {key: now[key] for key in now if key.startswith(_LASTING)})
 
     # For its user.
 

@@ -95,12 +95,12 @@ class Updater(nn.Module):
         taken = take_step(loss, self.optimizer, self._scaler, clip)
         self.taken, self.skipped = self.taken + taken, self.skipped + (not taken)
 
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, live: bool) -> None:
         for at, slots in self.optimizer.state_dict()["state"].items():
             for slot, value in slots.items():
                 if value is not None:
                     destination[f"{prefix}{self._names[at]}.{slot}"] = value
-        if scaler := self._scaler.state_dict():
+        if not live and (scaler := self._scaler.state_dict()):  # which waits for the GPU
             destination[prefix + "loss_scale"] = torch.tensor(
                 [scaler["scale"], scaler["_growth_tracker"]]
             )

@@ -23,8 +23,6 @@ from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.modes.mode import Mode
 from cuplot_plugin.parts.batch_record import Status
 
-_LOOKED_AT = 4  # images of the first batch
-
 
 @dataclass
 class Workings:
@@ -64,7 +62,7 @@ class Workings:
             with self.feed.autocast(batch.images.device.type):
                 self.screen = self.screen.checked(model, batch)
                 if not self.has_looked and len(batch.images):
-                    self.masked = first_look(model, batch.images[:_LOOKED_AT])
+                    self.masked = first_look(model, batch.images)
                     self.has_looked = True
                 yield batch
 
