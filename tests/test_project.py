@@ -88,7 +88,8 @@ COMMANDS = [
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words[:3]))
 def test_a_command_in_the_docs_has_valid_flags_files_and_overrides(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("examples").symlink_to(ROOT / "examples")
+    for folder in ("examples", "benchmarks"):
+        Path(folder).symlink_to(ROOT / folder)
     Path("mine.yaml").write_text(STUDY)
     Path("tuned").symlink_to(ROOT / "cfgs" / "cifar100_c")
     arguments, overrides = build_parser().parse_known_args([w for w in words if w not in OPTIONAL])
