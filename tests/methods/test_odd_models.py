@@ -125,6 +125,8 @@ def test_sound_models_get_no_warning():
         served(beside_a_layer_norm(OwnNorm(False)), "tent")
         served(beside_a_layer_norm(OwnNorm(True)), "cuplot", stages=1)
         served(tiny_net().append(nn.LogSoftmax(1)), "tent")
+        source = [(images.double(), labels) for images, labels in source_batches(1)]
+        served(tiny_net(), "rmt", source=source, num_samples_warm_up=12, filter_lr=0.1)
         served(Lambda(lambda m, x: m.net(x), net=tiny_net(), aux=nn.Linear(2, 2)), "shot_im")
 
 
