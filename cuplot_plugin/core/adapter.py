@@ -1,7 +1,6 @@
 """What every method has: the way in for a batch, its options, its whole state, and reset."""
 
 import copy
-import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import fields, replace
@@ -26,7 +25,7 @@ from cuplot_plugin.core.collapse import CollapseWatch
 from cuplot_plugin.core.export import baked
 from cuplot_plugin.core.feed import Feed
 from cuplot_plugin.core.given import Given
-from cuplot_plugin.core.recent import ENOUGH, Recent
+from cuplot_plugin.core.recent import Recent
 from cuplot_plugin.core.screen import Screen
 from cuplot_plugin.core.traits import Protocol, Traits, values_of
 from cuplot_plugin.core.turns import undone_on_failure
@@ -221,25 +220,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
         """
         workings = self._workings
         with workings.turns, torch.inference_mode(False), torch.no_grad():
-            if images is not None:
-                with workings.taking(self.model, images) as batch:
-                    images = batch.images if len(batch.images) else None
-            elif workings.recent:
-                images = workings.recent.images
-            if images is None and workings.needs_a_batch:
-                raise InputError(
-                    "The export needs BatchNorm statistics, and the method has had no image since "
-                    "it was built, reset or loaded. Call export(images), with 64 or more."
-                )
-            if images is not None and workings.needs_a_batch and len(images) < ENOUGH:
-                warnings.warn(
-                    f"The export has the statistics of only {len(images)} images, and may be poor. "
-                    "Adapt to 64 or more first.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-            if images is not None:
-                images = workings.feed.converted(self.model, images)
+            images = workings.images_for_export(self.model, images)
             with workings.at_rest(self, self.generator):
                 network = self.network_for_export(images)
             network = workings.mode.round_export(network) if workings.mode else network

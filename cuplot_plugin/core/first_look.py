@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import MASKED, logits_of, norm_parameters, trial_pass
 from cuplot_plugin.gradients.survey import survey
-from cuplot_plugin.parts.part import Part, parts_in
+from cuplot_plugin.parts.part import Part, parameters_of_parts
 
 _ENOUGH = 32  # values in [0, 1], which logits would hardly all be
 
@@ -39,8 +39,7 @@ def first_look(model: nn.Module, images: Tensor) -> Tensor | None:
             "The model's outputs look like probabilities, and are taken for logits: confidences "
             "and entropies will be wrong. Remove its last softmax or sigmoid, or take their log."
         )
-    # A part of ours decides for itself when it learns.
-    ours = {parameter for part in parts_in(model) for parameter in part.parameters(recurse=False)}
+    ours = parameters_of_parts(model)  # a part decides for itself when it learns
     found = survey(model, images).still if any(p.requires_grad for p in model.parameters()) else ()
     if still := [name for name in found if model.get_parameter(name) not in ours]:
         _warn(

@@ -18,7 +18,7 @@ from cuplot_plugin.curriculum.loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum.options import Curriculum
 from cuplot_plugin.gradients.backends.choice import Backend
 from cuplot_plugin.parts.batch_record import Admission
-from cuplot_plugin.parts.part import parts_in
+from cuplot_plugin.parts.part import parameters_of_parts, parts_in
 from cuplot_plugin.parts.statistics import use_batch_statistics
 
 
@@ -46,7 +46,7 @@ class Method(Adapter, groups=(*Traits().groups, Optim, Layers)):
         own = [group | {"params": [p for p in group["params"] if p not in apart]} for group in own]
         parameters = [parameter for group in own + added for parameter in group["params"]]
         _check_adaptable(parameters, type(self).__name__)
-        ours = {p for part in parts_in(self.model) for p in part.parameters(recurse=False)}
+        ours = parameters_of_parts(self.model)
         in_model = set(self.model.parameters()) - ours  # a part's few values are not scored
         self._scorable = [parameter for parameter in parameters if parameter in in_model]
         if not self._scorable and self._curriculum.parameters == "adapted":

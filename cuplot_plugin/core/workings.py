@@ -1,5 +1,6 @@
 """What the core keeps for a method, and the conditions that each call runs under."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -9,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.errors import memory_advice
+from cuplot_plugin.base.errors import InputError, memory_advice
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.modules import buffers_preserved, check_batch
 from cuplot_plugin.base.options import Options
 from cuplot_plugin.core.feed import Feed
 from cuplot_plugin.core.first_look import first_look
 from cuplot_plugin.core.given import Given
-from cuplot_plugin.core.recent import Recent
+from cuplot_plugin.core.recent import ENOUGH, Recent
 from cuplot_plugin.core.screen import Screen
 from cuplot_plugin.core.turns import Turns
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
@@ -65,6 +66,29 @@ class Workings:
                     self.masked = first_look(model, batch.images)
                     self.has_looked = True
                 yield batch
+
+    def images_for_export(self, model: nn.Module, images: Tensor | None) -> Tensor | None:
+        """The user's, or else the recent ones. None, if there are none and it needs none."""
+        if images is not None:
+            with self.taking(model, images) as batch:
+                images = batch.images if len(batch.images) else None
+        elif self.recent:
+            images = self.recent.images
+        if images is None:
+            if self.needs_a_batch:
+                raise InputError(
+                    "The export needs BatchNorm statistics, and the method has had no image since "
+                    "it was built, reset or loaded. Call export(images), with 64 or more."
+                )
+            return None
+        if self.needs_a_batch and len(images) < ENOUGH:
+            warnings.warn(
+                f"The export has the statistics of only {len(images)} images, and may be poor. "
+                "Adapt to 64 or more first.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        return self.feed.converted(model, images)
 
     @contextmanager
     def at_rest(self, method: nn.Module, generator: torch.Generator) -> Iterator[None]:

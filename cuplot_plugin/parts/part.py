@@ -18,3 +18,10 @@ class Part(nn.Module):
 
 def parts_in(networks: nn.Module) -> list[Part]:
     return [module for module in networks.modules() if isinstance(module, Part)]
+
+
+def parameters_of_parts(networks: nn.Module) -> set[nn.Parameter]:
+    """Their own, without those of a model that they wrap."""
+    return {
+        parameter for part in parts_in(networks) for parameter in part.parameters(recurse=False)
+    }
