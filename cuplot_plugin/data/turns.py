@@ -1,4 +1,4 @@
-"""Taking turns at writing a data folder, with no lock file left among the data."""
+"""Taking turns at writing in a folder, with no lock file left among its files."""
 
 import logging
 import os

@@ -1,25 +1,22 @@
 """The adapted state that one folder hands on to the next, or to Python."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.core import adapter
 from cuplot_plugin.core.origin import KEY, Origin
+from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.experiment.resume import remove_leftovers
 from cuplot_plugin.models.checkpoint import weights_sha256
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.prediction.bare_state import BareState
 from cuplot_plugin.storage.tensor_files import read_note, write_tensors
-
-_logger = logging.getLogger(__name__)
 
 
 def origin_of(method: str, model: Preprocessed) -> dict[str, Any]:
@@ -41,13 +38,7 @@ def taking_turns(path: Path | None) -> Iterator[None]:
         yield
         return
     real = path.resolve()
-    lock = FileLock(real.with_name(f".{real.name}.lock"))  # which stays: a waiter may have it open
-    try:
-        held = lock.acquire(timeout=0)
-    except Timeout:
-        _logger.info(f"waiting for another process, which is to save {path}")
-        held = lock.acquire()
-    with held:
+    with in_turn(real.with_name(f".{real.name}.lock")):
         remove_leftovers(real)
         yield
 
