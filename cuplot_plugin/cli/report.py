@@ -15,9 +15,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--reference",
         help="what to test against: a method, or a row's label or number; default: cuplot",
     )
+    parser.add_argument(
+        "--features",
+        action="append",
+        metavar="ROW",
+        help="a row whose features to draw, named likewise; may be repeated; default: the last 3",
+    )
 
 
 def execute(arguments: Namespace) -> None:
     from cuplot_plugin.report.report import report
 
-    report(arguments.paths, out_folder(arguments), arguments.accuracy, arguments.reference)
+    choices = arguments.accuracy, arguments.reference, arguments.features
+    report(arguments.paths, out_folder(arguments), *choices)

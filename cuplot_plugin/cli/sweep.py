@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     look.add_argument("--status", action="store_true", help="say how far each job has got")
     look.add_argument("--detach", action="store_true", help="submit to Slurm, and do not wait")
     look.add_argument("--bundle", action="store_true", help="end with `submit --unofficial`")
+    parser.add_argument("--accuracy", action="store_true", help="report that instead of error")
     add_where(parser)
 
 
@@ -39,7 +40,13 @@ def execute(arguments: Namespace) -> int:
     placed = launch(study.jobs, folder, where, study.needs)
     finished = [job.folder for job in placed if job.folder and job.state()[0] == "finished"]
     if finished and not arguments.detach:
-        report(finished, folder)
+        report(
+            finished,
+            folder,
+            arguments.accuracy,
+            plans=study.tables,
+            folders=[job.folder for job in placed],
+        )
     if arguments.bundle and len(finished) == len(placed):
         submit(finished, folder, unofficial=True)
     counts = show_status(placed, every_job=False)

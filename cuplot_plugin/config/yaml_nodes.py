@@ -1,6 +1,6 @@
 """YAML files as trees of text. What a value means is for its key to say, not for YAML."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import yaml
@@ -84,6 +84,29 @@ def entries(path: Path, node: yaml.Node | None, what: str) -> Iterator[tuple[str
         if name.tag == "tag:yaml.org,2002:merge":
             raise InputError(f"{place(path, name)}: << is not read. Write the keys out.")
         yield text(name), value
+
+
+def unique(path: Path, node: yaml.Node | None, what: str) -> dict[str, yaml.Node]:
+    found: dict[str, yaml.Node] = {}
+    for key, inner in entries(path, node, what):
+        if key in found:
+            raise InputError(f"{place(path, inner)}: {key} is there twice. Rename or remove one.")
+        found[key] = inner
+    return found
+
+
+def known(
+    path: Path, node: yaml.Node | None, what: str, kind: str, keys: Sequence[str]
+) -> dict[str, yaml.Node]:
+    """The entries of a mapping that may have only `keys`, in any case. Empty ones are left out."""
+    found: dict[str, yaml.Node] = {}
+    for written, inner in entries(path, node, what):
+        if (key := written.lower()) not in keys:
+            raise InputError(f"{place(path, inner)}: {unknown(kind, written, keys)}")
+        if key in found:
+            raise InputError(f"{place(path, inner)}: {key} is there twice. Merge the two.")
+        found[key] = inner
+    return {key: inner for key, inner in found.items() if not is_null(inner)}
 
 
 def dotted(

@@ -1,4 +1,4 @@
-"""Sheets for the terminal, Markdown, LaTeX and CSV. In each, users' text stays text."""
+"""Sheets for the terminal, Markdown and CSV. In each, users' text stays text."""
 
 import csv
 import io
@@ -11,20 +11,12 @@ from cuplot_plugin.report import protocol
 from cuplot_plugin.report.sheet import NAMING, Sheet
 from cuplot_plugin.report.statistics import against, difference, row_mean, summarise
 
-_LATEX_WIDTH = 330  # characters, which a landscape page still shows legibly
-_LATEX = {
-    **{char: "\\" + char for char in "#$%&_{}"},
-    **{char: f"{{{char}}}" for char in "[]*-!?,"},  # options of \\, and ligatures
-    **{char: rf"\symbol{{{ord(char)}}}" for char in '\\^~<>|"`'},
-    "±": r"$\pm$",
-}
-
 
 def terminal(sheets: Sequence[Sheet], width: int) -> str:
     parts = []
     for sheet in sheets:
         parts += [f"{sheet.title}\n{textwrap.fill(sheet.caption, width)}"]
-        for block in _blocks(sheet, width):
+        for block in column_blocks(sheet, width):
             lines = [[line[column] for column in block] for line in (sheet.header, *sheet.lines)]
             widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
             padded = (
@@ -47,41 +39,12 @@ def markdown(sheets: Sequence[Sheet]) -> str:
     parts = []
     for sheet in sheets:
         columns = range(len(sheet.header))
-        header, *lines = _cells(sheet, columns, markdown_text, "**{}**")
+        header, *lines = escaped_cells(sheet, columns, markdown_text, "**{}**")
         rule = ["---" if column == 1 else "--:" for column in columns]
         parts += [f"## {markdown_text(sheet.title)}", markdown_text(sheet.caption)]
         parts += ["\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))]
         parts += ["\n".join(f"- {markdown_text(note)}" for note in sheet.notes)] * bool(sheet.notes)
     return "\n\n".join(parts) + "\n"
-
-
-def latex(sheets: Sequence[Sheet]) -> str:
-    """A whole document. Its table environments need booktabs and graphicx."""
-    lines = [
-        r"\documentclass{article}",
-        r"\usepackage[T1]{fontenc}",
-        r"\usepackage[landscape,margin=15mm]{geometry}",
-        r"\usepackage{booktabs,graphicx}",
-        r"\begin{document}",
-    ]
-    for sheet in sheets:
-        for block in _blocks(sheet, _LATEX_WIDTH):
-            header, *rows = (
-                " & ".join(line) + r" \\"
-                for line in _cells(sheet, block, _latex_text, r"\textbf{{{}}}")
-            )
-            lines += [
-                r"\begin{table}[ht]",
-                rf"\caption{{{_latex_text(f'{sheet.title}. {sheet.caption}')}}}",
-                r"\centering\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{rl{'r' * (len(block) - NAMING)}}}",
-                *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"),
-                r"\par\smallskip\raggedright\footnotesize",
-                *(_latex_text(note) + r"\par" for note in sheet.notes),
-                r"\end{table}",
-                r"\clearpage",
-            ]
-    return "\n".join([*lines, r"\end{document}", ""])
 
 
 def comma_separated(sheets: Sequence[Sheet]) -> str:
@@ -128,20 +91,7 @@ def comma_separated(sheets: Sequence[Sheet]) -> str:
     return out.getvalue()
 
 
-def _latex_text(text: str) -> str:
-    """pdfLaTeX knows the Latin-1 letters. Any other character is given by its number."""
-    return "".join(
-        _LATEX.get(char)
-        or (
-            char
-            if char.isascii() or ("À" <= char <= "ÿ" and char.isalpha())
-            else f"<U+{ord(char):04X}>"
-        )
-        for char in text
-    )
-
-
-def _cells(
+def escaped_cells(
     sheet: Sheet, columns: Sequence[int], escape: Callable[[str], str], bold: str
 ) -> list[list[str]]:
     """The header and the lines."""
@@ -154,7 +104,7 @@ def _cells(
     ]
 
 
-def _blocks(sheet: Sheet, width: int) -> Iterator[list[int]]:
+def column_blocks(sheet: Sheet, width: int) -> Iterator[list[int]]:
     """The columns, in groups that fit `width` characters. Each group names the rows again."""
     widths = [2 + max(map(len, column)) for column in zip(sheet.header, *sheet.lines, strict=True)]
     block = list(range(NAMING))

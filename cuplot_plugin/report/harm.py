@@ -12,7 +12,7 @@ from cuplot_plugin.report.rows import Row, Run, Table, label_rows, stream_kinds
 from cuplot_plugin.storage.results import name_of, telling_code
 
 HARM = 1.0  # points of error that count as harm
-_STRONGEST = 10  # points, for a cell's colour
+STRONGEST = 10  # points, for a cell's colour
 _OF_THE_STREAM = ("SETTING", "CORRUPTION.", "TEST.DELTA_DIRICHLET", "TEST.SPLIT")
 
 
@@ -27,7 +27,7 @@ class Cell:
     @property
     def colour(self) -> str:
         """Blue for gain and orange for harm, which colour-blind readers can tell apart."""
-        strength = min(abs(self.change) / _STRONGEST, 1) ** 0.5
+        strength = min(abs(self.change) / STRONGEST, 1) ** 0.5
         return f"hsl({25 if self.change > 0 else 210}, 80%, {100 - 35 * strength:.0f}%)"
 
 

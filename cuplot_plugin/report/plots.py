@@ -1,4 +1,4 @@
-"""A sheet's figures. Each is left out where the records have nothing for it."""
+"""A sheet's figures of its errors. Each is left out where the records have nothing for it."""
 
 import json
 from collections import defaultdict
@@ -8,28 +8,19 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
-from sklearn.manifold import TSNE
 
 from cuplot_plugin.base.text import printable
-from cuplot_plugin.report.rows import Row
+from cuplot_plugin.report.canvas import Plot, add_legend, new_axes
+from cuplot_plugin.report.names import short_columns, short_labels
+from cuplot_plugin.report.rows import Row, varying_keys
 from cuplot_plugin.report.sheet import Sheet
 from cuplot_plugin.report.statistics import row_mean
 from cuplot_plugin.report.traces import read_trace
 
-_MOST_POINTS = 60  # along the stream
-_MOST_SAMPLED_ROWS = 3
-_MOST_EMBEDDED = 2000
-
-
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    caption: str
-    figure: Figure
+_MOST_POINTS = 45  # along the stream
+_MOST_CURVES = 20
+_MOST_TICKS = 19
 
 
 @dataclass(frozen=True)
@@ -42,46 +33,33 @@ class _Series:
 
 
 def plots_of(sheet: Sheet) -> Iterator[Plot]:
-    series = []
-    for at, row in enumerate(sheet.table.rows):
+    rows, series = sheet.table.rows, []
+    best = sorted(range(len(rows)), key=lambda at: row_mean(rows[at]).mean)[:_MOST_CURVES]
+    drawn = [rows[at] for at in sorted(best)]
+    for at, (row, name) in enumerate(zip(drawn, short_labels(drawn), strict=True)):
         traced = [(list(run.errors), trace) for run in row.runs if (trace := read_trace(run))]
-        style = {"color": f"C{at % 10}", "linestyle": ("-", "--", ":", "-.")[at // 10 % 4]}
-        name = f"{at + 1}. {sheet.lines[at][1]}"
-        name = name if len(name) < 60 else f"{name[:45]} ... {name[-10:]}"
-        series.append(_Series(row, name, style, [t for _, t in traced], [c for c, _ in traced]))
-    yield from _along_the_stream(sheet, series)
-    yield _against_time(sheet, series)
+        traces, columns = [t for _, t in traced], [c for c, _ in traced]
+        series.append(_Series(row, printable(name), _style(at), traces, columns))
+    which = f" The best {len(drawn)} of {len(rows)} rows." * (len(drawn) < len(rows))
+    yield from _along_the_stream(sheet, series, which)
+    yield _against_time(sheet, series, which)
     yield from _sensitivity(sheet)
-    yield from _by_stage(series)
-    sampled = [s for s in reversed(series) if any("labels" in trace for trace in s.traces)]
-    adapted = [s for s in sampled if s.row.record["method"] != "source"] or sampled
-    for one in adapted[:_MOST_SAMPLED_ROWS]:
-        yield from _samples(one)
+    yield from _by_stage(series, which)
 
 
-def _axes(x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Figure((10, 3.8), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlabel=x, ylabel=y)
-    axes.grid(alpha=0.25)
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+def _style(at: int) -> dict[str, Any]:
+    """Markers tell curves apart in print without colour."""
+    return {"color": f"C{at % 10}", "marker": "os^vDP*X<>h"[at % 11]}
 
 
 def _measure(sheet: Sheet) -> str:
     return f"{'accuracy' if sheet.accuracy else 'error'}, %"
 
 
-def _legend(figure: Figure) -> None:
-    entries = len(figure.axes[0].get_legend_handles_labels()[1])
-    figure.set_figheight(max(3.8, 0.2 * entries))
-    figure.legend(loc="outside right upper", frameon=False, fontsize="small")
-
-
-def _along_the_stream(sheet: Sheet, series: list[_Series]) -> Iterator[Plot]:
+def _along_the_stream(sheet: Sheet, series: list[_Series], which: str) -> Iterator[Plot]:
     columns = sheet.table.columns
-    bins = max(1, _MOST_POINTS // len(columns))
-    figure, axes = _axes("", _measure(sheet))
+    bins, places_of = max(1, _MOST_POINTS // len(columns)), {c: at for at, c in enumerate(columns)}
+    (figure, axes), entries = new_axes("", _measure(sheet)), []
     for one in filter(lambda one: one.traces, series):
         counts = np.zeros((2, len(columns), bins))  # samples and errors, pooled over seeds
         for trace, own in zip(one.traces, one.columns, strict=True):
@@ -90,91 +68,93 @@ def _along_the_stream(sheet: Sheet, series: list[_Series]) -> Iterator[Plot]:
                     :, (trace["batch_domain"] == at) & (trace["batch_samples"] > 0)
                 ]
                 middles = (batches[0].cumsum() - batches[0] / 2) / batches[0].sum()
-                np.add.at(
-                    counts[:, columns.index(column)].T, (middles * bins).astype(int), batches.T
-                )
+                np.add.at(counts[:, places_of[column]].T, (middles * bins).astype(int), batches.T)
         samples, errors = counts.reshape(2, -1)
         places = np.flatnonzero(samples)
         values = [sheet.value(100 * errors[place] / samples[place]) for place in places]
-        axes.plot((places + 0.5) / bins, values, marker=".", label=one.name, **one.style)
-    if axes.lines:
-        ticks = np.arange(0, len(columns), -(-len(columns) // 30))
-        axes.set_xticks(
-            ticks + 0.5, [printable(columns[t])[:30] for t in ticks], rotation=35, ha="right"
+        (line,) = axes.plot((places + 0.5) / bins, values, markersize=2, **one.style)
+        entries.append((line, one.name))
+    if entries:
+        ticks, names = (
+            np.arange(0, len(columns), -(-len(columns) // _MOST_TICKS)),
+            short_columns(columns),
         )
+        labels = [printable(names[tick])[:16] for tick in ticks]
+        is_crowded = len(labels) * max(map(len, labels)) > 40
+        axes.set_xticks(ticks + 0.5, labels, rotation=90 * is_crowded)
         axes.set_xticks(range(len(columns) + 1), minor=True)
+        axes.tick_params(axis="x", length=0)
         axes.grid(False, axis="x")
         axes.grid(alpha=0.25, which="minor")
-        _legend(figure)
-        yield Plot(
-            "Along the stream", f"Each domain in up to {bins} stretches, pooled over seeds.", figure
-        )
+        add_legend(figure, entries)
+        caption = f"Each domain in up to {bins} stretches, pooled over seeds.{which}"
+        yield Plot("stream", "Along the stream", caption, figure)
 
 
-def _against_time(sheet: Sheet, series: list[_Series]) -> Plot:
-    figure, axes = _axes("milliseconds for an image", _measure(sheet))
-    for number, one in enumerate(series, start=1):
+def _against_time(sheet: Sheet, series: list[_Series], which: str) -> Plot:
+    (figure, axes), entries = new_axes("milliseconds for an image", _measure(sheet)), []
+    for one in series:
         records = [run.record for run in one.row.runs]
         cost = fmean(1000 * r["seconds"] / sum(d["samples"] for d in r["domains"]) for r in records)
         point = max(cost, 1e-3), sheet.value(row_mean(one.row).mean)
-        axes.plot(*point, "o", color=one.style["color"], label=one.name)
-        axes.annotate(str(number), point, (5, 3), textcoords="offset points")
+        entries.append((axes.plot(*point, linestyle="", markersize=5, **one.style)[0], one.name))
     axes.set_xscale("log")
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    least, most = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
-    _legend(figure)
+    add_legend(figure, entries)
     devices = {
         f"{run.record['device']['name']} (threads: {run.record['device']['threads']})"
         for one in series
         for run in one.row.runs
     }
-    caption = f"Time inside the method, as recorded on: {'; '.join(sorted(devices))}."
-    return Plot("Against time", printable(caption), figure)
+    caption = f"Time inside the method, as recorded on: {'; '.join(sorted(devices))}.{which}"
+    return Plot("time", "Against time", printable(caption), figure)
 
 
 def _sensitivity(sheet: Sheet) -> Iterator[Plot]:
     """A curve joins the rows that differ in one number and in nothing else."""
-    curves: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for row in sheet.table.rows:
-        for key, value in row.settings.items():
-            if type(value) in (int, float):
-                rest = [row.settings | {key: None}, list(row.cells), row.record["model"]]
-                curves[key][json.dumps(rest, sort_keys=True)].append(row)
+    curves: dict[str, dict[str, list[tuple[int, Row]]]] = defaultdict(lambda: defaultdict(list))
+    varying = varying_keys(sheet.table.rows)
+    for number, row in enumerate(sheet.table.rows, start=1):
+        own = {key: value for key, value in row.settings.items() if key in varying}
+        for key in (key for key, value in own.items() if type(value) in (int, float)):
+            rest = [own | {key: None}, list(row.cells), row.record["model"]]
+            curves[key][json.dumps(rest, sort_keys=True)].append((number, row))
     for key, groups in curves.items():
-        varied = [rows for rows in groups.values() if len({row.settings[key] for row in rows}) > 1]
-        if not varied:
-            continue
-        figure, axes = _axes(printable(key), _measure(sheet))
-        for rows in varied:
-            rows.sort(key=lambda row: row.settings[key])
-            means, numbers = (
-                [row_mean(row) for row in rows],
-                [sheet.table.rows.index(r) + 1 for r in rows],
-            )
-            oracle = " [oracle]" * rows[0].label.endswith("[oracle]")
-            axes.errorbar(
-                [row.settings[key] for row in rows],
-                [sheet.value(mean.mean) for mean in means],
-                [mean.deviation or 0 for mean in means],
-                marker="o",
-                capsize=3,
-                label=printable(f"{rows[0].record['method']}{oracle}, from row {min(numbers)}"),
-            )
-        values = sorted({row.settings[key] for rows in varied for row in rows})
-        if values[0] > 0 and values[-1] / values[0] > 8:
-            axes.set_xscale("log")
+        if varied := [g for g in groups.values() if len({row.settings[key] for _, row in g}) > 1]:
+            yield _curves(sheet, key, varied)
+
+
+def _curves(sheet: Sheet, key: str, groups: list[list[tuple[int, Row]]]) -> Plot:
+    (figure, axes), entries = new_axes(printable(key), _measure(sheet)), []
+    for at, group in enumerate(groups[:_MOST_CURVES]):
+        rows = sorted((row for _, row in group), key=lambda row: row.settings[key])
+        means = list(map(row_mean, rows))
+        curve = axes.errorbar(
+            [row.settings[key] for row in rows],
+            [sheet.value(mean.mean) for mean in means],
+            [mean.deviation or 0 for mean in means],
+            capsize=2,
+            **_style(at),
+        )
+        name = rows[0].labelled(rows[0].record["method"], [])
+        entries.append((curve, printable(name + f", from row {group[0][0]}" * (len(groups) > 1))))
+    values = sorted({row.settings[key] for group in groups for _, row in group})
+    if values[0] > 0 and values[-1] / values[0] > 8:
+        axes.set_xscale("log")
+    if len(values) < 8:
         axes.minorticks_off()
         axes.set_xticks(values, [f"{value:g}" for value in values])
-        _legend(figure)
-        yield Plot(
-            f"Sensitivity to {printable(key)}", "Bars are standard deviations over seeds.", figure
-        )
+    add_legend(figure, entries)
+    which = f" The first {len(entries)} of {len(groups)} curves." * (len(entries) < len(groups))
+    caption = f"Bars are standard deviations over seeds.{which}"
+    return Plot(key, f"Sensitivity to {printable(key)}", caption, figure)
 
 
-def _by_stage(series: list[_Series]) -> Iterator[Plot]:
-    figure, axes = _axes("stage", "right pseudo-labels, %")
-    most = 0
+def _by_stage(series: list[_Series], which: str) -> Iterator[Plot]:
+    (figure, axes), entries, most = new_axes("stage", "right pseudo-labels, %"), [], 0
     for one in series:
         stages = max((len(trace["stage_samples"]) for trace in one.traces), default=0)
         if stages > 1:
@@ -182,40 +162,11 @@ def _by_stage(series: list[_Series]) -> Iterator[Plot]:
                 sum(np.pad(trace[key], (0, stages - len(trace[key]))) for trace in one.traces)
                 for key in ("stage_right", "stage_samples")
             )
-            axes.plot(
-                range(1, stages + 1), 100 * right / samples, marker="o", label=one.name, **one.style
-            )
+            (line,) = axes.plot(range(1, stages + 1), 100 * right / samples, **one.style)
+            entries.append((line, one.name))
             most = max(most, stages)
     if most:
-        axes.set_xticks(range(1, most + 1, -(-most // 20)))
-        _legend(figure)
-        caption = "Of the samples that each stage newly admitted, over the whole stream."
-        yield Plot("Pseudo-labels by stage", caption, figure)
-
-
-def _samples(one: _Series) -> Iterator[Plot]:
-    trace, columns = next(
-        (t, c) for t, c in zip(one.traces, one.columns, strict=True) if "labels" in t
-    )
-    labels, domain = trace["labels"][:_MOST_EMBEDDED], printable(columns[-1])
-    if len(labels) > 4:
-        figure = Figure((10, 4.6), layout="constrained")
-        for axes, when in zip(figure.subplots(1, 2), ("before", "after"), strict=True):
-            features = np.nan_to_num(trace[f"features_{when}"][:_MOST_EMBEDDED], posinf=0, neginf=0)
-            tsne = TSNE(perplexity=min(30, len(labels) / 4), init="random", random_state=0)
-            colours = colormaps["tab10" if labels.max() < 10 else "turbo"].resampled(
-                max(10, labels.max() + 1)
-            )
-            axes.scatter(*tsne.fit_transform(features).T, s=10, c=colours(labels))
-            axes.set(title=f"{when} adapting", xticks=[], yticks=[])
-        caption = (
-            f"t-SNE of the features of {len(labels)} images of {domain}, coloured by true class."
-        )
-        yield Plot(f"Features: {one.name}", caption, figure)
-    if "images_first" in trace:
-        figure = Figure((10, 3.2), layout="constrained")
-        for axes, end in zip(figure.subplots(2), ("first", "last"), strict=True):
-            axes.imshow(np.concatenate(trace[f"images_{end}"], axis=1))
-            axes.set(ylabel=end, xticks=[], yticks=[])
-        caption = f"The two ends of the order, in the first batch of {domain}."
-        yield Plot(f"Admitted first and last: {one.name}", caption, figure)
+        axes.set_xticks(range(1, most + 1, -(-most // 10)))
+        add_legend(figure, entries)
+        caption = f"Of the samples that each stage newly admitted, over the whole stream.{which}"
+        yield Plot("stages", "Pseudo-labels by stage", caption, figure)

@@ -4,6 +4,8 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from cuplot_plugin.base.text import shown
@@ -32,6 +34,7 @@ _RECIPE = {
     "LAYERS.WIDE_FILTER": "the filter's further gains",
     "LAYERS.EARLY_LR": "the early layers' own rate",
     "LAYERS.EARLY": "the number of early layers",
+    "LAYERS.EARLY_PATCHES": "a patch embedding among the early layers",
     "OPTIM.BETA": "Adam's momentum",
 }
 _SELECTIONS = {
@@ -70,8 +73,9 @@ def differences(table: Table) -> list[str]:
 def troubles(table: Table) -> list[str]:
     """What went wrong in a row's runs."""
     signs: dict[str, Callable[[dict[str, Any]], bool]] = {
-        "Predictions collapsed to a few classes": lambda r: any(
-            d.get("collapsed") for d in r["domains"]
+        "Predictions collapsed to a few classes": lambda r: (
+            r["method"] != "source"  # which has learned nothing that could have gone wrong
+            and any(d.get("collapsed") for d in r["domains"])
         ),
         "Some predictions were not finite": lambda r: any(
             d.get("non_finite") for d in r["domains"]
@@ -131,6 +135,7 @@ def _recipe(settings: dict[str, Any]) -> dict[str, str]:
     idle = {
         "LAYERS.WIDE_FILTER": not full["LAYERS.FILTER_LR"],
         "LAYERS.EARLY": not full["LAYERS.EARLY_LR"],
+        "LAYERS.EARLY_PATCHES": not full["LAYERS.EARLY_LR"],
         "OPTIM.BETA": full["OPTIM.METHOD"] == "SGD",
     }
     return {
@@ -142,14 +147,17 @@ def _recipe(settings: dict[str, Any]) -> dict[str, str]:
 
 def _variants(table: Table, hashes_of: Callable[[Row], dict[Any, str]]) -> list[str]:
     """A name for each row's hashes. Rows share one if they agree wherever both have a hash."""
-    variants: list[dict[Any, str]] = []
+    # Each variant is a bit: of those that have a hash of a thing, and of those that have this hash.
+    having: dict[Any, int] = defaultdict(int)
+    agreeing: dict[tuple[Any, str], int] = defaultdict(int)
     names = []
     for hashes in map(hashes_of, table.rows):
-        fits = (v for v in variants if all(v.get(k, value) == value for k, value in hashes.items()))
-        if (variant := next(fits, None)) is None:
-            variants.append(variant := {})
-        variant.update(hashes)
-        names.append(f"version {[id(v) for v in variants].index(id(variant)) + 1}")
+        unfit = reduce(or_, (having[k] & ~agreeing[k, value] for k, value in hashes.items()), 0)
+        first_fit = ~unfit & (unfit + 1)
+        for key, value in hashes.items():
+            having[key] |= first_fit
+            agreeing[key, value] |= first_fit
+        names.append(f"version {first_fit.bit_length()}")
     return names
 
 

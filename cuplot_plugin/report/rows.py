@@ -23,6 +23,7 @@ from cuplot_plugin.storage.results import (
     streamed_names,
     telling_code,
 )
+from cuplot_plugin.sweep.tables import TablePlan
 
 BUNDLE = "bundle.json"
 # A row spans these, or they cannot change a count.
@@ -33,6 +34,7 @@ _WITHIN_A_ROW = {"RNG_SEED", "CORRUPTION.TYPE", "TEST.KEEP_SAMPLES", "CUDNN.BENC
 class Run:
     path: Path
     record: dict[str, Any]
+    copies: list[Path] = field(default_factory=list)  # the folders of all records that equal it
 
     @cached_property
     def errors(self) -> dict[str, float]:
@@ -48,6 +50,14 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return {k: v for k, v in self.record["settings"].items() if k not in _WITHIN_A_ROW}
+
+    @cached_property
+    def row_key(self) -> str:
+        record = self.record
+        facts = [record["tuning"], record["data"]["origin"], record["used_source_data"]]
+        facts += [_note(self), telling_code(record)]
+        # Without the defaults, so that a record from before a key was added joins a newer one.
+        return json.dumps([changed(self.settings), self.stream, *facts], sort_keys=True)
 
     @property
     def stream(self) -> list[str]:
@@ -82,6 +92,17 @@ class Run:
 class Row:
     runs: list[Run]
     label: str = ""
+    details: list[tuple[str, str]] = field(default_factory=list)  # a key, if any, and its value
+    name: str = ""  # that a study gives it
+
+    @property
+    def is_oracle(self) -> bool:
+        return bool(self.record["tuning"]["selection"] == "oracle")
+
+    def labelled(self, name: str, details: Sequence[tuple[str, str]] | None = None) -> str:
+        pairs = self.details if details is None else details
+        words = [f"{key}={value}" if key else value for key, value in pairs]
+        return name + f" ({', '.join(words)})" * bool(words) + " [oracle]" * self.is_oracle
 
     @property
     def record(self) -> dict[str, Any]:
@@ -109,6 +130,7 @@ class Row:
 class Table:
     title: str
     rows: list[Row] = field(default_factory=list)
+    plan: TablePlan | None = None  # if a study chose its rows
 
     @cached_property
     def columns(self) -> list[str]:
@@ -122,9 +144,12 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
     runs: dict[str, Run] = {}
     for file in (file for path in paths for file in _record_files(path)):
         run = Run(file, record := read_results(file))
-        same = [_row_key(run), *(record[key] for key in ("seed", "domains", "data", "model"))]
+        same = [run.row_key, *(record[key] for key in ("seed", "domains", "data", "model"))]
         key = json.dumps(same, sort_keys=True)
-        if key not in runs or record["settings"].get("TEST.KEEP_SAMPLES"):
+        run.copies.extend([*(runs[key].copies if key in runs else ()), file.parent])
+        if key in runs and not record["settings"].get("TEST.KEEP_SAMPLES"):
+            runs[key].copies.append(file.parent)
+        else:
             runs[key] = run
     if not runs:
         raise InputError(
@@ -136,14 +161,17 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
 
 def tables_of(runs: Sequence[Run]) -> list[Table]:
     tables: dict[str, Table] = {}
-    rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)  # by key, and by key and model
     for run in sorted(runs, key=_order):
         table = tables.setdefault(_title(run), Table(_title(run)))
-        alike = rows[table.title, _row_key(run)]
+        key = table.title, run.row_key
+        with_model = *key, json.dumps(run.record["model"], sort_keys=True)
+        alike = rows[with_model if run.has_one_model else key]
         row = next((row for row in alike if all(map(run.agrees_with, row.runs))), None)
         if row is None:
-            alike.append(row := Row([]))
-            table.rows.append(row)
+            row = Row([])
+            for listed in (rows[key], rows[with_model], table.rows):
+                listed.append(row)
         row.runs.append(run)
     for table in tables.values():
         label_rows(table.rows)
@@ -179,19 +207,6 @@ def stream_kinds(run: Run) -> list[str]:
     return kinds
 
 
-def _row_key(run: Run) -> str:
-    record = run.record
-    facts = [
-        record["tuning"],
-        record["data"]["origin"],
-        record["used_source_data"],
-        _note(run),
-        telling_code(record),
-    ]
-    # Without the defaults, so that a record from before a key was added joins a newer one's row.
-    return json.dumps([changed(run.settings), run.stream, *facts], sort_keys=True)
-
-
 def _note(run: Run) -> str:
     return str(run.record["config"].get("DESC", ""))
 
@@ -221,33 +236,33 @@ def _paths(row: Row) -> dict[str, str]:
 
 def label_rows(rows: Sequence[Row]) -> None:
     """The method, and whatever tells the row from others of that method."""
+    by_method: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
-        method = row.record["method"]
-        alike = [other for other in rows if other.record["method"] == method]
-        words = ["reconstruction"] * (method.removesuffix(SUFFIX) == "program")
-        words += [_note(row.runs[0])] if _note(row.runs[0]) else []
-        words += [
-            f"{key}={shown(value) or 'unset'}"
-            for key, value in row.settings.items()
-            if not key.startswith("TUNING.")
-            and any(o.settings.get(key, DEFAULTS.get(key, value)) != value for o in alike)
-        ]
-        twins = [other for other in alike if _row_key(other.runs[0]) == _row_key(row.runs[0])]
-        words += [
-            f"{key}={path}"
-            for key, path in _paths(row).items()
-            if any(_paths(other)[key] != path for other in twins)
-        ]
-        if (
-            len(
-                {
-                    code_name(o)
-                    for o in alike
-                    if o.settings["MODEL.ARCH"] == row.settings["MODEL.ARCH"]
-                }
-            )
-            > 1
-        ):
-            words.append(f"code {code_name(row)}")
-        oracle = " [oracle]" * (row.record["tuning"]["selection"] == "oracle")
-        row.label = method + f" ({', '.join(words)})" * bool(words) + oracle
+        by_method[row.record["method"]].append(row)
+    for method, alike in by_method.items():
+        varying = varying_keys(alike)
+        paths: dict[tuple[str, str], set[str]] = defaultdict(set)  # of rows that are else twins
+        codes: dict[str, set[str]] = defaultdict(set)
+        for row in alike:
+            codes[row.settings["MODEL.ARCH"]].add(code_name(row))
+            for key, path in _paths(row).items():
+                paths[row.runs[0].row_key, key].add(path)
+        for row in alike:
+            run, own = row.runs[0], row.settings
+            words = ["reconstruction"] * (method.removesuffix(SUFFIX) == "program")
+            words += [_note(run)] if _note(run) else []
+            named = {k: shown(v) or "unset" for k, v in own.items() if k in varying}
+            named |= {k: v for k, v in _paths(row).items() if len(paths[run.row_key, k]) > 1}
+            row.details = [("", word) for word in words]
+            row.details += [(k, v) for k, v in named.items() if not k.startswith("TUNING.")]
+            row.details += [("", f"code {code_name(row)}")] * (len(codes[own["MODEL.ARCH"]]) > 1)
+            row.label = row.labelled(method)
+
+
+def varying_keys(rows: Sequence[Row]) -> set[str]:
+    """A record from before a key was added counts as having its default."""
+    values: dict[str, set[Any]] = defaultdict(set)
+    for row in rows:
+        for key, value in (DEFAULTS | row.settings).items():
+            values[key].add(tuple(value) if isinstance(value, list) else value)
+    return {key for key, seen in values.items() if len(seen) > 1}

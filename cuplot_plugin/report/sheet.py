@@ -1,5 +1,6 @@
 """A table as plain text cells and notes. Each format only escapes and arranges these."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from cuplot_plugin.base.errors import unknown
@@ -8,7 +9,9 @@ from cuplot_plugin.config.build import changed
 from cuplot_plugin.report import protocol
 from cuplot_plugin.report.rows import Row, Table
 from cuplot_plugin.report.statistics import (
+    FEWEST,
     LEVEL,
+    TOO_FEW,
     Summary,
     against,
     difference,
@@ -39,27 +42,41 @@ class Sheet:
 
 def sheets_of(tables: list[Table], accuracy: bool, reference: str | None) -> list[Sheet]:
     """`reference` is a row's label, method or number. By default it is cuplot, if there."""
-    rows = [row for table in tables for row in table.rows]
-    names = [name for row in rows for name in (row.label, row.record["method"])]
-    numbers = [str(n) for table in tables for n in range(1, len(table.rows) + 1)]
-    if reference is not None and reference not in names + numbers:
-        raise unknown("--reference", reference, dict.fromkeys(names))
-    return [_sheet(table, accuracy, _reference(table, reference or "cuplot")) for table in tables]
+    if reference is not None:
+        check_row_name(tables, reference, "--reference")
+    return [_sheet(table, accuracy, _reference(table, reference)) for table in tables]
 
 
-def _reference(table: Table, name: str) -> Row | None:
+def check_row_name(tables: list[Table], name: str, flag: str) -> None:
+    if not any(rows_named(table, name) for table in tables):
+        rows = [row for table in tables for row in table.rows]
+        names = dict.fromkeys(name for row in rows for name in (row.label, row.record["method"]))
+        raise unknown(flag, name, names)
+
+
+def rows_named(table: Table, name: str) -> list[Row]:
+    """By a study's name, a label or a number; or else all of a method."""
+    named = [row for row in table.rows if name and row.name == name]
+    named = named or [row for n, row in enumerate(table.rows, 1) if name in (row.label, str(n))]
+    return named or [row for row in table.rows if row.record["method"] == name]
+
+
+def _reference(table: Table, name: str | None) -> Row | None:
     """Of several rows of one method, the one that the others are variations of."""
-    named = [row for n, row in enumerate(table.rows, 1) if name in (row.label, str(n))]
-    rows = named or [row for row in table.rows if row.record["method"] == name]
+    rows = rows_named(table, name or (table.plan and table.plan.reference) or "cuplot")
     changes = [{(k, shown(v)) for k, v in changed(row.settings).items()} for row in rows]
-    distances = [(sum(len(own ^ other) for other in changes), len(own)) for own in changes]
+    counts = Counter(change for own in changes for change in own)
+    # Σ |own △ other| over the rows, less a constant.
+    distances = [(sum(len(rows) - 2 * counts[c] for c in own), len(own)) for own in changes]
     return rows[distances.index(min(distances))] if rows else None
 
 
 def _sheet(table: Table, accuracy: bool, reference: Row | None) -> Sheet:
     columns, rows = table.columns, table.rows
     tests = [against(reference, row) for row in rows]
+    can_tell = any(test and test[0] != TOO_FEW for test in tests)
     gaps, sign = [difference(reference, row) for row in rows], -1 if accuracy else 1
+    has_gaps = any(gaps)
     lines, figures = [], []
     for number, (row, gap, test) in enumerate(zip(rows, gaps, tests, strict=True), start=1):
         cells = [summarise(row.cells[c].values()) if c in row.cells else None for c in columns]
@@ -68,27 +85,30 @@ def _sheet(table: Table, accuracy: bool, reference: Row | None) -> Sheet:
         line += ["yes" if row.record["used_source_data"] else "no", str(len(row.seeds))]
         line += [_text(cell, len(row.seeds), accuracy) for cell in cells]
         line += [_text(mean, len(row.seeds), accuracy) + f" ({len(row.cells)} domains)" * partial]
-        line += [f"{sign * gap[0]:+.2f} ± {gap[1]:.2f}" if gap else ""] * any(gaps)
-        line += [f"{test[0]} [{test[1]:.1e}]" if test else ""] * any(tests)
+        line += [f"{sign * gap[0]:+.2f} ± {gap[1]:.2f}" if gap else ""] * has_gaps
+        line += [_verdict(test)] * can_tell
         lines.append(line)
         figures.append([cell and cell.mean for cell in (*cells, None if partial else mean)])
     header = ["#", "Method", "Predicts", "Source data", "Seeds", *map(printable, columns), "Mean"]
+    least = [min({*values} - {None}, default=-1) for values in zip(*figures, strict=True)]
     best = {
         (line, FACTS + column)
-        for column, values in enumerate(zip(*figures, strict=True))
-        for line, value in enumerate(values)
-        if len(rows) > 1 and value == min((v for v in values if v is not None), default=-1)
+        for line, values in enumerate(figures)
+        for column, value in enumerate(values)
+        if len(rows) > 1 and value == least[column]
     }
     notes = [*protocol.differences(table), *protocol.troubles(table)]
-    if any(row.record["tuning"]["selection"] == "oracle" for row in rows):
+    if any(row.is_oracle for row in rows):
         notes.append("[oracle]: the settings were chosen on the stream that they are scored on.")
-    if reference and any(gaps):
+    if reference and has_gaps:
         header.append("Difference")
         notes.append(
             f"Difference: the row's mean less that of row {rows.index(reference) + 1}, paired by "
             "seed, ± its standard error."
         )
-    if reference and any(tests):
+    if any(tests) and not can_tell:
+        notes.append(f"There are too few domains for Wilcoxon's test, which needs {FEWEST}.")
+    if reference and can_tell:
         header.append("Wilcoxon")
         notes.append(
             f"Wilcoxon: whether row {rows.index(reference) + 1} wins against the row at the "
@@ -98,6 +118,10 @@ def _sheet(table: Table, accuracy: bool, reference: Row | None) -> Sheet:
     caption = printable(f"{measure} {protocol.caption(table)}.")
     title, notes = printable(table.title), list(map(printable, notes))
     return Sheet(table, accuracy, reference, title, caption, header, lines, best, notes)
+
+
+def _verdict(test: tuple[str, float] | None) -> str:
+    return "" if test is None else TOO_FEW if test[0] == TOO_FEW else f"{test[0]} [{test[1]:.1e}]"
 
 
 def _text(cell: Summary | None, seeds: int, accuracy: bool) -> str:

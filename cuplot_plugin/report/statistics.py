@@ -9,6 +9,8 @@ from scipy.stats import rankdata, wilcoxon
 from cuplot_plugin.report.rows import Row
 
 LEVEL = 0.05
+FEWEST = 6  # pairs with which p can be under LEVEL: its least is 2 / 2ⁿ
+TOO_FEW = "too few domains"
 _MOST_FOR_EXACT = 50  # pairs
 
 
@@ -49,12 +51,13 @@ def difference(reference: Row | None, row: Row) -> tuple[float, float] | None:
 def signed_ranks(reference: Sequence[float], other: Sequence[float]) -> tuple[str, float]:
     """Wilcoxon's two-sided test on paired errors: the reference's win, tie or loss, and p."""
     gains = [round(b - a, 9) for a, b in zip(reference, other, strict=True) if round(b - a, 9)]
+    undecided = "tie" if len(reference) >= FEWEST else TOO_FEW
     if not gains:
-        return "tie", 1.0
+        return undecided, 1.0
     p = float(wilcoxon(gains, method="exact" if len(gains) <= _MOST_FOR_EXACT else "auto").pvalue)
     ranks = rankdata([abs(gain) for gain in gains])
     balance = sum(rank if gain > 0 else -rank for rank, gain in zip(ranks, gains, strict=True))
-    return "tie" if p >= LEVEL else "win" if balance > 0 else "loss", p
+    return undecided if p >= LEVEL else "win" if balance > 0 else "loss", p
 
 
 def against(reference: Row | None, row: Row) -> tuple[str, float] | None:

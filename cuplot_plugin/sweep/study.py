@@ -31,9 +31,10 @@ from cuplot_plugin.data.sets.catalogue import data_set_class
 from cuplot_plugin.sweep.cluster import parse_slurm
 from cuplot_plugin.sweep.jobs import MOST_JOBS, Job
 from cuplot_plugin.sweep.needs import Needs, with_data_folder
+from cuplot_plugin.sweep.tables import Point, TablePlan, read_tables
 
 STUDIES = yaml_nodes.shipped("studies")
-_SECTIONS = ("base", "set", "grid", "seeds", "needs", "slurm")
+_SECTIONS = ("base", "set", "grid", "seeds", "needs", "slurm", "tables")
 _NEEDS = ("models", "corruptions", "side")
 _SIDE = Option(0, "", least=0)
 _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
@@ -46,6 +47,7 @@ class Study:
     jobs: list[Job]
     slurm: dict[str, Any]
     needs: Needs
+    tables: list[TablePlan]
 
 
 def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
@@ -70,20 +72,40 @@ def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
     count = len(bases) * sum(math.prod(map(len, grid.values())) for grid in grids)
     if not 0 < count <= MOST_JOBS:
         raise InputError(f"{path} has {count:,} jobs. Give it from 1 to {MOST_JOBS:,}.")
-    jobs: dict[str, Job] = {}  # equal jobs are one
-    for job in _jobs(path, bases, grids, fixed, forced):
-        jobs.setdefault(repr(sorted((defaults_for(job.values) | job.values).items())), job)
+    jobs: dict[str, tuple[int, Job]] = {}  # equal jobs are one
+    points = []
+    for point, job in _jobs(path, bases, grids, fixed, forced):
+        values = repr(sorted((defaults_for(job.values) | job.values).items()))
+        points.append((point, jobs.setdefault(values, (len(jobs), job))[0]))
+
+    def read_point(node: yaml.Node | None) -> Point:
+        return {key: one for key, (one, *_) in _grid(path, node, names | {"base"}, False).items()}
+
+    varied = {key for grid in grids for key in grid} - {"RNG_SEED"}
+    is_narrowed = bool(names & dict(given).keys() or varied & forced.keys())
+    tables = read_tables(path, sections.get("tables"), points, read_point, is_narrowed)
     written = {
         k: yaml_nodes.text(v) for k, v in yaml_nodes.entries(path, sections.get("slurm"), "slurm")
     }
     needs = _needs(path, sections.get("needs"), fixed | forced)
-    placed = [with_data_folder(job) if needs.clean_images else job for job in jobs.values()]
-    return Study(path.stem, placed, parse_slurm(written | slurm), needs)
+    placed = [with_data_folder(job) if needs.clean_images else job for _, job in jobs.values()]
+    _check_features(path, tables, placed)
+    return Study(path.stem, placed, parse_slurm(written | slurm), needs, tables)
+
+
+def _check_features(path: Path, tables: list[TablePlan], jobs: list[Job]) -> None:
+    for table in tables:
+        for row in table.features or ():
+            if not all(jobs[job].cfg.TEST.KEEP_SAMPLES for job in table.rows[row]):
+                raise InputError(
+                    f"{path} asks for the features of {row!r}, whose runs keep none. Add "
+                    "TEST.KEEP_SAMPLES: 500 to `set`."
+                )
 
 
 def _needs(path: Path, node: yaml.Node | None, settings: dict[str, Any]) -> Needs:
     """The study's `settings` are its tests'. Only the TRAIN keys among them reach the training."""
-    named = _entries(path, node, "need", _NEEDS)
+    named = yaml_nodes.known(path, node, "needs", "need", _NEEDS)
     training = {key: value for key, value in settings.items() if key in TRAIN_KEYS}
     models = [
         Job(file, read_values(_beside(path, file)) | training)
@@ -109,7 +131,7 @@ def _beside(path: Path, name: str) -> Path:
 
 def _jobs(
     path: Path, bases: list[str], grids: list[_Grid], fixed: dict[str, Any], forced: dict[str, Any]
-) -> Iterator[Job]:
+) -> Iterator[tuple[Point, Job]]:
     files: dict[str, dict[str, Any]] = {}
     points = []
     for grid, base in product(grids, bases):
@@ -118,18 +140,19 @@ def _jobs(
             if (file := _filled(path, base, point)) not in files:
                 files[file] = read_file(_beside(path, file))
             keys = {key: forced.get(key, value) for key, value in point.items() if key.isupper()}
-            points.append((grid, file, keys, layered(files[file], fixed, keys, forced)))
+            place = point | keys | {"base": file}
+            points.append((grid, place, keys, layered(files[file], fixed, keys, forced)))
     kinds = {(values.get(METHOD), values.get(DATA_SET)): values for *_, values in points}
-    for grid, file, keys, written in points:
+    for grid, place, keys, written in points:
         values = settled(written, kinds.values())
         unnamed = [*forced, *["MODEL.CKPT_PATH"] * (len(grid.get("MODEL.CKPT_PATH", ())) < 2)]
         named = [
             f"{key}={shown(values[key])}" for key in keys if key in values and key not in unnamed
         ]
-        job = Job(" ".join([file.removesuffix(".yaml"), *named]), values)
+        job = Job(" ".join([place["base"].removesuffix(".yaml"), *named]), values)
         if "CORRUPTION.TYPE" not in forced:
             _refuse_a_split_stream(path, job, grid.get("CORRUPTION.TYPE", []))
-        yield job
+        yield place, job
 
 
 def _narrowed(grids: list[_Grid], name: str, kept: list[str]) -> list[_Grid]:
@@ -147,25 +170,8 @@ def split_overrides(overrides: Sequence[str]) -> tuple[dict[str, str], dict[str,
     return slurm, dict(parse_setting(k, v) for k, v in given if not k.lower().startswith("slurm."))
 
 
-def _entries(
-    path: Path, outer: yaml.Node | None, kind: str, known: Sequence[str]
-) -> dict[str, yaml.Node]:
-    found: dict[str, yaml.Node] = {}
-    for written, node in yaml_nodes.entries(
-        path, outer, "a study" if kind == "section" else "needs"
-    ):
-        if (key := written.lower()) not in known:
-            raise InputError(f"{yaml_nodes.place(path, node)}: {unknown(kind, written, known)}")
-        if key in found:
-            raise InputError(
-                f"{yaml_nodes.place(path, node)}: {key} is there twice. Merge the two."
-            )
-        found[key] = node
-    return {key: node for key, node in found.items() if not yaml_nodes.is_null(node)}
-
-
 def _sections(path: Path) -> dict[str, yaml.Node]:
-    sections = _entries(path, yaml_nodes.compose(path), "section", _SECTIONS)
+    sections = yaml_nodes.known(path, yaml_nodes.compose(path), "a study", "section", _SECTIONS)
     if "base" not in sections:
         raise InputError(
             f"{path} names no config. Add a line such as `base: cifar100_c/tent.yaml`."

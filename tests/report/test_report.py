@@ -35,8 +35,9 @@ def test_table_18_gives_the_papers_p_value(tmp_path):
 
 def test_signed_ranks_on_small_cases():
     assert signed_ranks([1, 2, 3, 4, 5, 6], [0] * 6) == ("loss", pytest.approx(2 / 2**6))
-    assert signed_ranks([0] * 5, [1, 2, 3, 4, 5]) == ("tie", pytest.approx(2 / 2**5))
-    assert signed_ranks([1, 2], [1, 2]) == ("tie", 1)
+    assert signed_ranks([0] * 5, [1, 2, 3, 4, 5]) == ("too few domains", pytest.approx(2 / 2**5))
+    assert signed_ranks([1, 2] * 3, [1, 2] * 3) == ("tie", 1)
+    assert signed_ranks([0] * 6, [1, -2, 3, -4, 5, -6])[0] == "tie"
 
 
 def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
@@ -134,7 +135,7 @@ def test_users_names_stay_text(awkward):
     lines = [
         line for line in (awkward / "tables.md").read_text("utf-8").splitlines() if "|" in line
     ]
-    assert {len(re.split(r"(?<!\\)\|", line)) for line in lines if line[0] == "|"} == {11}
+    assert {len(re.split(r"(?<!\\)\|", line)) for line in lines if line[0] == "|"} == {10}
     assert r"\input" not in (awkward / "tables.tex").read_text("utf-8")
 
 
