@@ -27,12 +27,16 @@ class Timing:
         return f"{self.median * 1e3:.0f} ({self.least * 1e3:.0f}–{self.most * 1e3:.0f})"
 
 
-def parse_arguments(description: str | None, models: list[str]) -> argparse.Namespace:
+def parse_arguments(
+    description: str | None, models: list[str], flags: dict[str, str] | None = None
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("models", nargs="*", default=models, help="names, or file.py:factory")
     default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", type=torch.device, default=default)
     parser.add_argument("--repeats", type=int, default=5)
+    for flag, meaning in (flags or {}).items():
+        parser.add_argument(flag, action="store_true", help=meaning)
     arguments = parser.parse_args()
     on_card = arguments.device.type == "cuda"
     machine = torch.cuda.get_device_name() if on_card else f"{platform.machine()} CPU"

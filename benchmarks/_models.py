@@ -33,17 +33,25 @@ def _resnext_29() -> nn.Module:
     return model
 
 
+def _vit_b16() -> nn.Module:
+    """torchvision's, which is the host's. Its head starts at zero, and would pass no gradient."""
+    model = torchvision.models.vit_b_16()
+    nn.init.normal_(model.heads.head.weight, std=0.02)
+    return model
+
+
 CASES = {
     "resnet18": Case(torchvision.models.resnet18, (64, 112), (128, 224)),
     "resnext29": Case(_resnext_29, (16, 32), (200, 32)),
     "resnet50": Case(torchvision.models.resnet50, (8, 224), (128, 224)),
     "vit_b32": Case(lambda: timm.create_model("vit_base_patch32_224"), (8, 224), (128, 224)),
+    "vit_b16": Case(_vit_b16, (4, 224), (64, 224)),
 }
 
 
 _TEST_BEDS = {
     "small_resnet": Case(lambda: small_resnet(100)[0], (128, 32), (200, 32)),
-    "small_vit": Case(lambda: small_vit(100)[0], (128, 32), (200, 32)),
+    "small_vit": Case(lambda: small_vit(100)[0], (64, 32), (200, 32)),
 }
 
 

@@ -12,8 +12,14 @@ from benchmarks._measure import Work, interleaved, parse_arguments, peak_megabyt
 from benchmarks._models import case_of
 from cuplot_plugin import adapt
 
-_ONLINE = {"teacher": False}
-_RECIPE = {"beta": 0, "filter_lr": 0.1, "early_lr": 1e-3, "both_ways": True, "entropy": 1}
+_ONLINE = {"teacher": False, "parameters": "norm"}
+_FAST = {"parameters": "head", "lr_scale": 0, "own_rows": True, "cumulative": False}
+_RECIPE = {
+    **{"lr": 3e-3, "lr_scale": 0.005, "beta": 0.5, "pull": 0.03, "parameters": "norm"},
+    **{"filter_lr": 0.15, "wide_filter": True, "early_lr": 1e-3, "early_patches": False},
+    **{"fresh_norms": True, "both_ways": True, "view": False},
+    **{"entropy": 2, "diversity": 3, "scale_free": True, "weigh": True},
+}
 # The shipped configs as keywords, so that this runs without yacs. A test keeps them equal.
 CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     "source": ("source", {}),
@@ -21,13 +27,14 @@ CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     "tent": ("tent", {}),
     "deyo_online": ("deyo", {}),
     "shot_im_online": ("shot_im", {}),
-    "shot_im_curriculum_online": ("shot_im_curriculum", {}),
-    "cuplot_fast": ("cuplot", _ONLINE | {"parameters": "head", "lr_scale": 0}),
+    "shot_im_curriculum_online": ("shot_im_curriculum", {"split_rate": True}),
+    "cuplot_fast": ("cuplot", _ONLINE | _FAST),
     "cuplot_online": ("cuplot", _ONLINE),
     "cuplot": ("cuplot", _RECIPE),
 }
 _RANDOM = "cuplot_online, random order"
-_RATIOS = (("cuplot_online", _RANDOM), ("cuplot_fast", "shot_im_online"))
+_RATIOS = [(name, "shot_im_online") for name in ("cuplot_fast", "cuplot_online", "cuplot")]
+_RATIOS += [("cuplot_online", _RANDOM)]
 
 
 def main() -> None:
@@ -48,9 +55,9 @@ def _works(name: str, device: torch.device) -> dict[str, Work]:
     torch.manual_seed(0)
     case = case_of(name)
     images, works = case.images(device), dict[str, Work]()
-    variants = CONFIGS | {_RANDOM: ("cuplot", _ONLINE | {"criterion": "random"})}
+    variants = CONFIGS | {_RANDOM: ("cuplot", {"teacher": False, "criterion": "random"})}
     for config, (method, options) in variants.items():
-        if method == "norm_test" and name == "vit_b32":  # it has no BatchNorm
+        if method == "norm_test" and "vit" in name:  # it has no BatchNorm
             continue
         if method == "deyo":  # random weights are never sure: open its filters, its dearest case
             options = options | {"margin": 1, "plpd": -1}

@@ -18,7 +18,14 @@ _PEERS = ("Opacus", "torch.func")
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__, list(CASES))
+    arguments = parse_arguments(__doc__, list(CASES), {"--alone": "time the layouts, and no peers"})
+    if arguments.alone:
+        print_row(
+            "Model", "Batch", "Step", "Score", "÷", "Contiguous: step", "Score", "÷", header=True
+        )
+        for name in arguments.models:
+            print_row(*_layouts(name, arguments.device, arguments.repeats))
+        return
     rows = [_measure(name, arguments.device, arguments.repeats) for name in arguments.models]
     times = ("Model", "Batch", "Step", "Score", *_PEERS, "Score ÷ step", "Faster peer ÷ score")
     memory = ("Model", "Step", "Score", *_PEERS, "Score ÷ step", "The same at 10 × the batch")
@@ -60,8 +67,28 @@ def _measure(name: str, device: torch.device, repeats: int) -> tuple[list[object
     ]
 
 
-def _ours(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Work]:
-    images = images.contiguous(memory_format=torch.channels_last)
+def _layouts(name: str, device: torch.device, repeats: int) -> list[object]:
+    torch.manual_seed(0)
+    case, works = case_of(name), dict[str, Work]()
+    images = case.images(device)
+    labels = torch.randint(10, (len(images),), device=device)
+    for layout in (torch.channels_last, torch.contiguous_format):
+        model = case.build().eval().to(device).to(memory_format=layout)
+        works |= {f"{key} {layout}": w for key, w in _ours(model, images, labels, layout).items()}
+    times = list(interleaved(works, device, repeats).values())
+    cells: list[object] = [name, f"{len(images)} × {images.shape[-1]} px"]
+    for step, score in (times[:2], times[2:]):
+        cells += [step, score, f"{score.median / step.median:.2f}"]
+    return cells
+
+
+def _ours(
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    layout: torch.memory_format = torch.channels_last,
+) -> dict[str, Work]:
+    images = images.contiguous(memory_format=layout)
     losses = partial(F.cross_entropy, target=labels, reduction="none")
 
     def step() -> None:

@@ -5,8 +5,15 @@
 groups:
   cifar: [cifar10_c, cifar100_c]
   others: [cifar10_m35, domainnet, evis, folder, folder_c, office_home, pacs, vlcs, yearbook]
+# These take every method's config from another data set.
+like: {imagenet_r: imagenet_c, imagenet_a: imagenet_c, imagenet_v2: imagenet_c, imagenet_k: imagenet_c}
 
 configs:
+  cmf:
+    - for: [cifar, others]
+    - for: [imagenet_c]
+      OPTIM.METHOD: SGD
+      OPTIM.LR: 2.5e-4
   cotta:
     - for: [cifar10_c, cifar10_m35]
     - for: [evis, folder, folder_c, pacs, vlcs, yearbook]
@@ -32,9 +39,11 @@ configs:
       CURRICULUM.CRITERION: entropy
   cuplot_fast:
     - for: [cifar]
-      note: "cuplot_online at the least cost: only normalisation layers learn, and the gradient order is taken over the head, which needs no backward pass through the network."
+      note: "cuplot_online at the least cost: only normalisation layers learn, each stage forwards only its own samples, and the gradient order is taken over the head, which needs no backward pass through the network."
       _BASE_: cuplot_online.yaml
       CURRICULUM.PARAMETERS: head
+      CURRICULUM.CUMULATIVE: false
+      CURRICULUM.OWN_ROWS: true
       CUPLOT.LR_SCALE: 0
   cuplot_margin:
     - for: [cifar]
@@ -56,7 +65,11 @@ configs:
       _BASE_: cuplot.yaml
       CURRICULUM.STAGES: 1
   cuplot_robust:
-    - for: [cifar, folder, folder_c, imagenet_c]
+    - for: [cifar100_c]
+      note: CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
+      _BASE_: cuplot_basic.yaml
+      ROBUST.ENABLED: true
+    - for: [cifar10_c, folder, folder_c, imagenet_c]
       note: CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
       _BASE_: cuplot.yaml
       ROBUST.ENABLED: true
@@ -65,6 +78,7 @@ configs:
   deyo_curriculum:
     - for: [cifar, others, imagenet_c]
       _BASE_: deyo.yaml
+      CURRICULUM.SPLIT_RATE: true
   deyo_curriculum_online:
     - for: [cifar]
       note: "The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128."
@@ -77,6 +91,8 @@ configs:
       _BASE_: deyo.yaml
       SETTING: reset_each_shift
       TEST.BATCH_SIZE: 128
+  dplot:
+    - for: [cifar, others, imagenet_c]
   eata:
     - for: [cifar100_c, office_home]
       EATA.FISHER_ALPHA: 1
@@ -91,6 +107,13 @@ configs:
       note: EATA without source data.
       _BASE_: eata.yaml
       SOURCE.ENABLED: false
+  lame:
+    - for: [cifar, others, imagenet_c]
+  neo:
+    - for: [cifar, imagenet_c]
+      note: The variant for continual streams.
+      NEO.RATE: 0.1
+    - for: [others]
   norm_test:
     - for: [cifar, others, digits_c, imagenet_c]
   pl:
@@ -107,6 +130,18 @@ configs:
     - for: [others]
       note: "A reconstruction: PROGRAM has no public code."
       OPTIM.LR: 1e-4
+  rdumb:
+    - for: [cifar, others]
+      EATA.D_MARGIN: 0.4
+    - for: [imagenet_c]
+      OPTIM.METHOD: SGD
+      OPTIM.LR: 2.5e-4
+  rem:
+    - for: [cifar, others]
+      note: Name a ViT in MODEL.ARCH.
+    - for: [imagenet_c]
+      MODEL.ARCH: vit_base_patch16_224
+      TEST.BATCH_SIZE: 50
   rmt:
     - for: [cifar, cifar10_m35]
     - for: [domainnet, evis, folder, folder_c, office_home, pacs, vlcs, yearbook]
@@ -122,6 +157,8 @@ configs:
       SOURCE.ENABLED: false
   roid:
     - for: [cifar, others]
+  rotta:
+    - for: [cifar, others, imagenet_c]
   sar:
     - for: [cifar, others]
   shot_im:
@@ -135,6 +172,7 @@ configs:
   shot_im_curriculum:
     - for: [cifar, others, imagenet_c]
       _BASE_: shot_im.yaml
+      CURRICULUM.SPLIT_RATE: true
   shot_im_curriculum_online:
     - for: [cifar]
       note: "The stream of the paper's Tables 1 and 16: reset for each corruption, batch 128."
@@ -160,6 +198,7 @@ configs:
   tent_curriculum:
     - for: [cifar, imagenet_c]
       _BASE_: tent.yaml
+      CURRICULUM.SPLIT_RATE: true
   tsd:
     - for: [cifar, imagenet_c]
       CHANNELS_LAST: true
@@ -171,3 +210,11 @@ configs:
       note: "TSD in disjoint stages: the nearest working thing to the CUPLOT of the paper's online tables."
       _BASE_: tsd.yaml
       CURRICULUM.CUMULATIVE: false
+  zerosiam:
+    - for: [cifar, others]
+    - for: [imagenet_c]
+      note: The published rates for a ResNet-50 with GroupNorm. For ViT-B, both are 5e-3.
+      OPTIM.METHOD: SGD
+      OPTIM.LR: 2.5e-3
+      OPTIM.NESTEROV: false
+      ZEROSIAM.PREDICTOR_SCALE: 10

@@ -13,6 +13,9 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
+from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.core.registry import method_names
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -21,6 +24,10 @@ needs_shared = pytest.mark.skipif(
     reason="needs the real images and the small model in ../shared",
 )
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+# The methods that take any model, and those with their hooked forms. REM needs a ViT.
+GENERAL = [name for name in METHODS.shipped if name != "rem"]
+GENERAL_AND_HOOKED = [n for n in method_names() if n.removesuffix("_curriculum") in GENERAL]
 
 
 def tiny_net(classes=5, seed=0):
@@ -55,6 +62,8 @@ QUICK = {
     "cotta": {"n_augmentations": 2},
     "cuplot_auto": {"enough": 8},
     "eata": {"d_margin": 0.9, "fisher_alpha": 1},
+    "rdumb": {"d_margin": 0.9, "period": 3},
+    "rotta": {"memory_size": 8, "update_frequency": 12},
     "sar": {"lr": 0.01, "reset_constant_em": 0},
 }
 

@@ -44,7 +44,7 @@ USE = "MODEL.ADAPTATION mine.py:Mine"
 @pytest.fixture(autouse=True)
 def _mine(command, monkeypatch):
     for catalogue in (METHODS, DATA_SETS):
-        monkeypatch.setattr(catalogue, "_classes", catalogue.shipped)
+        monkeypatch.setattr(catalogue, "_classes", {})
     forget_files()
     Path("helpers").mkdir()
     Path("helpers/losses.py").write_text("sign = -1")

@@ -164,13 +164,20 @@ def test_the_benchmark_times_the_shipped_configs(config):
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "line"), [(score, "| net | 128 × 32 px |"), (methods, "÷ shot_im_online: ")]
+    ("benchmark", "flags", "line"),
+    [
+        (score, [], "| net | 128 × 32 px |"),
+        (score, ["--alone"], "net | 128 × 32 px |"),
+        (methods, [], "÷ shot_im_online: "),
+    ],
 )
-def test_a_benchmark_prints_its_table(benchmark, line, tmp_path, monkeypatch, capsys):
+def test_a_benchmark_prints_its_table(benchmark, flags, line, tmp_path, monkeypatch, capsys):
     (tmp_path / "net.py").write_text(
         "from tests.support import tiny_net\nnet = lambda: tiny_net(10)"
     )
-    monkeypatch.setattr(sys, "argv", ["", f"{tmp_path}/net.py:net", "--repeats=1", "--device=cpu"])
+    monkeypatch.setattr(
+        sys, "argv", ["", f"{tmp_path}/net.py:net", "--repeats=1", "--device=cpu", *flags]
+    )
     benchmark.main()
     assert line in capsys.readouterr().out
 

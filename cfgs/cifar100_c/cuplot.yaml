@@ -1,16 +1,27 @@
-# Continual CUPLOT with the mean teacher: the protocol of the paper's Table 6. The recipe is that of
-# small/cuplot.yaml, with a slower filter, and with the rates and the view that others have
-# published for this model. It has not been run on this model.
+# Continual CUPLOT with the mean teacher: the protocol of the paper's Table 6. The recipe was chosen
+# on the held-out corruptions, to suit both small models. It has not been run on this model.
 _BASE_: _base.yaml
 CHANNELS_LAST: true
 MODEL:
   ADAPTATION: cuplot
 OPTIM:
-  BETA: 0
+  LR: 3e-3
+  BETA: 0.5
 LAYERS:
-  FILTER_LR: 0.1
+  FILTER_LR: 0.15
+  WIDE_FILTER: true
   EARLY_LR: 1e-3
+  EARLY_PATCHES: false
+CURRICULUM:
+  PARAMETERS: norm
 CUPLOT:
+  LR_SCALE: 0.005
   TEACHER: true
+  FRESH_NORMS: true
   BOTH_WAYS: true
-  ENTROPY: 1
+  VIEW: false
+  ENTROPY: 2
+  DIVERSITY: 3
+  SCALE_FREE: true
+  WEIGH: true
+  PULL: 0.03

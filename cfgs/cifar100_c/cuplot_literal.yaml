@@ -7,6 +7,7 @@ CURRICULUM:
   CUMULATIVE: false # Eq. 2
   REFERENCE: sum # Eq. 5
   EXACT: true # Eq. 4
+  PARAMETERS: adapted
 CUPLOT:
   SCORE_LABEL: soft # Eq. 4
   REDUCTION: sum # Eq. 3

@@ -6,5 +6,7 @@ MODEL:
   ADAPTATION: cuplot
 TEST:
   BATCH_SIZE: 128
+CURRICULUM:
+  PARAMETERS: norm # which ranks as all parameters do, for less
 CUPLOT:
   TEACHER: false

@@ -1,11 +1,13 @@
-# With the input filter, the early layers' rate and the lack of momentum that cuplot.yaml has, and
-# predicting after the update as it does.
+# With the input filter, the early layers and the momentum that cuplot.yaml has, and predicting
+# after the update as it does.
 _BASE_: roid.yaml
 CHANNELS_LAST: true
 OPTIM:
-  BETA: 0
+  BETA: 0.5
 LAYERS:
-  FILTER_LR: 0.1
+  FILTER_LR: 0.15
+  WIDE_FILTER: true
   EARLY_LR: 1e-3
+  EARLY_PATCHES: false
 TEST:
   PREDICT: after

@@ -3,5 +3,7 @@ _BASE_: cuplot.yaml
 SETTING: reset_each_shift
 TEST:
   BATCH_SIZE: 128
+CURRICULUM:
+  PARAMETERS: norm # which ranks as all parameters do, for less
 CUPLOT:
   TEACHER: false

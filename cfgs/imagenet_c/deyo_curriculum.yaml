@@ -2,3 +2,5 @@
 _BASE_: deyo.yaml
 MODEL:
   ADAPTATION: deyo_curriculum
+CURRICULUM:
+  SPLIT_RATE: true

@@ -2,3 +2,5 @@
 _BASE_: tent.yaml
 MODEL:
   ADAPTATION: tent_curriculum
+CURRICULUM:
+  SPLIT_RATE: true

@@ -2,3 +2,5 @@
 _BASE_: shot_im.yaml
 MODEL:
   ADAPTATION: shot_im_curriculum
+CURRICULUM:
+  SPLIT_RATE: true

@@ -18,17 +18,22 @@ def is_shipped(kind: type) -> bool:
 
 
 class Catalogue:
-    """`file.py:Class as name` also gives a name, so that another process gets a registered one."""
+    """`file.py:Class as name` also gives a name, so that another process gets a registered one.
 
-    def __init__(self, what: str, group: str, shipped_in: str) -> None:
+    `yielding` are those of our names that users may have taken before we did. Theirs come first.
+    """
+
+    def __init__(self, what: str, group: str, shipped_in: str, yielding: str) -> None:
         self._what, self._group, self._shipped_in = what, group, shipped_in
-        self._classes: dict[str, type[Any]] = {}
+        self.yielding = set(yielding.split())
+        self._shipped: dict[str, type[Any]] = {}
+        self._classes: dict[str, type[Any]] = {}  # of users
         self._given: dict[type, str] = {}  # which outlasts another class's taking the name
 
     @property
     def shipped(self) -> dict[str, type[Any]]:
         import_module(self._shipped_in)
-        return {name: kind for name, kind in self._classes.items() if is_shipped(kind)}
+        return dict(self._shipped)
 
     @property
     def names(self) -> list[str]:
@@ -36,20 +41,21 @@ class Catalogue:
 
     @property
     def foreign_names(self) -> set[str]:
-        registered = (name for name, kind in self._classes.items() if not is_shipped(kind))
-        return {*registered, *self._entry_points}
+        return {*self._classes, *self._entry_points}
 
     def add(self, name: str, kind: type[Any]) -> None:
         if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_]*", name)):
             raise InputError(f"A {self._what}'s name is {name!r}. Give a word in lower case.")
-        taken = self._classes.get(name) if is_shipped(kind) else self._registered(name)
+        classes = self._shipped if is_shipped(kind) else self._classes
+        is_free = is_shipped(kind) or name in self.yielding
+        taken = classes.get(name) if is_free else self._registered(name)
         # A file that is loaded again, or a notebook's cell, registers its class again.
         if taken and (is_shipped(taken) or taken.__qualname__ != kind.__qualname__):
             raise InputError(
                 f"The name {name!r} is taken by {taken.__name__}. Register yours under another, or "
                 "not at all."
             )
-        self._classes[name], self._given[kind] = kind, name
+        classes[name], self._given[kind] = kind, name
         if not is_shipped(kind) and (file := _file_of(kind)):
             code_of(file, anew=True)
 
@@ -75,7 +81,7 @@ class Catalogue:
             return reference
         kind = self.find(reference)
         name = split_name(reference)[1] or self._given.get(kind) or snake_case(kind.__name__)
-        return "own_" * (name.removesuffix(SUFFIX) in self.shipped) + name
+        return "own_" * (name.removesuffix(SUFFIX) in self.shipped.keys() - self.yielding) + name
 
     def name_of_class(self, kind: type) -> str:
         """The same for its hooked form, and however the class was reached."""
@@ -109,7 +115,8 @@ class Catalogue:
 
     def _registered(self, name: str) -> type[Any] | None:
         import_module(self._shipped_in)
-        return self._classes.get(name)
+        is_theirs = name in self.yielding and name in self.foreign_names
+        return self._classes.get(name) or (None if is_theirs else self._shipped.get(name))
 
     @cached_property
     def _entry_points(self) -> dict[str, metadata.EntryPoint]:
@@ -127,5 +134,15 @@ def split_name(reference: str) -> tuple[str, str]:
     return (named[1], named[2]) if named else (reference, "")
 
 
-METHODS = Catalogue("method", "cuplot_plugin.methods", "cuplot_plugin.methods")
-DATA_SETS = Catalogue("data set", "cuplot_plugin.data_sets", "cuplot_plugin.data.sets.catalogue")
+METHODS = Catalogue(
+    "method",
+    "cuplot_plugin.methods",
+    "cuplot_plugin.methods",
+    yielding="cmf dplot lame neo rdumb rem rotta zerosiam",
+)
+DATA_SETS = Catalogue(
+    "data set",
+    "cuplot_plugin.data_sets",
+    "cuplot_plugin.data.sets.catalogue",
+    yielding="imagenet_a imagenet_k imagenet_r imagenet_v2",
+)

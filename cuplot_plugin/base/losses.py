@@ -34,18 +34,42 @@ def own_cross_entropy(logits: Tensor) -> Tensor:
     return hard_cross_entropy(logits, logits)
 
 
-def scale_free_information(logits: Tensor) -> Tensor:
-    """Terms whose sum has the gradient of SHOT-IM's loss, less its part along the logits.
+def scale_free(logits: Tensor) -> Tensor:
+    """(n, c): the centred logits, with no gradient along themselves.
 
-    Growing surer of everything then earns nothing. The mean prediction is held constant, which
-    changes no gradient, and leaves each term a function of its own sample.
+    Growing surer of everything then earns a loss nothing.
     """
     live = logits > MASKED
     centred = (logits - (logits * live).sum(1, keepdim=True) / live.sum(1, keepdim=True)) * live
     scaled = F.normalize(centred, dim=1) * centred.detach().norm(dim=1, keepdim=True)
+    return scaled.where(live | logits.isnan(), MASKED)
+
+
+def diversity(logits: Tensor) -> Tensor:
+    """Terms whose mean has the gradient of the mean prediction's negative entropy.
+
+    The mean is held constant, which leaves each term a function of its own sample.
+    """
+    chances = logits.softmax(1)
+    return (chances * (chances.detach().mean(0) + 1e-5).log()).sum(1)
+
+
+def scale_free_information(logits: Tensor) -> Tensor:
+    """Terms whose sum has the gradient of SHOT-IM's loss, less its part along the logits."""
+    scaled = scale_free(logits)
+    return entropy(scaled) + diversity(scaled)
+
+
+def opinion_entropy(logits: Tensor) -> Tensor:
+    """COME: the entropy of c beliefs and an uncertainty, whose evidence is c.
+
+    The logits' norm gets no gradient. A softmax with one more class has no overflow.
+    """
+    live = logits > MASKED
+    scaled = F.normalize(logits * live, dim=1) * (logits.detach() * live).norm(dim=1, keepdim=True)
     scaled = scaled.where(live | logits.isnan(), MASKED)
-    chances = scaled.softmax(1)
-    return entropy(scaled) + (chances * (chances.detach().mean(0) + 1e-5).log()).sum(1)
+    masses = torch.cat([scaled, live.sum(1, keepdim=True).to(scaled).log()], 1).softmax(1) + 1e-7
+    return -(masses * masses.log()).sum(1)
 
 
 def crowding(logits: Tensor) -> Tensor:

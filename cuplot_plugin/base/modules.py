@@ -1,7 +1,7 @@
 """What the core needs to know about a model, and how it runs one."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any
@@ -69,6 +69,18 @@ def buffers_preserved(model: nn.Module, copies: bool = True) -> Iterator[None]:
     finally:
         for module, name, buffer in originals:
             setattr(module, name, buffer)
+
+
+@contextmanager
+def requiring_grad(parameters: Iterable[nn.Parameter], wanted: bool) -> Iterator[None]:
+    changed = [parameter for parameter in parameters if parameter.requires_grad != wanted]
+    for parameter in changed:
+        parameter.requires_grad_(wanted)
+    try:
+        yield
+    finally:
+        for parameter in changed:
+            parameter.requires_grad_(not wanted)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.config.load import SHIPPED, nested
 from cuplot_plugin.core.registry import method_names
 
@@ -23,9 +24,15 @@ def routine_configs() -> dict[Path, str]:
             for group in data_sets:
                 for data_set in table["groups"].get(group, [group]):
                     files[SHIPPED / data_set / f"{name}.yaml"] = text
+    for data_set, model in table["like"].items():
+        for name in METHODS.shipped:
+            values = nested({"_BASE_": f"../{model}/{name}.yaml", "CORRUPTION.DATASET": data_set})
+            text = yaml.safe_dump(values, sort_keys=False)
+            files[SHIPPED / data_set / f"{name}.yaml"] = f"{GENERATED}\n{text}"
     return files
 
 
 if __name__ == "__main__":
     for path, text in routine_configs().items():
+        path.parent.mkdir(exist_ok=True)
         path.write_text(text, "utf-8")

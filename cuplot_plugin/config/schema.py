@@ -93,8 +93,9 @@ RUN_KEYS = {
     ),
     "CORRUPTION.DATASET": Option(
         "cifar10_c",
-        "The data set: cifar10_c, cifar100_c, cifar10_m35, imagenet_c, pacs, vlcs, office_home, "
-        "domainnet, yearbook, evis, folder, folder_c, the demo's digits_c, or "
+        "The data set: cifar10_c, cifar100_c, cifar10_m35, imagenet_c, imagenet_r, imagenet_a, "
+        "imagenet_v2, imagenet_k (Sketch), pacs, vlcs, office_home, domainnet, "
+        "yearbook, evis, folder, folder_c, the demo's digits_c, or "
         "`path/file.py:Class`.",
     ),
     "CORRUPTION.TYPE": Option(
@@ -118,6 +119,11 @@ RUN_KEYS = {
         "How class folders with numbers for names are labelled: by that number, or by their rank "
         "as text, as `ImageFolder` does. Unset: by number, if all are below 100,000.",
         choices=("number", "text"),
+    ),
+    "CORRUPTION.MASK": Option(
+        False,
+        "For class folders of yours that are named by WordNet id or by index: keep only the "
+        "logits of the classes that have one.",
     ),
     "CORRUPTION.JUNK": Option(
         0.0, "The share of images that are replaced by noise, and not scored.", least=0, below=1

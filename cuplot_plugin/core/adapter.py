@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.base.errors import InputError, unknown
-from cuplot_plugin.base.head import Head, find_head
+from cuplot_plugin.base.find_head import find_head
+from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.modules import (
     MASKED,
     device_of,
@@ -83,6 +84,8 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def __init_subclass__(cls, **declared: Any) -> None:
         by_keyword = {name: declared.pop(name, {}) for name in ("defaults", "fixed")}
         own = {f.name: declared.pop(f.name) for f in fields(Traits) if f.name in declared}
+        if more := declared.pop("takes", ()):
+            own["groups"] = (*cls._traits.groups, *more)
         super().__init_subclass__(**declared)
         cls._traits = replace(cls._traits, **own)
         if cls._traits.predicts not in ("before", "after"):

@@ -30,6 +30,11 @@ class Layers(Options):
         least=1,
         only_if=lambda o: o.early_lr,
     )
+    early_patches: bool = option(
+        True,
+        "Whether a transformer's patch embedding counts among the first convolutions.",
+        only_if=lambda o: o.early_lr,
+    )
 
     def with_parts(self, model: nn.Module) -> nn.Module:
         if not self.filter_lr or isinstance(model, Filtered):
@@ -41,11 +46,19 @@ class Layers(Options):
         """For the optimiser. Their parameters are made to require grad."""
         groups: list[dict[str, Any]] = []
         if self.filter_lr and isinstance(model, Filtered):
-            groups.append({"params": [model.log_gains.requires_grad_()], "lr": self.filter_lr})
+            gains = model.log_gains.requires_grad_()
+            groups.append({"params": [gains], "lr": self.filter_lr, "once": True})
         if self.early_lr:
             convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
             if not convolutions:
                 raise InputError("The model has no nn.Conv2d layer. Set LAYERS.EARLY_LR 0.")
-            early = nn.ModuleList(convolutions[: self.early]).requires_grad_()
+            first = convolutions[: self.early]
+            early = nn.ModuleList(c for c in first if self.early_patches or not _embeds_patches(c))
+            early.requires_grad_()
             groups.append({"params": list(early.parameters()), "lr": self.early_lr})
         return groups
+
+
+def _embeds_patches(layer: nn.Conv2d) -> bool:
+    """Its weights are small and many, and no normalisation follows that would undo their scale."""
+    return layer.stride == layer.kernel_size != (1, 1)

@@ -13,6 +13,7 @@ from cuplot_plugin.core.adapter import Adapter, traits_of, workings_of
 from cuplot_plugin.core.feed import refuse_narrowing
 from cuplot_plugin.core.layers import Layers
 from cuplot_plugin.core.optimiser import Optim, Updater
+from cuplot_plugin.core.step import rates_divided
 from cuplot_plugin.core.traits import Protocol, Traits
 from cuplot_plugin.curriculum.loop import Learner, Stage, needs_head, stage_loop
 from cuplot_plugin.curriculum.options import Curriculum
@@ -94,12 +95,12 @@ class Method(Adapter, groups=(*Traits().groups, Optim, Layers)):
         """Its `adapted` are the parameters that learn, and `step(loss)` is the one update step."""
         return self._updater
 
-    def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
-        workings, updater = workings_of(self), self._updater
-        optim, record, taken = workings.groups[Optim], workings.status.latest, updater.taken
-        repeats_whole, parts = traits_of(type(self)).repeats_whole, parts_in(self.model)
-        record.admissions = []
-        for repeat in range(optim.steps):
+    def take_steps(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
+        """Learn from the batch, stage by stage, and return its logits from before the update."""
+        workings = workings_of(self)
+        steps, record = workings.groups[Optim].steps, workings.status.latest
+        repeats_whole = traits_of(type(self)).repeats_whole
+        for repeat in range(steps):
             if repeat == 0 or repeats_whole:
                 self.begin_batch(images)
             stages = stage_loop(self._learner(images), images, self._curriculum, difficulty)
@@ -112,10 +113,18 @@ class Method(Adapter, groups=(*Traits().groups, Optim, Layers)):
                     labels = self.labels_for_record(stage)[stage.new].argmax(1)
                     ranking = stage.new[:0] if stage.ranking is None else stage.ranking
                     record.admissions.append(Admission(stage.new, labels, ranking))
-            for part in parts if repeat == optim.steps - 1 else ():
-                part.end_batch()
-            if repeat == optim.steps - 1 or repeats_whole:
+            if repeat < steps - 1 and repeats_whole:
                 self.end_batch()
+        return logits
+
+    def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
+        workings, updater = workings_of(self), self._updater
+        optim, record, taken = workings.groups[Optim], workings.status.latest, updater.taken
+        record.admissions = []
+        logits = self.take_steps(images, difficulty)
+        for part in parts_in(self.model):
+            part.end_batch()
+        self.end_batch()
         if workings.status.predicts == "after":
             logits = self.predict_as_is(images)
         if updater.taken == taken:
@@ -152,7 +161,9 @@ class Method(Adapter, groups=(*Traits().groups, Optim, Layers)):
                 f"{type(self).__name__}.loss_calculation returned {describe(loss)}. Return one "
                 "loss that is computed from stage.logits, or None to take no step."
             )
-        self._updater.step(loss)
+        divisor = self._curriculum.rate_divisor(len(stage.images))
+        with rates_divided(self._updater.optimizer, divisor):
+            self._updater.step(loss)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         refuse_narrowing(fn)

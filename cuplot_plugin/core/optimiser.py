@@ -86,10 +86,14 @@ class Updater(nn.Module):
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group.get("boost", 1)
 
-    def scale_rates(self, part: int, whole: int) -> None:
+    def scale_rates(self, part: float, whole: int) -> None:
         """To part / whole of what each group was given."""
         for group, given in zip(self.optimizer.param_groups, self._groups, strict=True):
             group["lr"] = given.get("lr", self._options.lr) * part / whole
+
+    def forget(self) -> None:
+        """Start the optimiser afresh."""
+        self._build()
 
     def step(self, loss: Tensor, clip: float = 0) -> None:
         taken = take_step(loss, self.optimizer, self._scaler, clip)

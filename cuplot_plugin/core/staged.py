@@ -16,11 +16,12 @@ def refusal(method: type[Adapter]) -> str | None:
         return "has a curriculum already. Use it as it is."
     if method.loss_calculation is Method.loss_calculation:
         return "has no loss_calculation(self, stage). Add one, for the loss on stage.admitted."
-    if method.forward_and_adapt is not Method.forward_and_adapt:
-        return (
-            "overrides forward_and_adapt, which is where the stages run. Move the loss to "
-            "loss_calculation, and the rest to begin_batch and end_batch."
-        )
+    for name in ("forward_and_adapt", "take_steps"):
+        if getattr(method, name) is not getattr(Method, name):
+            return (
+                f"overrides {name}, which is where the stages run. Move the loss to "
+                "loss_calculation, and the rest to begin_batch and end_batch."
+            )
     return None
 
 

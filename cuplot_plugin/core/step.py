@@ -1,6 +1,8 @@
 """The one update step: zero, backward, loss scaling, the non-finite guard, step."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -29,6 +31,20 @@ def take_step(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: Any, clip:
         scaler.update()
         optimizer.zero_grad()
     return finite
+
+
+@contextmanager
+def rates_divided(optimizer: torch.optim.Optimizer, steps: int) -> Iterator[None]:
+    """But for a group that is marked as stepping "once" in a batch."""
+    groups = [group for group in optimizer.param_groups if steps > 1 and not group.get("once")]
+    rates = [group["lr"] for group in groups]
+    for group in groups:
+        group["lr"] = group["lr"] / steps
+    try:
+        yield
+    finally:
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
 
 
 def has_finite_gradients(optimizer: torch.optim.Optimizer) -> bool:

@@ -14,7 +14,8 @@ class Protocol(Options):
 
     predict: str = option(
         "",
-        "Predict before or after the batch's update. Unset: after for CUPLOT and T3A, else before.",
+        "Predict before or after the batch's update. Unset: after for CUPLOT, NEO and "
+        "T3A, else before.",
         choices=("before", "after"),
     )
     episodic: bool = option(False, "Reset before every batch.", key="MODEL.EPISODIC")

@@ -9,12 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.head import Head
-from cuplot_plugin.base.modules import at_least_float32, logits_of, norm_parameters, trial_pass
+from cuplot_plugin.base.modules import (
+    at_least_float32,
+    logits_of,
+    norm_parameters,
+    requiring_grad,
+    trial_pass,
+)
+from cuplot_plugin.base.product_head import ProductHead
 from cuplot_plugin.curriculum.criteria import FORWARD_CRITERIA, Evidence
 from cuplot_plugin.curriculum.options import Curriculum
 from cuplot_plugin.curriculum.schedule import conceal, order, shares
 from cuplot_plugin.gradients.backends.choice import Backend
-from cuplot_plugin.gradients.distance import LossFunction, Scorer
+from cuplot_plugin.gradients.distance import LossFunction, Scorer, over_class_vectors
 from cuplot_plugin.gradients.survey import survey
 
 
@@ -61,6 +68,11 @@ class Learner:
     find_head: Callable[[], Head] | None = None  # for features that are asked for unannounced
     before_stage: Sequence[Callable[[bool], None]] = ()  # each is told whether it is the last
 
+    def begin_stage(self, is_last: bool) -> None:
+        torch.clear_autocast_cache()  # its casts of the weights would outlive the last step
+        for tell in self.before_stage:
+            tell(is_last)
+
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.head is None:
             return logits_of(self.model, images), None
@@ -81,17 +93,23 @@ def stage_loop(
     learner: Learner, images: Tensor, curriculum: Curriculum, difficulty: Tensor | None = None
 ) -> Iterator[Stage]:
     """Yield each stage. The caller takes its step before it asks for the next."""
-    waiting = torch.arange(len(images), device=images.device)
-    learned = waiting[:0]
     survey(learner.model, images)
     if difficulty is not None and curriculum.known_share == 0:
         difficulty = None
     elif difficulty is not None and curriculum.known_share < 1:
         difficulty = conceal(difficulty, curriculum.known_share, learner.generator)
+    is_staged = len(shares(len(images), curriculum.stages)) > 1
+    loop = _on_own_rows if curriculum.own_rows and is_staged else _on_the_whole_batch
+    yield from loop(learner, images, curriculum, difficulty)
+
+
+def _on_the_whole_batch(
+    learner: Learner, images: Tensor, curriculum: Curriculum, difficulty: Tensor | None
+) -> Iterator[Stage]:
+    waiting = torch.arange(len(images), device=images.device)
+    learned = waiting[:0]
     for share in shares(len(images), curriculum.stages):
-        torch.clear_autocast_cache()  # its casts of the weights would outlive the last step
-        for tell in learner.before_stage:
-            tell(share == len(waiting))
+        learner.begin_stage(is_last=share == len(waiting))
         if share == len(waiting):  # the last stage admits the rest without scoring
             logits, features = learner.forward(images)
             new, ranked = waiting, None
@@ -106,16 +124,64 @@ def stage_loop(
         yield Stage(images, logits, late if features is None else features, admitted, new, ranked)
 
 
+def _on_own_rows(
+    learner: Learner, images: Tensor, curriculum: Curriculum, difficulty: Tensor | None
+) -> Iterator[Stage]:
+    """The rows that a stage does not learn keep their latest values, without a graph."""
+    learner.begin_stage(is_last=False)
+    everyone = torch.arange(len(images), device=images.device)
+    logits, features, costs = _ranking_pass(learner, images, everyone, curriculum)
+    ranked, done = order(costs, difficulty, curriculum.reverse), 0
+    for share in shares(len(images), curriculum.stages):
+        is_last = done + share == len(images)
+        learner.begin_stage(is_last)
+        new = ranked[done : done + share].sort().values
+        admitted = ranked[: done + share].sort().values if curriculum.cumulative else new
+        own_logits, own_features = learner.forward(images[admitted])
+        logits = _with_rows(logits, admitted, own_logits, keep_values=not done)
+        if features is not None and own_features is not None:
+            features = _with_rows(features, admitted, own_features, keep_values=not done)
+        late = partial(learner.late_features, images)
+        ranking = None if is_last else ranked[done:]
+        yield Stage(images, logits, late if features is None else features, admitted, new, ranking)
+        done += share
+
+
+def _with_rows(whole: Tensor, rows: Tensor, fresh: Tensor, keep_values: bool) -> Tensor:
+    """The first stage keeps the values that the whole batch's statistics gave: they predict."""
+    if keep_values:
+        return whole.detach().index_add(0, rows, fresh - fresh.detach())
+    return whole.detach().index_copy(0, rows, fresh)
+
+
+def _ranking_pass(
+    learner: Learner, images: Tensor, everyone: Tensor, curriculum: Curriculum
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """No step follows, so it builds no more of a graph than the score needs."""
+    unscored = () if curriculum.parameters == "adapted" else learner.model.parameters()
+    with (
+        requiring_grad(unscored, False),
+        torch.set_grad_enabled(curriculum.criterion == "gradient"),
+    ):
+        logits, features, costs = _forward_and_score(learner, images, everyone, curriculum)
+    return logits.detach(), None if features is None else features.detach(), costs
+
+
 def _forward_and_score(
     learner: Learner, images: Tensor, waiting: Tensor, curriculum: Curriculum
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """One forward pass serves both the score and the stage's own step."""
-    if curriculum.criterion == "gradient":
+    index = None if len(waiting) == len(images) else waiting
+    is_by_gradient = curriculum.criterion == "gradient"
+    if is_by_gradient and curriculum.parameters == "head" and isinstance(learner.head, ProductHead):
+        logits, inputs = learner.head.forward(images)
+        form = over_class_vectors(logits, inputs, learner.loss_fn, waiting)
+        return logits, inputs, learner.backend.distances(form, curriculum.reference == "mean")
+    if is_by_gradient:
         with _scored_parameters(learner, curriculum) as parameters:
             scorer = Scorer(learner.model, images, parameters, learner.backend)
             with scorer.tape:
                 logits, features = learner.forward(images)
-            index = None if len(waiting) == len(images) else waiting
             reference, exact = curriculum.reference, curriculum.exact
             costs = scorer.distances(logits, learner.loss_fn, index, reference, exact)  # 1 / μ_i
         return logits, features, costs
@@ -137,8 +203,5 @@ def _scored_parameters(learner: Learner, curriculum: Curriculum) -> Iterator[Seq
     else:
         assert learner.head is not None
         parameters = learner.head.parameters()
-    frozen = nn.ParameterList(p for p in parameters if not p.requires_grad).requires_grad_()
-    try:
+    with requiring_grad(parameters, True):
         yield parameters
-    finally:
-        frozen.requires_grad_(False)

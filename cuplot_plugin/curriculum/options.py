@@ -2,6 +2,7 @@
 
 from cuplot_plugin.base.options import Options, option
 from cuplot_plugin.curriculum.criteria import CRITERIA
+from cuplot_plugin.curriculum.schedule import shares
 from cuplot_plugin.gradients.backends.choice import BACKENDS
 from cuplot_plugin.gradients.distance import REFERENCES
 
@@ -38,6 +39,17 @@ class Curriculum(Options):
     cumulative: bool = option(
         True, "A stage learns all samples admitted so far, or only its own.", only_if=_orders
     )
+    own_rows: bool = option(
+        False,
+        "Rank the batch once, and let each stage forward only the samples that it learns. With "
+        "batch statistics, those are then the stage's own.",
+        only_if=_orders,
+    )
+    split_rate: bool = option(
+        False,
+        "Divide the learning rates by K, so that a batch's steps go as far as one would.",
+        only_if=_orders,
+    )
     parameters: str = option(
         "adapted",
         "What the gradient score is taken over.",
@@ -58,3 +70,6 @@ class Curriculum(Options):
         most=1,
         only_if=_orders,
     )
+
+    def rate_divisor(self, samples: int) -> int:
+        return len(shares(samples, self.stages)) if self.split_rate else 1

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.head import find_head
+from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.losses import own_cross_entropy
 from cuplot_plugin.base.modules import unwrapped
 from cuplot_plugin.base.options import by_key, filled

@@ -69,12 +69,21 @@ def names_by_label(labels: Mapping[str, int]) -> list[str]:
 
 
 def class_samples(
-    folder: Path, labels: Mapping[str, int], upright: bool = False, without: Container[str] = ()
+    folder: Path,
+    labels: Mapping[str, int],
+    upright: bool = False,
+    without: Container[str] = (),
+    ignored: Container[str] = (),
 ) -> FileSamples:
-    """`without` has the paths, from `folder`, of images to leave out."""
+    """`without` has the paths, from `folder`, of images to leave out.
+
+    A class folder with no label is refused, unless its name is among the `ignored`.
+    """
     found, skipped = [], []
     for inner in subfolders(folder):
         if inner.name not in labels:
+            if inner.name in ignored:
+                continue
             raise InputError(f"{unknown('class folder', inner.name, labels)} It is in {folder}.")
         images, others = files_under(inner)
         found += [(f"{inner.name}/{name}", labels[inner.name]) for name in images]

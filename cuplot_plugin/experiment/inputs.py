@@ -21,7 +21,6 @@ from cuplot_plugin.data.samples import Joined, Samples, Subset, split
 from cuplot_plugin.data.sets.catalogue import open_data_set
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
-from cuplot_plugin.data.sets.own_folder import OwnImages
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.models.load import ModelRequest
 from cuplot_plugin.models.preprocess import Preprocessed
@@ -44,6 +43,7 @@ def data_request(cfg: CfgNode) -> DataRequest:
         source_folder=user_path(cfg.SOURCE.DIR) if cfg.SOURCE.DIR else None,
         settings={key: value_of(cfg, key) for key in data_set_keys(cfg.CORRUPTION.DATASET)},
         class_order=cfg.CORRUPTION.CLASS_ORDER,
+        mask_classes=cfg.CORRUPTION.MASK,
     )
 
 
@@ -94,7 +94,7 @@ def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
     return ModelRequest(
         arch=cfg.MODEL.ARCH.strip(),
         classes=classes,
-        source_dataset=re.sub("_(c|m35)$", "", cfg.CORRUPTION.DATASET),
+        source_dataset=re.sub("_(c|m35)$|(?<=^imagenet)_(r|a|v2|k)$", "", cfg.CORRUPTION.DATASET),
         checkpoint=user_path(cfg.MODEL.CKPT_PATH) if cfg.MODEL.CKPT_PATH else None,
         checkpoint_dir=user_path(cfg.CKPT_DIR),
         torchvision_weights=cfg.MODEL.WEIGHTS,
@@ -108,13 +108,13 @@ def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
 
 def image_side(data: ImageSet, model: Preprocessed) -> int:
     """What images are read at. Where that is not the model's side, the model resizes them."""
-    if isinstance(data, OwnImages) and model.framing:
+    if data.framed_by_model and model.framing:
         return model.framing.side
     return data.side if data.fixed_side else model.side or data.side
 
 
 def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -> Transform:
-    """A published set has its protocol. The user's photos are framed as their model expects."""
+    """By a published set's protocol, or as the model expects."""
     if cfg.TEST.SPLIT == "validation":
         return partial(data.frame_source, side=side)
     if isinstance(data, CorruptedFolder):
@@ -123,6 +123,6 @@ def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -
                 f"The images were corrupted at {data.side} px, and resizing them to {side} changes "
                 f"the corruptions' strength. Corrupt them with --side {side}."
             )
-    elif isinstance(data, OwnImages) and model.framing:
+    elif data.framed_by_model and model.framing:
         return model.framing
     return partial(data.frame, side=side)

@@ -11,7 +11,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.head import find_head
+from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.config.build import build_method, check_method, wants_source
 from cuplot_plugin.core.adapter import Adapter
@@ -57,13 +57,15 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
 
     torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
     device = set_up_device(cfg) if to_run else torch.device("cpu")
-    request = inputs.model_request(cfg, data.classes)
+    request = inputs.model_request(cfg, data.mask[1] if data.mask else data.classes)
     with blaming_the_folders(data):
         model = load_model(request)
         side = inputs.image_side(data, model)
         model_record = _model_record(request, model, side)
         trial = checks.trial_batch(side).to(device)
-        checks.check_classifies(model.to(device), trial, data.classes)
+        checks.check_classifies(model.to(device), trial, request.classes)
+    if data.mask:
+        model.keep_only(data.mask[0])
     check_class_order(data, request, model)
     unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")

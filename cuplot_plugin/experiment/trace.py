@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.head import find_head
+from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.data.junk import NO_CLASS
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.experiment.prepare import Prepared

@@ -19,6 +19,7 @@ from cuplot_plugin.base.modules import (
     unwrapped,
 )
 from cuplot_plugin.gradients.backends.choice import Backend
+from cuplot_plugin.gradients.forms import Products
 from cuplot_plugin.gradients.graph import graph_of, hides_layers
 from cuplot_plugin.gradients.layout import rows_per_sample
 from cuplot_plugin.gradients.one_by_one import (
@@ -59,7 +60,6 @@ def gradient_distance(
     model = unwrapped(model)
     with torch.inference_mode(False), torch.enable_grad(), buffers_preserved(model):
         inputs = inputs.detach()
-        survey(model, inputs)
         scorer = Scorer(model, inputs, list(model.parameters()), Backend(backend))
         with scorer.tape:
             logits = output_of(model, inputs)
@@ -79,7 +79,7 @@ class Scorer:
                 "None of the parameters to score over requires grad. Call requires_grad_() on "
                 "those that you adapt, or choose another CURRICULUM.PARAMETERS."
             )
-        self.tape = Tape(self._parameters)
+        self.tape = Tape(self._parameters, survey(model, inputs).recomputes)
 
     def distances(
         self,
@@ -161,6 +161,17 @@ class Scorer:
             )
         with torch.autocast(losses.device.type, enabled=False):
             return one_by_one(losses, parameters, mean, differentiate)
+
+
+def over_class_vectors(
+    logits: Tensor, features: Tensor, loss_fn: LossFunction, index: Tensor
+) -> Products:
+    """g_i = ∂ℓ_i/∂logits × featuresᵀ, for a head that may have no parameter to watch."""
+    logits = at_least_float32(logits.detach()).requires_grad_()
+    (delta,) = torch.autograd.grad(
+        checked_losses(loss_fn, logits, len(logits))[index].sum(), logits
+    )
+    return Products.pointwise(delta[index, None], features.detach()[index, None])
 
 
 def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from cuplot_plugin.base.modules import output_of, trial_pass
 from cuplot_plugin.gradients.graph import graph_of
 from cuplot_plugin.gradients.rules.layer import Layer
+from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.gradients.tape import Call, Tape
 
 # With one sample twice, no sorting by content leaves the rows where they were.
@@ -74,7 +75,7 @@ def _probe(model: nn.Module, inputs: Tensor, parameters: Collection[Tensor]) -> 
             if has_gradient:
                 (lit if owner == sample else tangled).add(call)
 
-    tape = _ConstantStatistics(parameters)
+    tape = _ConstantStatistics(parameters, survey(model, inputs).recomputes)
     with trial_pass(model, inputs):
         try:
             with tape:

@@ -38,10 +38,12 @@ def survey(model: nn.Module, inputs: Tensor) -> Survey:
     return _known[model]
 
 
-def gradients_of(model: nn.Module, loss: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+def gradients_of(
+    model: nn.Module, loss: Tensor, parameters: Sequence[Tensor], retain: bool = False
+) -> list[Tensor]:
     """As torch.autograd.grad, which re-entrant checkpoints refuse. It is 0 for what is unused."""
     if model not in NEED_AN_INPUT_GRADIENT:
-        return list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+        return list(torch.autograd.grad(loss, parameters, None, retain, materialize_grads=True))
     found = zip(
         parameters, by_accumulation(list(model.parameters()), loss, parameters), strict=True
     )

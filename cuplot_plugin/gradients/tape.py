@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from cuplot_plugin.gradients.graph import leaf_behind
 from cuplot_plugin.gradients.rules.layer import Describe, Layer
-from cuplot_plugin.gradients.rules.table import RULES
+from cuplot_plugin.gradients.rules.table import RULES, SPELLED_OUT
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +65,15 @@ class _Tap(torch.autograd.Function):
 
 
 class Tape(TorchFunctionMode):
-    """Records the layers that use `parameters`. The graph stays fit for an ordinary backward."""
+    """Records the layers that use `parameters`. The graph stays fit for an ordinary backward.
 
-    def __init__(self, parameters: Collection[Tensor]) -> None:
+    A model that `recomputes` layers in its backward pass must find the tensors of torch's own
+    functions there, so none of those is spelled out.
+    """
+
+    def __init__(self, parameters: Collection[Tensor], recomputes: bool = True) -> None:
         super().__init__()
-        self.mixes_samples = False
+        self.mixes_samples, self._recomputes = False, recomputes
         self._watched = set(parameters)
         self._token = torch.zeros((), requires_grad=True)
         self._listener = _Listener()
@@ -82,6 +86,10 @@ class Tape(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if func in SPELLED_OUT and not self._recomputes and self._watches(args):
+            with self:
+                if (spelled := SPELLED_OUT[func](*args, **kwargs)) is not None:
+                    return spelled
         layer = RULES[func](*args, **kwargs) if func in RULES else None
         if layer is None:
             return func(*args, **kwargs)
@@ -100,6 +108,9 @@ class Tape(TorchFunctionMode):
         # A later in-place operation on a view would rebuild its history without the tap.
         output = output.clone() if output._is_view() else output
         return _Tap.apply(output, self._token, self._listener, len(calls) - 1)
+
+    def _watches(self, arguments: Sequence[Any]) -> bool:
+        return any(isinstance(one, Tensor) and one in self._watched for one in arguments)
 
     def _private_views(
         self, layer: Layer, arguments: Sequence[Any]

@@ -15,12 +15,13 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.compat import grad_scaler
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.head import Head, find_head
+from cuplot_plugin.base.find_head import find_head
+from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.hooked import SUFFIX, hooked_class
 from cuplot_plugin.base.losses import own_cross_entropy
 from cuplot_plugin.base.options import by_key, filled
 from cuplot_plugin.core.registry import method_names
-from cuplot_plugin.core.step import has_finite_gradients, take_step, warn_of_skip
+from cuplot_plugin.core.step import has_finite_gradients, rates_divided, take_step, warn_of_skip
 from cuplot_plugin.core.traits import Protocol
 from cuplot_plugin.curriculum.batch import FiniteBatch
 from cuplot_plugin.curriculum.loop import Learner, Stage, needs_head, stage_loop
@@ -98,9 +99,10 @@ class _Staged:
         views = [batch.images, *map(batch.select, x[1:])]
         timing = self._stages.protocol.predict
         before = self._plain_logits(views[0]) if timing == "before" else None
-        self._stages.learn_early(self, views)
-        with _guarded(self.optimizer):
-            outputs = cast(Any, super()).forward_and_adapt(views)
+        with rates_divided(self.optimizer, self._stages.curriculum.rate_divisor(len(views[0]))):
+            self._stages.learn_early(self, views)
+            with _guarded(self.optimizer):
+                outputs = cast(Any, super()).forward_and_adapt(views)
         if timing:
             outputs = self._plain_logits(views[0]) if before is None else before
         return batch.expand(outputs)
@@ -138,7 +140,7 @@ class _Stages:
     """The early stages. They are kept apart from the method, whose state they take back."""
 
     def __init__(self, curriculum: Curriculum, protocol: Protocol) -> None:
-        self._curriculum, self.protocol = curriculum, protocol
+        self.curriculum, self.protocol = curriculum, protocol
         self._backend = Backend(curriculum.backend)
         self._head: Head | None = None
         self.restart()
@@ -148,16 +150,16 @@ class _Stages:
 
     def learn_early(self, method: Any, views: list[Tensor]) -> None:
         images, model = views[0], method.model
-        if self._head is None and needs_head(self._curriculum):
+        if self._head is None and needs_head(self.curriculum):
             self._head = find_head(model, images)
         adapted = [p for group in method.optimizer.param_groups for p in group["params"]]
         learner = Learner(
             model, adapted, own_cross_entropy, self._head, self._generator, self._backend
         )
-        loop = stage_loop(learner, images, self._curriculum)
+        loop = stage_loop(learner, images, self.curriculum)
         half = images.is_cuda and getattr(method, "mixed_precision", False)  # as the host decides
         scaler = method.scaler if half else grad_scaler(images.device.type, enabled=False)
-        for _ in shares(len(images), self._curriculum.stages)[:-1]:
+        for _ in shares(len(images), self.curriculum.stages)[:-1]:
             with torch.enable_grad(), only_the_step_remains(method):
                 with torch.autocast(images.device.type, enabled=half):
                     loss = _loss_of(method, next(loop), views)

@@ -8,11 +8,15 @@ from cuplot_plugin.config.load import SHIPPED, config_text, load_config
 from cuplot_plugin.config.schema import METHOD_KEYS
 
 _DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
-_HOST_HAS = ("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid")
+_HOST_HAS = (
+    *("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid"),
+    *("cmf", "rotta", "lame"),
+)
 _NOT_IN_HOST = ("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED")
 # The host's runner has no such streams, and its own methods have no such options.
 _OUR_STREAMS = (
     "CORRUPTION.CLASSES",
+    "CORRUPTION.MASK",
     "CORRUPTION.JUNK",
     "CORRUPTION.REPEATS",
     "CORRUPTION.MIX_SEVERITIES",
@@ -20,7 +24,7 @@ _OUR_STREAMS = (
 )
 _OUR_OPTIONS = (
     *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
-    *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS"),
+    *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS", "COME."),
 )
 _INIT_LINES = 27  # of the host's methods/__init__.py at commit 8b2ed63
 _IMPORT = "import methods.cuplot_methods"
@@ -54,7 +58,8 @@ def flat_configs() -> dict[str, str]:
         cfg, name = load_config(path), f"cfgs/{path.parent.name}/{path.name}"
         settings = read_settings(cfg)
         ours_only = cfg.MODEL.CKPT_PATH or beyond_host(settings)
-        if cfg.MODEL.ADAPTATION not in _HOST_HAS and not ours_only:
+        # The host has a file rdumb.yaml, though no method of that name.
+        if cfg.MODEL.ADAPTATION not in (*_HOST_HAS, "rdumb") and not ours_only:
             flat[name] = host_config(settings, f"Generated from cuplot_plugin's {name}.")
     return flat
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.parts.come import Come, chosen_entropy
 from cuplot_plugin.parts.destroy import occlude, shuffle_pixels, shuffle_tiles
 from cuplot_plugin.parts.reliable import entropy_margin, freeze_top_layers, in_nats
 
@@ -18,7 +18,7 @@ def _occludes(options: Any) -> bool:
 
 
 @register_method("deyo")
-class Deyo(Method):
+class Deyo(Method, takes=[Come]):
     class Options(cuplot_plugin.Options):
         margin: float = option(
             0.5,
@@ -63,7 +63,7 @@ class Deyo(Method):
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         own, nats = self.options, math.log(stage.logits.shape[1])
-        entropies = entropy(stage.logits)
+        entropies = chosen_entropy(self.setting, stage.logits)
         sure = stage.admitted[entropies[stage.admitted] < own.margin * nats]
         if not len(sure):
             return None

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.losses import entropy, own_cross_entropy
+from cuplot_plugin.base.losses import own_cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.gradients.survey import gradients_of, survey
+from cuplot_plugin.parts.come import Come, chosen_entropy
 from cuplot_plugin.parts.reliable import entropy_margin, in_nats
 from cuplot_plugin.parts.source_data import SourceData
 from cuplot_plugin.parts.state import Late
@@ -26,7 +27,7 @@ def _has_fisher_term(setting: Callable[[str], float]) -> bool:
 
 
 @register_method("eata")
-class Eata(Method, repeats_whole=True, source=_has_fisher_term):
+class Eata(Method, repeats_whole=True, source=_has_fisher_term, takes=[Come]):
     class Options(cuplot_plugin.Options):
         fisher_alpha: float = option(
             2000.0, "β: the weight of the Fisher term. 0 gives ETA.", least=0
@@ -51,7 +52,8 @@ class Eata(Method, repeats_whole=True, source=_has_fisher_term):
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         logits = at_least_float32(stage.logits[stage.admitted])
-        margin, entropies = in_nats(self.options.margin_e0, logits), entropy(logits)
+        margin = in_nats(self.options.margin_e0, logits)
+        entropies = chosen_entropy(self.setting, logits)
         chances, kept = logits.detach().softmax(1), entropies < margin
         if self._average.is_set:
             kept &= F.cosine_similarity(self._average.value[None], chances) < self.options.d_margin

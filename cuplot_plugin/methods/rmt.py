@@ -12,14 +12,12 @@ from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.losses import symmetric_cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.contrast import Contrast
-from cuplot_plugin.parts.part import parts_in
 from cuplot_plugin.parts.plain import Summed
-from cuplot_plugin.parts.source_data import SourceData
+from cuplot_plugin.parts.source_data import SourceData, class_means, warm_up
 from cuplot_plugin.parts.teacher import average, make_teacher, teacher_momentum
 
 _MOST_FOR_PROTOTYPES = 100_000  # source images
@@ -49,7 +47,12 @@ class Rmt(Method, repeats_whole=True, source=True):
         super().__init__(model, **options)
         self._source = None if source is None else SourceData(source)
         if self._source is not None:
-            self._warm_up(self._source, self._take_class_means(self._source))
+            images, _ = next(self._source.one_pass(device_of(self.model)))
+            check_pixels(images, "RMT")
+            means = class_means(self.head_for(images), self._source, _MOST_FOR_PROTOTYPES)
+            self._contrast.start(means, self.generator)
+            steps, momentum = self.options.num_samples_warm_up // len(images), self.options.momentum
+            warm_up(self.model, self._teacher, momentum, self._source, self.get_updater(), steps)
 
     def configure_model(self) -> None:
         super().configure_model()
@@ -73,7 +76,7 @@ class Rmt(Method, repeats_whole=True, source=True):
     def loss_calculation(self, stage: Stage) -> Tensor:
         own, rows, head = self.options, stage.admitted, self.head_for(stage.images)
         if not self._contrast.has_started:
-            self._contrast.start(_rows_like(stage.features, head.layer.weight), self.generator)
+            self._contrast.start(_rows_like(stage.features, head.weights()), self.generator)
         view_logits, view_features = head.forward(self._view)
         plain, augmented = (
             symmetric_cross_entropy(at_least_float32(logits), self._taught)[rows].mean()
@@ -103,39 +106,6 @@ class Rmt(Method, repeats_whole=True, source=True):
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         return Summed(self.model, self._teacher) if self.options.add_teacher else self.model
-
-    @torch.no_grad()
-    def _take_class_means(self, source: SourceData) -> int:
-        """Start the contrast from them. Returns the source's batch size."""
-        sums, counts, size = torch.zeros(()), torch.zeros(()), 0
-        for images, labels in source.one_pass(device_of(self.model)):
-            if not size:
-                check_pixels(images, "RMT")
-                size = len(images)
-            logits, features = self.head_for(images).forward(images)
-            if not 0 <= labels.min() <= labels.max() < logits.shape[1]:
-                raise InputError(
-                    f"Source labels must be from 0 to {logits.shape[1] - 1}. Mend them."
-                )
-            members = F.one_hot(labels, logits.shape[1]).to(features).T
-            sums, counts = sums + members @ features, counts + members.sum(1)
-            if counts.sum() > _MOST_FOR_PROTOTYPES:
-                break
-        self._contrast.start((sums / counts[:, None])[counts > 0], self.generator)
-        return size
-
-    @torch.enable_grad()
-    def _warm_up(self, source: SourceData, size: int) -> None:
-        steps = self.options.num_samples_warm_up // size
-        for part in parts_in(self.model):  # a filter is for the stream's images, not the source's
-            part.begin_stage(is_last=False)
-        for step in range(steps):
-            images, _ = source.take(device_of(self.model))
-            self.get_updater().scale_rates(step + 1, steps)
-            logits = logits_of(self.model, images), logits_of(self._teacher, images)
-            self.get_updater().step(symmetric_cross_entropy(*logits).mean())
-            self.end_batch()
-        self.get_updater().scale_rates(1, 1)
 
 
 @torch.no_grad()

@@ -3,16 +3,16 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.losses import entropy, symmetric_cross_entropy
+from cuplot_plugin.base.losses import symmetric_cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.plain import Summed
 from cuplot_plugin.parts.state import Late, frozen_copies
+from cuplot_plugin.parts.weights import sample_weights
 
 
 @register_method("roid")
@@ -74,19 +74,18 @@ class Roid(Method, repeats_whole=True):
     def end_batch(self) -> None:
         if self._mean_chances is not None:
             self._average.average_in(self._mean_chances, self.options.momentum_probs)
-        torch._foreach_lerp_(
-            [*self.get_updater().adapted], [*self._anchor], 1 - self.options.momentum_src
-        )
+        self.pull([*self.get_updater().adapted], [*self._anchor])
+
+    def pull(self, weights: list[Tensor], source: list[Tensor]) -> None:
+        torch._foreach_lerp_(weights, source, 1 - self.options.momentum_src)
 
     def _weigh(self, logits: Tensor, admitted: Tensor) -> tuple[Tensor, Tensor]:
         """The samples that are more unlike the average prediction than most, and their weights."""
         if not self.options.use_weighting:
             return admitted, logits.new_ones(len(admitted))
-        chances = logits[admitted].softmax(1)
-        diversity = _scaled(1 - F.cosine_similarity(self._average.value[None], chances))
-        certainty = _scaled(-entropy(logits[admitted]))
-        kept = diversity >= diversity.mean()
-        return admitted[kept], (diversity * certainty / self.options.temperature).exp()[kept]
+        usual, temperature = self._average.value, self.options.temperature
+        weights, kept = sample_weights(logits[admitted], usual, temperature)
+        return admitted[kept], weights[kept]
 
     def predict_from_stage(self, stage: Stage) -> Tensor:
         return self._with_prior(stage.logits.detach())
@@ -114,8 +113,3 @@ class Roid(Method, repeats_whole=True):
 def _smoothed(prior: Tensor, batch_size: int) -> Tensor:
     smoothing = 1 / min(batch_size, len(prior)) / prior.max()
     return (prior + smoothing) / (1 + smoothing * len(prior))
-
-
-def _scaled(values: Tensor) -> Tensor:
-    """To [0, 1]; all 0 if they are equal, as in a batch of one."""
-    return ((values - values.min()) / (values.max() - values.min())).nan_to_num(0)

@@ -7,9 +7,9 @@ from torch.func import functional_call
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.as_written import as_written
-from cuplot_plugin.base.losses import entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
 from cuplot_plugin.gradients.survey import gradients_of, survey
+from cuplot_plugin.parts.come import Come, chosen_entropy
 from cuplot_plugin.parts.reliable import entropy_margin, freeze_top_layers, in_nats
 from cuplot_plugin.parts.state import Late
 
@@ -19,7 +19,7 @@ _OPTIMISER = {"optim_method": "SGD", "nesterov": False, "dampening": 0}
 
 
 @register_method("sar")
-class Sar(Method, repeats_whole=True, fixed=_OPTIMISER):
+class Sar(Method, repeats_whole=True, fixed=_OPTIMISER, takes=[Come]):
     class Options(cuplot_plugin.Options):
         reset_constant_em: float = option(
             0.2, "Reset once the average loss is below this.", least=0
@@ -37,7 +37,8 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER):
         self._loss: Tensor | None = None
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
-        margin, entropies = in_nats(self.options.margin_e0, stage.logits), entropy(stage.logits)
+        margin = in_nats(self.options.margin_e0, stage.logits)
+        entropies = chosen_entropy(self.setting, stage.logits)
         reliable = stage.admitted[entropies[stage.admitted] < margin]
         if not len(reliable):
             return None
@@ -50,7 +51,7 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER):
 
     def _loss_of(self, logits: Tensor, reliable: Tensor) -> Tensor | None:
         margin = in_nats(self.options.margin_e0, logits)
-        entropies = entropy(at_least_float32(logits))[reliable]
+        entropies = chosen_entropy(self.setting, at_least_float32(logits))[reliable]
         if not (entropies < margin).any():
             return None
         loss = entropies[entropies < margin].mean()

@@ -42,7 +42,7 @@ class T3a(Adapter, predicts="after"):
         expected, head = self.predict_as_is(images), self.head_for(images)
         network, prototypes = make_teacher(self.model), F.normalize(self._bank.prototypes())
         layer: Any = network.get_submodule(head.name)
-        if layer.weight.flatten(1).shape == prototypes.shape:
+        if head.name and layer.weight.flatten(1).shape == prototypes.shape:
             layer.weight[list(head.order or range(len(prototypes)))] = prototypes.view_as(
                 layer.weight
             ).to(layer.weight)
@@ -50,8 +50,8 @@ class T3a(Adapter, predicts="after"):
             if is_close(logits_of(network, images), expected):
                 return network
         raise InputError(
-            "The model changes its head's outputs, so T3A's prototypes cannot take the head's "
-            "place. Serve with predict()."
+            "The logits are not simply those of a layer, so T3A's prototypes cannot take the "
+            "head's place. Serve with predict()."
         )
 
     @torch.no_grad()

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from cuplot_plugin import Method, Stage, register_method
-from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.parts.come import Come, chosen_entropy
 
 
 @register_method("tent")
-class Tent(Method):
+class Tent(Method, takes=[Come]):
     def loss_calculation(self, stage: Stage) -> Tensor:
-        return entropy(stage.logits[stage.admitted]).mean()
+        return chosen_entropy(self.setting, stage.logits[stage.admitted]).mean()

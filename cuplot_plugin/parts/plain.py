@@ -29,3 +29,16 @@ class Mirrored(Summed):
     def forward(self, images: Tensor) -> Any:
         logits = super().forward(torch.cat([images, images.flip(3)]))
         return (logits[: images.shape[0]] + logits[images.shape[0] :]) / 2
+
+
+class Offset(Summed):
+    """Its network's logits, plus (c,) values."""
+
+    offset: Tensor
+
+    def __init__(self, network: nn.Module, offset: Tensor) -> None:
+        super().__init__(network)
+        self.register_buffer("offset", offset)
+
+    def forward(self, images: Tensor) -> Any:
+        return super().forward(images) + self.offset

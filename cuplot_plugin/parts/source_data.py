@@ -5,10 +5,15 @@ from itertools import chain, islice, repeat
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import describe, sent
+from cuplot_plugin.base.head import Head
+from cuplot_plugin.base.losses import symmetric_cross_entropy
+from cuplot_plugin.base.modules import describe, device_of, logits_of, sent
+from cuplot_plugin.parts.part import parts_in
+from cuplot_plugin.parts.teacher import average
 
 Batch = tuple[Tensor, Tensor]
 
@@ -55,6 +60,44 @@ class SourceData(nn.Module):
     def _load_from_state_dict(self, *arguments: Any) -> None:
         self._replay = None
         super()._load_from_state_dict(*arguments)
+
+
+@torch.no_grad()
+def class_means(head: Head, source: SourceData, most: int, twin: nn.Module | None = None) -> Tensor:
+    """The mean features of each class that is in about `most` images."""
+    sums, counts = torch.zeros(()), torch.zeros(())
+    for images, labels in source.one_pass(device_of(head.model)):
+        logits, features = head.forward(images, twin)
+        if not 0 <= labels.min() <= labels.max() < logits.shape[1]:
+            raise InputError(f"Source labels must be from 0 to {logits.shape[1] - 1}. Mend them.")
+        members = F.one_hot(labels, logits.shape[1]).to(features).T
+        sums, counts = sums + members @ features, counts + members.sum(1)
+        if counts.sum() > most:
+            break
+    return (sums / counts[:, None])[counts > 0]
+
+
+@torch.enable_grad()
+def warm_up(
+    model: nn.Module,
+    teacher: nn.Module,
+    momentum: float,
+    source: SourceData,
+    updater: Any,
+    steps: int,
+    top: float = 1,
+) -> None:
+    """RMT's: the model learns its teacher's labels of source images, at a rate that rises to
+    `top` times the updater's."""
+    for part in parts_in(model):  # a filter is for the stream's images, not the source's
+        part.begin_stage(is_last=False)
+    for step in range(steps):
+        images, _ = source.take(device_of(model))
+        updater.scale_rates(top * (step + 1), steps)
+        logits = logits_of(model, images), logits_of(teacher, images)
+        updater.step(symmetric_cross_entropy(*logits).mean())
+        average(teacher, model, momentum)
+    updater.scale_rates(1, 1)
 
 
 def _checked(batch: Any, device: torch.device) -> Batch:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.head import find_head
+from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.modules import accepts, at_least_float32, logits_of
 from cuplot_plugin.core.optimiser import Updater
 from cuplot_plugin.models.preprocess import Preprocessed

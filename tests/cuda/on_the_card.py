@@ -13,13 +13,21 @@ from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
 from cuplot_plugin.core import step
 from cuplot_plugin.core.adapter import Adapter, traits_of
-from cuplot_plugin.core.registry import method_class, method_names
+from cuplot_plugin.core.registry import method_class
 from cuplot_plugin.methods import cuplot_auto
 from cuplot_plugin.models.architectures import ARCHITECTURES
 from cuplot_plugin.models.resize import resized
 from cuplot_plugin.parts.vigil import Beliefs
 from tests.cuda.pretend import CARD, install
-from tests.support import QUICK, batches, source_batches, tiny_net, write_arrays
+from tests.support import (
+    GENERAL,
+    GENERAL_AND_HOOKED,
+    QUICK,
+    batches,
+    source_batches,
+    tiny_net,
+    write_arrays,
+)
 
 install()
 
@@ -78,7 +86,7 @@ def test_the_card_objects_as_a_real_one_does():
     assert CARD.varying == {"upsample_bilinear2d_backward"}
 
 
-@pytest.mark.parametrize("name", method_names())
+@pytest.mark.parametrize("name", GENERAL_AND_HOOKED)
 def test_a_method_gives_the_cpus_logits_with_few_waits(name):
     logits, waits = second_batch(name, "cuda", channels_last=True)
     assert logits.is_cuda
@@ -88,7 +96,7 @@ def test_a_method_gives_the_cpus_logits_with_few_waits(name):
     assert not CARD.varying
 
 
-@pytest.mark.parametrize("name", [n for n in method_names() if not n.endswith("_curriculum")])
+@pytest.mark.parametrize("name", GENERAL)
 @pytest.mark.parametrize(
     "options",
     [{"mixed_precision": True}, {"robust": True, "gather": 8, "most_imbalance": 1.0}],

@@ -30,6 +30,10 @@ def linear():
     return nn.Linear(N, N)
 
 
+def attention(**options):
+    return nn.MultiheadAttention(N, 2, batch_first=True, **options)
+
+
 def tied():
     first, second = linear(), linear()
     second.weight = first.weight
@@ -89,6 +93,16 @@ HARD = {
     "scaled addition": _of(lambda m, x: torch.add(x, m.a.bias, alpha=3)),
     "custom backward": _of(lambda m, x: OwnBackward.apply(x, m.a.weight)),
     "attention": lambda: nn.TransformerEncoderLayer(N, 2, 8, 0.0, batch_first=True),
+    "cross-attention": _of(lambda m, x: m.b(x, m.a(x), x)[0], b=attention),
+    "attention with a key of its own": _of(
+        lambda m, x: m.b(x, x, x)[0], b=lambda: attention(add_bias_kv=True)
+    ),
+    "attention across samples": _of(
+        lambda m, x: m.b(x, x, x)[0], b=lambda: nn.MultiheadAttention(N, 2)
+    ),
+    "checkpointed attention": _of(
+        lambda m, x: checkpoint(lambda y: m.b(y, y, y)[0], m.a(x), use_reentrant=False), b=attention
+    ),
     "recurrent": _of(lambda m, x: m.b(x)[0], b=lambda: nn.GRU(N, N, batch_first=True)),
     "transposed convolution": lambda: nn.ConvTranspose1d(N, 3, 2, 2),
     "PReLU": lambda: nn.Sequential(linear(), nn.PReLU(N)),

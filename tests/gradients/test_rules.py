@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from cuplot_plugin.base.compat import HAS_CHANNELS_LAST_GROUP_NORM
 from cuplot_plugin.gradients.backends import torch_backend
 from tests.gradients.layers import STRATEGIES
-from tests.gradients.oracle import Around, label_loss, oracle, randomised, score, spread
+from tests.gradients.oracle import Around, Lambda, label_loss, oracle, randomised, score, spread
 
 # The real sizes, and ones that send even a small layer down each way of tiling.
 TILINGS = [
@@ -115,3 +115,51 @@ def test_no_tensor_comes_near_samples_times_parameters():
     largest = max(event.self_cpu_memory_usage for event in profile.events())
     smallest_layer = 4 * len(inputs) * model[0].weight.numel()
     assert 0 < largest < smallest_layer / 8
+
+
+def _attending(**call):
+    def attend(m, x):
+        given = {name: make(x) if callable(make) else make for name, make in call.items()}
+        output, weights = m.attention(x, x, x, **given)
+        return (
+            output
+            if weights is None
+            else output + weights.square().flatten(1).sum(1)[:, None, None]
+        )
+
+    return Lambda(attend, attention=nn.MultiheadAttention(6, 2, batch_first=True))
+
+
+def _causal(x):
+    return torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+
+def _padding(x):
+    return torch.arange(5) > 2 + (x[:, :1, 0] > 0)
+
+
+ATTENTION = {
+    "as torchvision calls it": {"need_weights": False},
+    "with its weights": {},
+    "with each head's weights": {"average_attn_weights": False},
+    "causal": {"attn_mask": _causal, "is_causal": True, "need_weights": False},
+    "padded": {"key_padding_mask": _padding, "attn_mask": _causal},
+    "biased by head": {"attn_mask": lambda x: (x @ x.mT).repeat_interleave(2, 0)},
+}
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+def test_multihead_attention_takes_one_pass(name):
+    model = Around(randomised(_attending(**ATTENTION[name]))).double().eval()
+    inputs = torch.randn(4, 5, 6, dtype=torch.float64)
+    distances, paths = score(model, inputs)
+    assert_close(distances, oracle(model, inputs))
+    assert paths == {"torch"}
+
+
+def test_torchvisions_vit_takes_one_pass():
+    vit = torchvision.models.VisionTransformer(8, 4, 2, 2, 6, 12, num_classes=3)
+    model, inputs = randomised(vit).double().eval(), torch.randn(4, 3, 8, 8, dtype=torch.float64)
+    distances, paths = score(model, inputs)
+    assert_close(distances, oracle(model, inputs))
+    assert paths == {"torch"}

@@ -48,11 +48,12 @@ def one_stage_is_the_class_itself():
 
 
 def hooked_tent_is_our_tent_curriculum():
-    ours = adapt(tiny_net(), "tent_curriculum", stages=3)
-    for images in STREAM:
-        ours(images)
-    hooked, _ = adapted(with_curriculum(methods.Tent), stages=3)
-    assert_same(list(hooked.model.parameters()), list(ours.model.parameters()))
+    for options in ({}, {"split_rate": True}, {"own_rows": True}):
+        ours = adapt(tiny_net(), "tent_curriculum", stages=3, **options)
+        for images in STREAM:
+            ours(images)
+        hooked, _ = adapted(with_curriculum(methods.Tent), stages=3, **options)
+        assert_same(list(hooked.model.parameters()), list(ours.model.parameters()))
 
 
 def only_admitted_logits_get_a_gradient():
@@ -137,6 +138,30 @@ def hooked_names_get_the_same_views_and_the_hosts_names_stay():
     assert issubclass(ADAPTATION_REGISTRY.get("tent_curriculum"), methods.base.TTAMethod)
     for module in ("robustbench", "datasets"):
         assert Path(next(iter(sys.modules[module].__path__))).resolve().parent == Path.cwd()
+
+
+def our_methods_take_the_hosts_clip():
+    """open_clip's architecture with random weights, in the host's own class."""
+    from models.model import ZeroShotCLIP
+    from open_clip.model import CLIP, convert_weights_to_lp
+
+    cfg.CORRUPTION.DATASET, cfg.MODEL.ARCH, cfg.CLIP.PROMPT_MODE = "cifar10_c", "ViT-B-16", "custom"
+    text = {"width": 8, "heads": 2, "layers": 1}
+    vit = {"layers": 2, "width": 16, "head_width": 8, "patch_size": 8, "image_size": 32}
+    resnet = {"layers": (1, 1, 1, 1), "width": 4, "head_width": 32, "image_size": 32}
+    names = (
+        "cuplot cuplot_auto shot_im t3a tast tast_bn tsd program pl neo zerosiam deyo_curriculum"
+    )
+    for tower, half in ((vit, None), (resnet, None), (vit, torch.bfloat16)):
+        for name in names.split():
+            clip = CLIP(8, tower, text, cast_dtype=half).eval()
+            if half:  # as its CLIP.PRECISION does, with the half type that a CPU has
+                convert_weights_to_lp(clip, half)
+            model = ZeroShotCLIP(cfg, clip, "cpu", normalize=lambda images: images)
+            tta = ADAPTATION_REGISTRY.get(name)(cfg, model, 10)
+            logits = torch.cat([tta(images) for images in STREAM[:2]])
+            assert logits.shape == (48, 10), name
+            assert logits.isfinite().all(), name
 
 
 def our_augmentation_has_the_statistics_of_the_hosts():

@@ -45,12 +45,12 @@ def source_loader(num_samples, batch_size, **_):
 
 
 data_loading.get_source_loader = source_loader
-from methods import cotta, rmt, roid
+from methods import cmf, cotta, lame, rmt, roid, rotta
 
 # The host's methods draw from the global generator. Give them our draws.
 draws, global_rand, warm_up = torch.Generator().manual_seed(1), torch.rand, rmt.RMT.warmup
 torch.rand = lambda *size, **options: global_rand(*size, **{"generator": draws} | options)
-for module in (cotta, rmt, roid):
+for module in (cmf, cotta, rmt, roid, rotta):
     module.get_tta_transforms = lambda size, cotta_augs=True, **_: (
         lambda images: augment(images, draws, mild=not cotta_augs)
     )
@@ -69,5 +69,10 @@ class SmallBody(torch.nn.Module):
 
 
 rmt.RMT.warmup = redraw_projector_and_warm_up
-rmt.split_up_model = lambda *_: (SmallBody(), model.fc)
+rmt.split_up_model = lame.split_up_model = lambda *_: (SmallBody(), model.fc)
+# As they stand, its CMF needs a GPU, and its RoTTA passes its own loss an argument too many.
+torch.Tensor.cuda = lambda self: self
+cfg.TEST.setdefault("DEBUG", False)
+rotta_loss = rotta.RoTTA.loss_calculation
+rotta.RoTTA.loss_calculation = lambda self, *_: rotta_loss(self)
 runpy.run_path("test_time.py", run_name="__main__")

@@ -98,8 +98,16 @@ def test_mistakes_in_a_class_are_named():
         register_method(Sharpen)
 
 
+def test_a_name_that_was_free_in_a_release_stays_the_users(monkeypatch):
+    monkeypatch.setattr(METHODS, "_classes", {})
+    assert type(adapt(tiny_net(), "neo")) is METHODS.shipped["neo"]
+    register_method("neo")(Sharpen)
+    assert type(adapt(tiny_net(), "neo")) is Sharpen
+    assert type(adapt(tiny_net(), "neo_curriculum")) is with_curriculum(Sharpen)
+
+
 def test_a_registered_name_is_hooked_like_ours(monkeypatch):
-    monkeypatch.setattr(METHODS, "_classes", METHODS.shipped)
+    monkeypatch.setattr(METHODS, "_classes", {})
     register_method("sharpen")(Sharpen)
     assert type(adapt(tiny_net(), "Sharpen_curriculum", stages=3)) is with_curriculum(Sharpen)
 
@@ -182,7 +190,7 @@ def test_a_shipped_method_is_one_file_on_the_public_contract(name):
     method = METHODS.shipped[name]
     path = Path(inspect.getfile(method))
     assert (path.parent.name, path.stem) == ("methods", name)
-    assert method.__bases__ in [(Adapter,), (Method,)]
+    assert method.__bases__ in [(base,) for base in (Adapter, Method, *METHODS.shipped.values())]
     nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     used |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}

@@ -10,8 +10,8 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cuplot_plugin import adapt, gradient_distance
-from cuplot_plugin.base.losses import entropy
+from cuplot_plugin import Stage, adapt, gradient_distance
+from cuplot_plugin.base.losses import diversity, entropy
 from cuplot_plugin.core import step
 from cuplot_plugin.parts.bank import MemoryBank
 from cuplot_plugin.parts.view import flip_and_shift
@@ -184,3 +184,81 @@ def test_the_view_is_a_shift_of_up_to_two_pixels_and_perhaps_a_flip(flip):
     allowed += [view.flip(-1) for view in allowed] if flip else []
     views = flip_and_shift(image.repeat(600, 1, 1, 1), flip, 2, torch.Generator().manual_seed(0))
     assert_same(views.unique(dim=0), torch.stack(allowed).unique(dim=0))
+
+
+def test_diversity_has_the_gradient_of_the_mean_predictions_entropy():
+    logits = torch.randn(12, 5, dtype=torch.float64, requires_grad=True)
+    mean = logits.softmax(1).mean(0)
+    losses = diversity(logits).mean(), (mean * mean.log()).sum()
+    assert_close(*(torch.autograd.grad(loss, logits) for loss in losses), atol=1e-5, rtol=0)
+
+
+def test_the_recipes_terms_join_the_loss_which_then_ignores_the_logits_size():
+    images, rows = batches(1)[0].double(), torch.arange(12)
+    losses, logits = [], tiny_net().double()(images).detach().requires_grad_()
+    for options in ({}, {"diversity": 2}, {"diversity": 2, "scale_free": True}):
+        tta = adapt(tiny_net().double(), view=False, **options)
+        tta.begin_batch(images)
+        losses.append(tta.loss_calculation(Stage(images, logits, None, rows, rows)))
+    assert_close(losses[1:], [losses[0] + 2 * diversity(logits).mean()] * 2)
+    along = [(torch.autograd.grad(loss, logits)[0] * logits).sum(1) for loss in losses[1:]]
+    assert along[1].abs().max() < 1e-12 < along[0].abs().min()
+
+
+def test_the_pull_is_to_the_source_and_the_teacher_takes_the_norms_alone():
+    source, free = tiny_net(), adapt(tiny_net(), filter_lr=0.1)
+    tta = adapt(tiny_net(), filter_lr=0.1, pull=0.25, fresh_norms=True, m_teacher_momentum=1)
+    for method in (free, tta):
+        method(batches(1)[0])
+    student, teacher = tta.model.network, tta._teacher.network
+    pairs = zip(free.model.network.parameters(), source.parameters(), strict=True)
+    assert_close([*student.parameters()], [0.75 * new + 0.25 * old for new, old in pairs])
+    assert_same(tta.model.log_gains, free.model.log_gains)
+    assert_same((teacher[1].bias, teacher[0].weight), (student[1].bias, source[0].weight))
+
+
+@pytest.mark.parametrize(("cumulative", "sizes"), [(True, [4, 8, 12]), (False, [4, 4, 4])])
+def test_stages_on_their_own_rows_forward_no_others(cumulative, sizes):
+    options = {"teacher": False, "own_rows": True, "cumulative": cumulative, "predict": "before"}
+    tta, seen = adapt(tiny_net(), stages=3, **options), []
+    assert_close(tta(batches(1)[0]), tiny_net().train()(batches(1)[0]))
+    tta.model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    tta(batches(1)[0])
+    assert seen == [12, *sizes]
+
+
+@pytest.mark.parametrize("cumulative", [True, False])
+def test_own_rows_change_nothing_where_samples_do_not_interact(cumulative):
+    def learned(own_rows):
+        model = tiny_net().double()
+        model[1], model[4] = nn.GroupNorm(2, 6).double(), nn.GroupNorm(2, 8).double()
+        tta = adapt(model, "shot_im_curriculum", own_rows=own_rows, cumulative=cumulative)
+        return [tta(images) for images in batches(3).double()]
+
+    assert_close(learned(True), learned(False))
+
+
+def test_a_split_rate_is_shared_by_the_stages_but_for_the_filters():
+    options = {"stages": 3, "filter_lr": 0.1, "early": 1}
+    split = adapt(tiny_net(), "tent_curriculum", split_rate=True, lr=0.3, early_lr=0.03, **options)
+    slow = adapt(tiny_net(), "tent_curriculum", lr=0.3 / 3, early_lr=0.03 / 3, **options)
+    for images in batches(3):
+        assert_same(split(images), slow(images))
+
+
+def test_a_patch_embedding_can_be_left_out_of_the_early_layers():
+    def learns(patches):
+        model = nn.Sequential(nn.Conv2d(3, 3, 2, 2), tiny_net())
+        adapt(model, "tent", early_lr=0.1, early_patches=patches)(batches(1)[0])
+        return [layer.weight.requires_grad for layer in (model[0], model[1][0])]
+
+    assert (learns(True), learns(False)) == ([True, True], [False, True])
+
+
+def test_samples_that_crowd_into_one_class_get_no_weight():
+    images, rows = batches(1)[0], torch.arange(12)
+    logits = (3 * torch.eye(5)[[0] * 8 + [1, 2, 3, 4]]).requires_grad_()
+    tta = adapt(tiny_net(), teacher=False, weigh=True, entropy=1)
+    tta.begin_batch(images)
+    tta.loss_calculation(Stage(images, logits, torch.rand(12, 32), rows, rows)).backward()
+    assert logits.grad.any(1).tolist() == [False] * 8 + [True] * 4

@@ -12,17 +12,28 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.catalogue import METHODS
-from cuplot_plugin.core.registry import method_names
 from tests.gradients.oracle import Lambda
-from tests.support import QUICK, ROOT, assert_same, batches, source_batches, tiny_net
+from tests.support import (
+    GENERAL,
+    GENERAL_AND_HOOKED,
+    QUICK,
+    ROOT,
+    assert_same,
+    batches,
+    source_batches,
+    tiny_net,
+)
 
 ROBUST = {"robust": True, "gather": 20, "most_imbalance": 1}
-VARIANTS = {name: (name, {}) for name in method_names()} | {
+RECIPE = {"diversity": 2, "scale_free": True, "pull": 0.1, "fresh_norms": True, "weigh": True}
+VARIANTS = {name: (name, {}) for name in GENERAL_AND_HOOKED} | {
     "cuplot without teacher": ("cuplot", {"teacher": False}),
     "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),
     "cuplot, bf16": ("cuplot", {"mixed_precision": True, "channels_last": True}),
     "cuplot, filtered": ("cuplot", {"filter_lr": 0.3, "both_ways": True}),
+    "cuplot, the recipe": ("cuplot", RECIPE | {"own_rows": True, "split_rate": True}),
+    "dplot with source": ("dplot", {"source": source_batches(), "num_samples_warm_up": 24}),
+    "sar with COME": ("sar", {"come": True}),
     "rmt with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
     "eata with source": ("eata_curriculum", {"source": source_batches(), "cumulative": False}),
     "tast, bf16": ("tast", {"mixed_precision": True, "predict": "after", "steps": 2}),
@@ -30,7 +41,7 @@ VARIANTS = {name: (name, {}) for name in method_names()} | {
     "rmt, robust": ("rmt", ROBUST),
     "t3a, before": ("t3a", {"predict": "before"}),
 }
-COLOUR = ("cotta", "rmt", "roid")
+COLOUR = ("cmf", "cotta", "rmt", "roid", "rotta")
 
 
 @pytest.fixture(params=VARIANTS)
@@ -168,7 +179,7 @@ def test_layer_norm_alone_is_adapted_or_refused_clearly(build, request):
     assert run(build(model), batches(3)).isfinite().all()
     name = VARIANTS[request.node.callspec.params["build"]][0].removesuffix("_curriculum")
     if name != "cuplot_auto":  # which decides for itself
-        assert bool(model[2].bias.any()) != (name in ("source", "t3a", "tast"))
+        assert bool(model[2].bias.any()) != (name in ("source", "t3a", "tast", "lame", "neo"))
 
 
 @pytest.mark.parametrize("name", COLOUR)
@@ -178,7 +189,7 @@ def test_colour_augmentation_refuses_normalised_images(name):
 
 
 @pytest.mark.parametrize("mode", [{"window_length": 3}, ROBUST | {"gather": 3}], ids=str)
-@pytest.mark.parametrize("name", METHODS.shipped)
+@pytest.mark.parametrize("name", GENERAL)
 def test_single_samples_continue_from_any_saved_state(name, mode):
     first, second = (adapt(tiny_net(), name, **mode, **QUICK.get(name, {})) for _ in range(2))
     run(first, batches(4, 1))
@@ -282,7 +293,7 @@ def test_state_of_format_1_opens_whole():
         (tiny_net, "deyo", {"aug_type": "occ", "margin": 0}, "OCCLUSION_SIZE"),
         (lambda: Lambda(lambda m, x: m.a(x), a=tiny_net(), lock=Lock()), "cuplot", {}, "TEACHER"),
         (
-            lambda: Lambda(lambda m, x: m.a(x) @ m.w, a=tiny_net(), w=torch.eye(5)),
+            lambda: Lambda(lambda m, x: torch.cdist(m.a(x), m.w), a=tiny_net(), w=torch.eye(5)),
             "shot_im",
             {},
             "its head",

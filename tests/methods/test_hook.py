@@ -7,11 +7,10 @@ import torch
 from torch.testing import assert_close
 
 from cuplot_plugin import Method, adapt, stages, with_curriculum
-from cuplot_plugin.core.registry import method_names
 from tests.methods.test_baselines import shot_im_loss
-from tests.support import QUICK, assert_same, batches, tiny_net
+from tests.support import GENERAL_AND_HOOKED, QUICK, assert_same, batches, tiny_net
 
-HOOKED = [name for name in method_names() if name.endswith("_curriculum")]
+HOOKED = [name for name in GENERAL_AND_HOOKED if name.endswith("_curriculum")]
 
 
 @pytest.mark.parametrize("name", HOOKED)

@@ -11,9 +11,9 @@ from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.core.method import Method
 from cuplot_plugin.parts.input_filter import Filtered
-from tests.support import QUICK, assert_same, batches, source_batches, tiny_net
+from tests.support import GENERAL, QUICK, assert_same, batches, source_batches, tiny_net
 
-STEPPING = [name for name, method in METHODS.shipped.items() if issubclass(method, Method)]
+STEPPING = [name for name in GENERAL if issubclass(METHODS.shipped[name], Method)]
 
 
 def filtered(images, brightness=(1, 1, 1), colour=(1, 1, 1)):

@@ -13,9 +13,8 @@ from torchvision.models import DenseNet
 
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt, gradient_distance, stages
-from cuplot_plugin.base.catalogue import METHODS
 from tests.gradients.oracle import Lambda
-from tests.support import QUICK, assert_same, batches, source_batches, tiny_net
+from tests.support import GENERAL, QUICK, assert_same, batches, source_batches, tiny_net
 
 pytestmark = pytest.mark.filterwarnings("ignore:(The score|Agreement) takes", "ignore:None of the")
 
@@ -146,7 +145,7 @@ def test_one_logit_is_refused():
         served(tiny_net(1), "source")
 
 
-@pytest.mark.parametrize("name", METHODS.shipped)
+@pytest.mark.parametrize("name", GENERAL)
 def test_masked_classes_are_never_predicted_and_stop_no_learning(name):
     mask = torch.tensor([0, -math.inf, 0, 0, -math.inf])
     tta = adapt(Lambda(lambda m, x: m.net(x) + mask, net=tiny_net()), name, **QUICK.get(name, {}))

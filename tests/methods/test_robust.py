@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.data.corruptions.catalogue import corrupt
 from tests.support import (
+    GENERAL,
     QUICK,
     assert_same,
     batches,
@@ -39,7 +39,7 @@ def test_a_shift_is_followed_as_far_as_imbalance_does_not_explain_it():
     assert logits[:, 0].tolist() == pytest.approx([2 / 2**0.5, 0], abs=1e-5)
 
 
-@pytest.mark.parametrize("name", METHODS.shipped)
+@pytest.mark.parametrize("name", GENERAL)
 def test_a_method_learns_from_gathered_samples_as_from_a_batch(name):
     options = QUICK.get(name, {})
     plain, images = adapt(tiny_net(), name, **options), batches(1)[0]

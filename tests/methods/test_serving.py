@@ -14,20 +14,19 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import Adapter, adapt
-from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.core.recent import Recent
 from tests.gradients.oracle import Lambda
 from tests.methods.test_auto import FADED, TRUTH, error, served, trained
-from tests.support import QUICK, assert_same, batches, seeded, source_batches, tiny_net
+from tests.support import GENERAL, QUICK, assert_same, batches, seeded, source_batches, tiny_net
 
-VARIANTS = {name: (name, {}) for name in METHODS.shipped} | {
+VARIANTS = {name: (name, {}) for name in GENERAL} | {
     "filtered": ("cuplot", {"filter_lr": 0.3}),
     "with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
     "robust": ("tent", {"robust": True, "gather": 20, "most_imbalance": 1}),
     "flip": ("tent", {"flip_average": True}),
     "window": ("tent", {"window_length": 3}),
 }
-NOT_PLAIN = ("tast", "tast_bn")
+NOT_PLAIN = ("lame", "tast", "tast_bn")
 pytestmark = pytest.mark.filterwarnings("ignore:The export has the statistics of only")
 
 
@@ -84,7 +83,7 @@ def assert_is_plain(model):
 def test_an_export_is_a_plain_copy_that_predicts_as_the_method(build, variant):
     tta, images = after(build(), 1), batches(1)[0]
     if variant in NOT_PLAIN:
-        with pytest.raises(ValueError, match=r"neighbours.*predict\(\)"):
+        with pytest.raises(ValueError, match=r"(neighbours|its batch).*predict\(\)"):
             tta.export()
         return
     before, plain = tta.state_dict(), tta.export()

@@ -7,10 +7,9 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt, gradient_distance, stages
-from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.base.losses import own_cross_entropy
 from tests.gradients.oracle import Lambda
-from tests.support import QUICK, assert_same, batches, tiny_net
+from tests.support import GENERAL, QUICK, assert_same, batches, tiny_net
 
 
 def never_compile(*_):
@@ -34,7 +33,7 @@ if hasattr(torch.compiler, "set_stance"):  # torch 2.6
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-@pytest.mark.parametrize("name", METHODS.shipped)
+@pytest.mark.parametrize("name", GENERAL)
 def test_a_wrapped_model_adapts_as_the_plain_one(name, wrapper):
     plain, inner, options = tiny_net(), tiny_net(), QUICK.get(name, {})
     expected, tta = adapt(plain, name, **options), adapt(WRAPPERS[wrapper](inner), name, **options)
@@ -52,7 +51,7 @@ def test_a_wrapped_model_is_scored_and_staged_as_the_plain_one(wrapper):
 
 
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("name", METHODS.shipped)
+@pytest.mark.parametrize("name", GENERAL)
 def test_a_model_in_half_precision_adapts(name, half):
     model, options = tiny_net().to(half), QUICK.get(name, {})
     tta, full = adapt(model, name, **options), adapt(tiny_net(), name, **options)

@@ -1,34 +1,9 @@
-# Written by `cuplot tune`: trial 2 of 8, with 47.11% error.
-CHANNELS_LAST: true
-CORRUPTION:
-  DATASET: cifar100_c
-  SEVERITY:
-  - 5
-CURRICULUM:
-  PARAMETERS: norm
-DEYO:
-  MARGIN: 0.5
-  PLPD: 0.2
-LAYERS:
-  EARLY_LR: 0.001
-  FILTER_LR: 0.5
-MIXED_PRECISION: true
+# DeYO's own tuned settings, with its learning rates shared among the stages.
+_BASE_: deyo.yaml
 MODEL:
   ADAPTATION: deyo_curriculum
-  ARCH: small_resnet
-  CKPT_PATH: small_resnet.safetensors
-OPTIM:
-  BETA: 0.0
-  LR: 0.001
-SETTING: continual
-TEST:
-  BATCH_SIZE: 200
-  PREDICT: after
+CURRICULUM:
+  PARAMETERS: norm
+  SPLIT_RATE: true
 TUNING:
-  DOMAINS:
-  - gaussian_blur
-  - saturate
-  - spatter
-  - speckle_noise
   SELECTION: held_out
-  TRIALS: 8

@@ -1,31 +1,9 @@
-# Written by `cuplot tune`: trial 2 of 8, with 47.52% error.
-CHANNELS_LAST: true
-CORRUPTION:
-  DATASET: cifar100_c
-  SEVERITY:
-  - 5
-CURRICULUM:
-  PARAMETERS: norm
-LAYERS:
-  EARLY_LR: 0.001
-  FILTER_LR: 0.5
-MIXED_PRECISION: true
+# SHOT-IM's own tuned settings, with its learning rates shared among the stages.
+_BASE_: shot_im.yaml
 MODEL:
   ADAPTATION: shot_im_curriculum
-  ARCH: small_resnet
-  CKPT_PATH: small_resnet.safetensors
-OPTIM:
-  BETA: 0.0
-  LR: 0.0001
-SETTING: continual
-TEST:
-  BATCH_SIZE: 200
-  PREDICT: after
+CURRICULUM:
+  PARAMETERS: norm
+  SPLIT_RATE: true
 TUNING:
-  DOMAINS:
-  - gaussian_blur
-  - saturate
-  - spatter
-  - speckle_noise
   SELECTION: held_out
-  TRIALS: 8

@@ -8,12 +8,14 @@ from cuplot_plugin.data.sets.domain_generalisation import LAYOUTS, DomainGeneral
 from cuplot_plugin.data.sets.evis import Evis
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, checked_set
 from cuplot_plugin.data.sets.imagenet_c import ImageNetC
+from cuplot_plugin.data.sets.imagenet_shifts import RELEASES, ImageNetShift
 from cuplot_plugin.data.sets.own_folder import OwnFolder
 from cuplot_plugin.data.sets.yearbook import Yearbook
 
 _SHIPPED: dict[str, type[ImageSet]] = {
     **dict.fromkeys(["cifar10_c", "cifar100_c", "cifar10_m35", "digits_c"], CifarC),
     "imagenet_c": ImageNetC,
+    **dict.fromkeys(RELEASES, ImageNetShift),
     **dict.fromkeys(LAYOUTS, DomainGeneralisation),
     "yearbook": Yearbook,
     "evis": Evis,

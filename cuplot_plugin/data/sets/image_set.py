@@ -36,6 +36,7 @@ class DataRequest:
     source_folder: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # of the set's own config keys
     class_order: str = ""  # of class folders with numbers for names
+    mask_classes: bool = False  # whether to rule out those that the user's folders lack
 
     def chosen(self, known: Collection[str], default: Sequence[str]) -> list[str]:
         """The requested domains, as `known` spells them."""
@@ -56,6 +57,7 @@ class ImageSet(ABC):
 
     graded: ClassVar[bool] = False  # whether its domains come in severities
     fixed_side: ClassVar[bool] = False  # whether its images stay as they are for any model
+    framed_by_model: ClassVar[bool] = False  # whether they get its own resize and crop
     held_out: ClassVar[Sequence[str]] = ()  # domains for tuning, which a stream has only if asked
     ungraded: ClassVar[Sequence[str]] = ()  # likewise; those of a graded set without severities
     side: int  # of its images, for a model that names no size
@@ -63,6 +65,7 @@ class ImageSet(ABC):
     domains: Sequence[str] = ()  # the class's test domains, and an instance's stream
     options: Any  # an instance of the subclass's own `Options`
     severities: Sequence[int] = ()  # if set, a stream always mixes these
+    mask: tuple[Sequence[int], int] | None = None  # each label's logit, and of how many
 
     def __init__(self, request: DataRequest) -> None:
         self.request, self.folder = request, request.root

@@ -89,7 +89,7 @@ class ImageNetC(ImageSet):
         return self._listed(folder)
 
     def frame_source(self, image: Tensor, side: int) -> Tensor:
-        return F.center_crop(F.resize(image, [round(side * 256 / 224)]), [side])
+        return centre_crop(image, side)
 
     def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
         record, note = super().provenance(streamed), read_note(self.folder)
@@ -100,14 +100,7 @@ class ImageNetC(ImageSet):
         return record
 
     def own_source(self) -> dict[str, Samples]:
-        root = self.request.root
-        folder = locate(root, ["imagenet2012", "imagenet"], lambda f: (f / "train").is_dir())
-        if folder is None:
-            raise InputError(
-                f"There is no {root}/imagenet2012/train. Put ImageNet's training images there in "
-                "class folders, or name such a folder in SOURCE.DIR."
-            )
-        return {"imagenet": class_samples(folder / "train", imagenet_labels())}
+        return {"imagenet": class_samples(training_folder(self.request.root), imagenet_labels())}
 
     @cached_property
     def _names(self) -> list[str]:
@@ -153,6 +146,20 @@ class ImageNetC(ImageSet):
                 write_note(self.folder, {"origin": "official", "files": files})
                 for corruption in set(corruptions) - set(_corruption_folders(self.folder)):
                     shutil.move(staging / corruption, self.folder)
+
+
+def centre_crop(image: Tensor, side: int) -> Tensor:
+    return F.center_crop(F.resize(image, [round(side * 256 / 224)]), [side])
+
+
+def training_folder(root: Path) -> Path:
+    folder = locate(root, ["imagenet2012", "imagenet"], lambda f: (f / "train").is_dir())
+    if folder is None:
+        raise InputError(
+            f"There is no {root}/imagenet2012/train. Put ImageNet's training images there in "
+            "class folders, or name such a folder in SOURCE.DIR."
+        )
+    return folder / "train"
 
 
 def _corruption_folders(folder: Path) -> dict[str, Path]:

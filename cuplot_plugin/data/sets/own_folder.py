@@ -27,12 +27,27 @@ def side_for(image: Tensor) -> int:
 class OwnImages(ImageSet):
     """Of no published protocol, so they are framed as their model expects."""
 
+    framed_by_model = True
+
     def _find_classes(self, folders: Iterable[Path], domain: str, severity: int) -> None:
         """And the side, from that domain whichever is streamed, so that all runs agree."""
-        request = self.request
+        request, folders = self.request, list(folders)
         self.folder_labels, self.classes = labels_for(folders, request.classes, request.class_order)
+        self._consider_a_mask({inner.name for folder in folders for inner in subfolders(folder)})
         self.first_image = self.samples(domain, severity).read(0)
         self.side = side_for(self.first_image)
+
+    def _consider_a_mask(self, present: set[str]) -> None:
+        kept = sorted({self.folder_labels[name] for name in present})
+        if len(kept) < self.classes and self.request.mask_classes:
+            self.mask, self.classes = (kept, self.classes), len(kept)
+            self.folder_labels = {name: kept.index(self.folder_labels[name]) for name in present}
+        elif len(kept) < self.classes and not all(map(str.isdecimal, present)):
+            _logger.warning(
+                f"The folders have {len(kept)} of ImageNet's classes, and the model may predict "
+                "any of the 1,000. To rule out the others, as for ImageNet-R, set "
+                "CORRUPTION.MASK true."
+            )
 
     @property
     def class_names(self) -> list[str]:
@@ -40,7 +55,8 @@ class OwnImages(ImageSet):
 
     def source(self) -> dict[str, Samples]:
         if folder := self.request.source_folder:
-            return {"source": class_samples(folder, self.folder_labels, upright=True)}
+            ruled_out = {inner.name for inner in subfolders(folder) if self.mask}
+            return {"source": class_samples(folder, self.folder_labels, True, ignored=ruled_out)}
         return super().source()
 
 

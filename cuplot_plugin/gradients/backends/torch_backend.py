@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from cuplot_plugin.base.modules import at_least_float32
 from cuplot_plugin.gradients.forms import Form, Products, Sums
 
 _TILE_VALUES = 1 << 21  # 8 MB: within a CPU's cache, and large enough to hide each call's overhead
+_HOT_VALUES = 1 << 18  # 1 MB: within one core's own cache
 # With fewer positions than this, a tile costs more to read than to make.
 _FEW_POSITIONS = 32
 _SMALL_LAYER = 2 * _TILE_VALUES  # of all its per-sample gradients together
@@ -36,6 +38,8 @@ def distances(form: Form, mean: bool) -> Tensor:
             return products.in_one_tile(form)
         if narrow:
             return _total(products.in_tiles(at_least_float32(form.delta), _patches(form)))
+        # Each kernel position copies both. That is quick only once the channels are adjacent.
+        form = replace(form, delta=form.delta.contiguous(), inputs=form.inputs.contiguous())
     return _total(part for pair in _by_position(form) for part in products.in_tiles(*pair))
 
 
@@ -52,11 +56,7 @@ def _total(parts: Iterator[Tensor]) -> Tensor:
 
 def _spread(tile: Tensor, share: float) -> Tensor:
     """For a tile that has all the samples, and so gives its own part of G. It is overwritten."""
-    return _from_reference(tile, tile.sum(0).mul_(share))
-
-
-def _from_reference(tile: Tensor, reference: Tensor) -> Tensor:
-    return tile.sub_(reference).abs_().flatten(1).sum(1)
+    return tile.sub_(tile.sum(0).mul_(share)).abs_().flatten(1).sum(1)
 
 
 def _channelwise(delta: Tensor, inputs: Tensor) -> Tensor:
@@ -93,12 +93,17 @@ class _OuterProducts:
             for slab in _slabs(delta, count * width):
                 yield _spread(self._tile(slab, inputs).view(samples, -1), self._share)
             return
-        # G first, by one product. A tile is then a few whole gradients, and is read once less.
+        # G first, by one product, so that a tile is a few whole gradients and stays in the cache.
+        # |g − G| = 2 max(g, G) − g − G, and Σ g comes from the factors: two passes, not four.
+        input_sums = inputs.sum(2)
         for slab in _slabs(delta, 2 * width):
             reference = (slab.flatten(0, 1).T @ inputs.flatten(0, 1)).mul_(self._share)
-            few = max(1, _TILE_VALUES // reference.numel())
+            few = max(1, _HOT_VALUES * torch.get_num_threads() // reference.numel())
+            few = few if slab.is_cpu else max(1, _TILE_VALUES // reference.numel())
             pairs = zip(slab.split(few), inputs.split(few), strict=True)
-            yield torch.cat([_from_reference(self._tile(d, x), reference) for d, x in pairs])
+            larger = [self._tile(d, x).clamp_(min=reference).flatten(1).sum(1) for d, x in pairs]
+            sums = (slab.sum(2) * input_sums).sum(1)
+            yield (2 * torch.cat(larger) - sums - reference.sum()).clamp_(min=0)
 
     def _matrices(self, name: str, tensor: Tensor, kernel_axes: int = 0) -> Tensor:
         """(m, *positions, *kernel, C) -> (m·groups, positions, kernel positions · C / groups)."""

@@ -1,13 +1,14 @@
 """Which rule serves which torch function."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cuplot_plugin.base.compat import RMS_NORM_FUNCTIONS
-from cuplot_plugin.gradients.rules import broadcast, normalisation
+from cuplot_plugin.gradients.rules import attention, broadcast, normalisation
 from cuplot_plugin.gradients.rules.convolution import convolution_rule
 from cuplot_plugin.gradients.rules.layer import Layer
 from cuplot_plugin.gradients.rules.linear import linear_rule
@@ -27,4 +28,8 @@ RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
     torch.mul: broadcast.multiply_rule,
     Tensor.mul: broadcast.multiply_rule,
     Tensor.expand: broadcast.expand_rule,
+}
+# Functions that hide their layers, and how to compute each from functions that have a rule.
+SPELLED_OUT: dict[Callable[..., Any], Callable[..., Any]] = {
+    F.multi_head_attention_forward: attention.self_attention
 }

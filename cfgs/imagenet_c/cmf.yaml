@@ -1,0 +1,7 @@
+# Generated from ../_routine.yaml.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: cmf
+OPTIM:
+  METHOD: SGD
+  LR: 0.00025

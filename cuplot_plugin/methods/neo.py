@@ -1,0 +1,60 @@
+"""NEO (Murphy et al., 2025): subtract the test features' mean before the head."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import cuplot_plugin
+from cuplot_plugin import Adapter, option, register_method
+from cuplot_plugin.base.modules import at_least_float32, device_of
+from cuplot_plugin.parts.plain import Offset
+from cuplot_plugin.parts.state import Late
+
+
+@register_method("neo")
+class Neo(Adapter, predicts="after"):
+    class Options(cuplot_plugin.Options):
+        rate: float = option(
+            0.0,
+            "For continual streams: a batch's share of the mean, which starts at 0. The released "
+            "value is 0.1. 0: all samples so far count alike.",
+            least=0,
+            most=1,
+            search=[0.0, 0.1, 0.3, 1.0],
+        )
+
+    _count: Tensor
+
+    def __init__(self, model: nn.Module, **options: Any) -> None:
+        super().__init__(model, **options)
+        self._offset = Late(device_of(self.model))  # (c,): what the mean adds to the logits
+        self._slopes: Tensor | None = None  # of the head, which never changes
+        self.register_buffer("_count", torch.tensor(0))
+
+    @torch.no_grad()
+    def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
+        head = self.head_for(images)
+        if self._slopes is None:
+            self._slopes = head.slopes(images)
+        logits, features = head.forward(images)
+        before, offset = (
+            self._centred(logits),
+            (self._slopes.to(features) * features.mean(0)).sum(1),
+        )
+        if offset.isfinite().all():
+            self._count += len(images)
+            share = self.options.rate or len(images) / int(self._count)
+            self._offset.value = offset * share + (
+                self._offset.value * (1 - share) if self._offset.is_set else 0
+            )
+        return before if self.status().predicts == "before" else self._centred(logits)
+
+    def predict_as_is(self, images: Tensor) -> Tensor:
+        return self._centred(super().predict_as_is(images))
+
+    def network_for_export(self, images: Tensor | None) -> nn.Module:
+        return Offset(self.model, -self._offset.value) if self._offset.is_set else self.model
+
+    def _centred(self, logits: Tensor) -> Tensor:
+        return at_least_float32(logits) - (self._offset.value if self._offset.is_set else 0)
