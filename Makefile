@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/cuplot demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 configs: install
 	$(BIN)/python -m cuplot_plugin.config.routine

@@ -37,6 +37,7 @@ configs:
       note: Ordered by the prediction's entropy.
       _BASE_: cuplot_online.yaml
       CURRICULUM.CRITERION: entropy
+      CURRICULUM.PARAMETERS: adapted
   cuplot_fast:
     - for: [cifar]
       note: "cuplot_online at the least cost: only normalisation layers learn, each stage forwards only its own samples, and the gradient order is taken over the head, which needs no backward pass through the network."
@@ -50,16 +51,19 @@ configs:
       note: Ordered by the prediction's margin.
       _BASE_: cuplot_online.yaml
       CURRICULUM.CRITERION: margin
+      CURRICULUM.PARAMETERS: adapted
   cuplot_maximum:
     - for: [cifar]
       note: Ordered by the prediction's maximum.
       _BASE_: cuplot_online.yaml
       CURRICULUM.CRITERION: confidence
+      CURRICULUM.PARAMETERS: adapted
   cuplot_nm:
     - for: [cifar, imagenet_c]
       note: "CUPLOT-NM: the whole batch in one stage."
       _BASE_: cuplot_online.yaml
       CURRICULUM.STAGES: 1
+      CURRICULUM.PARAMETERS: adapted
     - for: [others]
       note: "CUPLOT-NM: the whole batch in one stage."
       _BASE_: cuplot.yaml

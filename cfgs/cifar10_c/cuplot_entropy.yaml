@@ -3,3 +3,4 @@
 _BASE_: cuplot_online.yaml
 CURRICULUM:
   CRITERION: entropy
+  PARAMETERS: adapted

@@ -13,6 +13,8 @@ from cuplot_plugin.base.options import Option
 from cuplot_plugin.config.build import unused_keys
 from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.own_keys import method_keys
+from cuplot_plugin.core.adapter import traits_of
+from cuplot_plugin.core.registry import method_class
 from cuplot_plugin.data.sets.catalogue import data_set_class
 
 _RATE_RANGE = 10  # OPTIM.LR is drawn from this many times less to this many times more
@@ -27,6 +29,7 @@ _SHARED: dict[str, list[float]] = {
 def trials(cfg: CfgNode, budget: int, held: set[str]) -> list[dict[str, Any]]:
     """Up to `budget` different settings; a larger budget adds to a smaller. `held` keys stay."""
     specs, held = method_keys(cfg.MODEL.ADAPTATION), {*held, *unused_keys(cfg)}
+    held |= traits_of(method_class(cfg.MODEL.ADAPTATION)).fixed.keys()
     free = {key: spec for key, spec in specs.items() if key not in held}
     rate = ["OPTIM.LR"] * ("OPTIM.LR" in free)
     corrupted = data_set_class(cfg.CORRUPTION.DATASET).graded

@@ -1,7 +1,6 @@
 # cuplot_auto beside rivals that were tuned for the small ViT, with its filter.
 base:
   - cifar100_c/cuplot_auto.yaml
-  - cifar100_c/small_vit/shot_im.yaml
   - cifar100_c/source.yaml
   - cifar100_c/small_vit/deyo.yaml
   - cifar100_c/small_vit/roid.yaml

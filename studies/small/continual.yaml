@@ -8,7 +8,10 @@ set:
   CORRUPTION.NUM_EX: 2000
 grid:
   - method: [cuplot, roid, shot_im, deyo, eta, rmt_source_free, norm_test, source]
-  - method: [cuplot_nm, shot_im_curriculum, deyo_curriculum]
-  - method: cuplot
+    RNG_SEED: &seeds [1, 2, 3]
+  - method: [cuplot_basic, cuplot_nm, shot_im_curriculum, deyo_curriculum]
+    RNG_SEED: *seeds
+  - method: cuplot_basic
     CURRICULUM.CRITERION: random
-seeds: [1, 2, 3]
+    RNG_SEED: *seeds
+  - method: [dplot, cmf]

@@ -1,5 +1,5 @@
 # Ten laps of one stream. One lap, by an override, is the yardstick for memory.
-base: cifar100_c/small/cuplot.yaml
+base: cifar100_c/small/cuplot_basic.yaml
 needs:
   models: cifar100_c/small_resnet.yaml
   corruptions: cifar100

@@ -10,15 +10,15 @@ set:
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
-  - method: [source, norm_test, tent, pl, shot_im, t3a, tast, tast_bn, tsd, program, deyo, cuplot]
-  - method: [cuplot_nm, shot_im_curriculum, deyo_curriculum] # Tables 4 and 16
-  - method: cuplot # Table 9
+  - method: [source, norm_test, tent, pl, shot_im, t3a, tast, tast_bn, tsd, program, deyo, cuplot_basic]
+  - method: cuplot_nm # Table 4
+  - method: cuplot_basic # Table 9
     CURRICULUM.STAGES: [1, 3, 4]
-  - method: [shot_im, deyo, cuplot] # Table 11
+  - method: [shot_im, deyo, cuplot_basic] # Table 11
     TEST.BATCH_SIZE: [16, 256]
-  - method: cuplot # Tables 12, 14 and 15
+  - method: cuplot_basic # Tables 12, 14 and 15
     CURRICULUM.CRITERION: [entropy, loss, confidence, feature, sequential, random]
-  - method: cuplot # CUPLOT-AT
+  - method: cuplot_basic # CUPLOT-AT
     CORRUPTION.MIX_SEVERITIES: true
     CORRUPTION.SEVERITY: [[1, 2, 3, 4, 5]]
     CURRICULUM.KNOWN_SHARE: [0, 1]

@@ -15,7 +15,7 @@ grid:
     LAYERS.FILTER_LR: 0.5
     LAYERS.EARLY_LR: 1e-3
     OPTIM.BETA: 0
-  - method: cuplot # the whole of cifar100_c/small/cuplot.yaml
+  - method: cuplot # the whole of cifar100_c/small/cuplot_basic.yaml
     LAYERS.FILTER_LR: 0.5
     LAYERS.EARLY_LR: 1e-3
     OPTIM.BETA: 0

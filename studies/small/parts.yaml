@@ -8,7 +8,7 @@ set:
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
-  - method: &both [cuplot, roid]
+  - method: &both [cuplot_basic, roid]
     TEST.FLIP_AVERAGE: [false, true]
   - method: *both
     LAYERS.FILTER_LR: 0

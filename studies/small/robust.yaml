@@ -10,7 +10,7 @@ set:
   CHANNELS_LAST: true
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
 grid:
-  - method: &all [source, norm_test, cuplot, cuplot_robust]
+  - method: &all [source, norm_test, cuplot_basic, cuplot_robust]
     CORRUPTION.NUM_EX: 2000
   - method: *all
     TEST.BATCH_SIZE: 32

@@ -9,4 +9,4 @@ set:
   CORRUPTION.NUM_EX: 2000
 grid:
   MODEL.ARCH: [small_resnet, small_vit]
-  method: [source, roid, roid_recipe, cuplot]
+  method: [source, roid, roid_recipe, cuplot_basic, cuplot]

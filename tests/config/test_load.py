@@ -9,6 +9,7 @@ from cuplot_plugin.config.build import build_method, ignored_keys
 from cuplot_plugin.config.load import SHIPPED, load_config, value_of
 from cuplot_plugin.config.routine import GENERATED, routine_configs
 from cuplot_plugin.config.schema import KEYS
+from tests.methods.test_recent_rivals import vit
 from tests.support import batches, seeded, tiny_net
 
 TENT = "cfgs/cifar100_c/tent.yaml"
@@ -45,7 +46,8 @@ def test_every_shipped_config_builds_the_method_that_it_is_named_for(path):
     assert named.startswith(cfg.MODEL.ADAPTATION)
     assert path.parent.name == cfg.CORRUPTION.DATASET
     assert ignored_keys(cfg) == []
-    method = build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION)
+    model = vit("timm").float() if path.stem == "rem" else tiny_net()
+    method = build_method(cfg, model, cfg.MODEL.ADAPTATION)
     assert method(batches(1)[0]).isfinite().all()
 
 

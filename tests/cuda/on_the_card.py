@@ -38,6 +38,9 @@ MOST_WAITS = {"cotta": 17, "deyo": 9, "eata": 7, "pl": 5, "rmt": 6, "roid": 9, "
 MOST_WAITS["cuplot_auto"] = 10  # with a probe, and every share of the statistics tried
 MOST_IN_STAGES = {"cotta": 18, "deyo": 15, "eata": 11, "pl": 8, "rmt": 7, "roid": 14, "sar": 14}
 MOST_IN_STAGES |= dict.fromkeys(["program", "tast", "tast_bn"], 6)
+for waits in (MOST_WAITS, MOST_IN_STAGES):
+    waits |= {"cmf": waits["roid"], "rdumb": waits["eata"]}
+MOST_WAITS |= {"rotta": 15, "lame": 20}  # LAME asks after each round whether it has settled
 
 
 @pytest.fixture(autouse=True)

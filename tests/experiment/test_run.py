@@ -76,7 +76,8 @@ def test_a_config_and_adapt_build_the_same_method():
     images = torch.rand(2, 12, 3, 8, 8)
     for name in ("cuplot", "shot_im", "deyo", "tent_curriculum"):
         cfg = load_config(f"cifar10_c/{name}.yaml", ["CHANNELS_LAST", "false"])
-        ours, theirs = build_method(cfg, tiny_net(), name), adapt(tiny_net(), name)
+        options = {"split_rate": True} if name == "tent_curriculum" else {}
+        ours, theirs = build_method(cfg, tiny_net(), name), adapt(tiny_net(), name, **options)
         assert all(torch.equal(ours(batch), theirs(batch)) for batch in images)
 
 

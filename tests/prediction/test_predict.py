@@ -268,8 +268,11 @@ def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predic
     with ThreadPoolExecutor(2) as threads:
         with taking_turns(Path("state")):
             words = "--load-state state --save-state state"
-            calls = [threads.submit(predict, words, "tent") for _ in range(2)]
-            assert waiting.wait(180)
+            calls = []
+            for _ in range(2):  # in turn, since each builds its model from the global generator
+                waiting.clear()
+                calls.append(threads.submit(predict, words, "tent"))
+                assert waiting.wait(180)
         assert [call.result() for call in calls] == [0, 0]
     assert load_file("state")["_updates"] == 9
 

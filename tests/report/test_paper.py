@@ -111,10 +111,8 @@ def test_a_fragment_has_the_fields_names_and_hides_nothing(tmp_path):
             write_record(tmp_path, "shot_im", errors, seed, predict="before", **fields)
     latex = fragment(sheet_of(tmp_path))
     header, rival, partial, ours = lines_of(latex)
-    assert (
-        header
-        == [r"Method", r"Predicts", r"Gauss.", r"Shot", r"Impul.", r"Defoc.", r"Glass", r"Motion", r"Mean", r"$\Delta$", r"$p$"]
-    )
+    assert " ".join(header[:8]) == "Method Predicts Gauss. Shot Impul. Defoc. Glass Motion"
+    assert header[8:] == ["Mean", r"$\Delta$", "$p$"]
     assert rival[:3] == ["SHOT-IM (lr 0.1) {[}oracle{]}", "before", "22.0"]
     assert rival[-2:] == [r"$+13.50${\scriptsize$\pm$1.00}", "0.031"]
     assert (partial[7:9], ours[2]) == (["--", "--"], r"\textbf{11.0}")

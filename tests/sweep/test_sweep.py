@@ -123,7 +123,7 @@ def test_a_slurm_job_that_is_stopped_continues(run, capsys, how):
 class TestAFinishedJob:
     @pytest.fixture(autouse=True)
     def _finished(self, _study, _jobs_in_this_process, monkeypatch):
-        monkeypatch.setattr("cuplot_plugin.report.report.report", lambda *_: None)
+        monkeypatch.setattr("cuplot_plugin.report.report.report", lambda *_, **__: None)
         self.sweep = [*SWEEP, "method", "source", "CORRUPTION.NUM_EX", "8"]
         assert main([*self.sweep, "DESC", "first"]) == 0
         (self.path,) = Path("output/study").glob("*/results.json")

@@ -83,9 +83,8 @@ def test_a_users_config_is_never_overwritten(capsys):
 def test_trials_differ_in_keys_that_the_method_reads(name):
     cfg = load_config("cifar10_c/source.yaml", ["MODEL.ADAPTATION", name])
     found = trials(cfg, 8, set())
-    assert len({repr(trial) for trial in found}) == {"source": 1, "norm_test": 1, "t3a": 5}.get(
-        name, 8
-    )
+    fewer = {"source": 1, "norm_test": 1, "cuplot_auto": 1, "neo": 4, "t3a": 5}
+    assert len({repr(trial) for trial in found}) == fewer.get(name, 8)
     assert trials(cfg, 3, set()) == found[:3]
     for key, value in (item for trial in found for item in trial.items()):
         assert key in method_keys(name)
@@ -107,8 +106,9 @@ def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
     configs = [load_config(path) for path in (SHIPPED / "cifar100_c/small").glob("*.yaml")]
     assert {(cfg.TUNING.SELECTION, cfg.TEST.PREDICT) for cfg in configs} == {("held_out", "after")}
     assert all(set(cfg.TUNING.DOMAINS) == set(HELD_OUT) for cfg in configs)
-    fewer = {cfg.MODEL.ADAPTATION for cfg in configs if cfg.TUNING.TRIALS != 8}
-    assert fewer == {"source", "norm_test", "t3a"}  # which have fewer than 8 settings
+    others = {cfg.MODEL.ADAPTATION: cfg.TUNING.TRIALS for cfg in configs if cfg.TUNING.TRIALS != 8}
+    # The first three have no more settings. docs/results.md owns to the other two.
+    assert others == {"source": 1, "norm_test": 1, "t3a": 5, "dplot": 4, "cuplot": 28}
 
 
 @pytest.mark.parametrize(
