@@ -153,6 +153,7 @@ def our_methods_take_the_hosts_clip():
         "cuplot cuplot_auto shot_im t3a tast tast_bn tsd program pl neo zerosiam deyo_curriculum"
     )
     for tower, half in ((vit, None), (resnet, None), (vit, torch.bfloat16)):
+        cfg.MIXED_PRECISION = bool(half)  # without which its half ViT fails on its own input
         for name in names.split():
             clip = CLIP(8, tower, text, cast_dtype=half).eval()
             if half:  # as its CLIP.PRECISION does, with the half type that a CPU has
