@@ -18,7 +18,8 @@ def assert_each_method_beats_the_one_before(folder):
     errors = {record["method"]: record["mean_error"] for record in records}
     assert errors["source"] > errors["norm_test"] > errors["cuplot"]
     page = (folder / "report.html").read_text()
-    for title in ("Along the stream", "Against time", "by stage", "Features: cuplot", "first and last"):
+    figures = ("Along the stream", "Against time", "by stage", "Features: cuplot", "first and last")
+    for title in figures:
         assert title in page
 
 

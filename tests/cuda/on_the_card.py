@@ -31,7 +31,7 @@ from tests.support import (
 
 install()
 
-OPTIONS = QUICK | {"rmt": {"num_samples_warm_up": 12}}
+OPTIONS = QUICK | {name: {"num_samples_warm_up": 12} for name in ("rmt", "dplot")}
 # In a batch: one for its start, one for its end, and one for each step, to skip a gradient that is
 # not finite. These others also wait to select samples, or in torchvision's augmentations.
 MOST_WAITS = {"cotta": 17, "deyo": 9, "eata": 7, "pl": 5, "rmt": 6, "roid": 9, "sar": 9}

@@ -20,6 +20,21 @@ def linears(draw):
 
 
 @st.composite
+def products(draw):
+    tokens = draw(st.lists(st.integers(1, 7), max_size=2))
+    inputs, outputs = draw(_sizes(2, 1, 40))
+    product, shape = draw(
+        st.sampled_from(
+            [
+                (lambda m, x: x @ m.weight, (inputs, outputs)),
+                (lambda m, x: torch.matmul(x, m.weight.T), (outputs, inputs)),
+            ]
+        )
+    )
+    return lambda: Lambda(product, weight=torch.randn(shape)), (*tokens, inputs)
+
+
+@st.composite
 def convolutions(draw):
     axes = draw(st.sampled_from([1, 2, 2, 2, 3]))
     groups, per_group, outputs = draw(
@@ -77,6 +92,7 @@ def broadcasts(draw):
 
 STRATEGIES = {
     "linear": linears(),
+    "product": products(),
     "convolution": convolutions(),
     "normalisation": normalisations(),
     "broadcast": broadcasts(),

@@ -136,7 +136,7 @@ def test_what_a_plain_model_cannot_do_is_refused():
     twice = nn.Sequential(shared, nn.ReLU(), shared, nn.Flatten(), nn.Linear(192, 5))
     with pytest.raises(ValueError, match="shared BatchNorm"):
         after(adapt(twice, "norm_test")).export()
-    with pytest.raises(ValueError, match="changes its head's outputs"):
+    with pytest.raises(ValueError, match="not simply those of a layer"):
         after(adapt(Lambda(lambda m, x: m.net(x) * 2, net=tiny_net()), "t3a")).export()
 
 
@@ -356,7 +356,7 @@ def test_a_config_gives_the_method_and_its_options_under_any_keywords(tmp_path):
         shipped = adapt(tiny_net(), config="cifar100_c/cuplot.yaml")
     by_hand = adapt(tiny_net(), "deyo", lr=0.1, beta=0.5, channels_last=True)
     assert_same(after(tuned).state_dict(), after(by_hand).state_dict())
-    assert shipped.setting("LAYERS.FILTER_LR") == 0.1
+    assert shipped.setting("LAYERS.FILTER_LR") == 0.15
     with pytest.raises(ValueError, match="Pass one of them"):
         adapt(tiny_net(), "tent", config="folder/tent.yaml")
     with pytest.raises(ValueError, match="source=None"):

@@ -17,3 +17,14 @@ def linear_rule(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> La
     ):
         return None
     return Layer([(weight, describe), (bias, shift(lambda delta: delta))], input)
+
+
+def matmul_rule(input: Tensor, other: Tensor, out: Tensor | None = None) -> Layer | None:
+    """`input @ other`, as in CLIP's projection: a linear layer whose weight is transposed."""
+
+    def describe(grad_output: Tensor, rows: Rows) -> Products:
+        return Products.pointwise(rows.positions(input), rows.positions(grad_output))
+
+    if input.dim() < 2 or other.dim() != 2 or out is not None:
+        return None
+    return Layer([(other, describe)], input)

@@ -11,10 +11,12 @@ from cuplot_plugin.base.compat import RMS_NORM_FUNCTIONS
 from cuplot_plugin.gradients.rules import attention, broadcast, normalisation
 from cuplot_plugin.gradients.rules.convolution import convolution_rule
 from cuplot_plugin.gradients.rules.layer import Layer
-from cuplot_plugin.gradients.rules.linear import linear_rule
+from cuplot_plugin.gradients.rules.linear import linear_rule, matmul_rule
 
 RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
     F.linear: linear_rule,
+    torch.matmul: matmul_rule,
+    Tensor.matmul: matmul_rule,  # and the operator @
     F.conv1d: convolution_rule,
     F.conv2d: convolution_rule,
     F.conv3d: convolution_rule,
