@@ -48,7 +48,8 @@ _SELECTIONS = {
 def tuning_of(row: Row) -> str:
     tuning = row.record["tuning"]
     selection = _SELECTIONS.get(tuning["selection"], tuning["selection"])
-    return selection + f", {tuning['trials']} trials" * bool(tuning["trials"])
+    trials = tuning["trials"]
+    return selection + f", {trials} trial{'s' * (trials != 1)}" * bool(trials)
 
 
 def caption(table: Table) -> str:

@@ -7,11 +7,14 @@ set:
   MIXED_PRECISION: false
   CORRUPTION.NUM_EX: 2000
 grid:
-  - method: [cuplot, roid, shot_im, deyo, eta, rmt_source_free, norm_test, source]
+  - method: [cuplot, dplot, roid, shot_im, deyo, eta, rmt_source_free, norm_test, source]
     RNG_SEED: &seeds [1, 2, 3]
   - method: [cuplot_basic, cuplot_nm, shot_im_curriculum, deyo_curriculum]
     RNG_SEED: *seeds
   - method: cuplot_basic
     CURRICULUM.CRITERION: random
     RNG_SEED: *seeds
-  - method: [dplot, cmf]
+  - method: cuplot
+    TEST.FLIP_AVERAGE: true
+    RNG_SEED: *seeds
+  - method: cmf

@@ -9,4 +9,4 @@ set:
 grid:
   - method: [cuplot, shot_im]
     RNG_SEED: [1, 2, 3]
-  - method: tent_come
+  - method: [cmf, tent_come]

@@ -5,7 +5,7 @@ import pytest
 
 from cuplot_plugin import Options, option
 from cuplot_plugin.cli import main
-from cuplot_plugin.config.build import method_keys
+from cuplot_plugin.config.build import is_as_tuned, method_keys
 from cuplot_plugin.config.load import SHIPPED, load_config
 from cuplot_plugin.core.registry import method_names
 from cuplot_plugin.data.corruptions.catalogue import HELD_OUT
@@ -125,3 +125,9 @@ def test_a_search_range_is_covered_evenly(default, search, expected):
     group = type("Own", (Options,), {"node": "A", "b": option(default, search=search)})
     spec = group.declared()["A.B"][1]
     assert [_drawn(spec, share) for share in (0, 0.25, 0.5, 0.75)] == expected
+
+
+@pytest.mark.parametrize("folder", ["small", "small_vit"])
+def test_a_shipped_tuned_config_is_labelled_as_tuned(folder):
+    paths = (SHIPPED / "cifar100_c" / folder).glob("*.yaml")
+    assert [path.name for path in paths if not is_as_tuned(load_config(path))] == []
