@@ -8,10 +8,17 @@ set:
   MODEL.INPUT_SIZE: 224
   CORRUPTION.NUM_EX: 512
 grid:
-  - method: &methods [source, neo, tent, cuplot_auto, cuplot]
+  - method: &methods [source, neo, cuplot_auto]
     DATA_DIR: imagenet
   - method: *methods
     DATA_DIR: imagenet-c
-    CORRUPTION.DATASET: folder_c
-    CORRUPTION.SEVERITY: 3
-    CORRUPTION.TYPE: gaussian_noise
+    CORRUPTION: &noisy {DATASET: folder_c, SEVERITY: 3, TYPE: gaussian_noise}
+  - method: cuplot
+    CUPLOT.LR_SCALE: 0
+    CURRICULUM.PARAMETERS: head
+    DATA_DIR: imagenet-c
+    CORRUPTION: *noisy
+  - method: cuplot
+    CUPLOT.LR_SCALE: 0
+    CURRICULUM.PARAMETERS: head
+    DATA_DIR: imagenet

@@ -7,6 +7,6 @@ set:
   MIXED_PRECISION: true
   CORRUPTION.NUM_EX: 2000
 grid:
-  - method: [cuplot, shot_im]
+  - method: [cuplot, cmf, shot_im]
     RNG_SEED: [1, 2, 3]
-  - method: [cmf, tent_come]
+  - method: tent_come
