@@ -7,4 +7,4 @@ set:
   MODEL.ARCH: small_resnet
   MODEL.CKPT_PATH: small_resnet.safetensors
 grid:
-  method: [source, norm_test, roid, cuplot_basic, cuplot]
+  method: [source, norm_test, roid, roid_recipe, cuplot_basic, cuplot]

@@ -1,8 +1,7 @@
-# For the small ViT: ROID's settings, the better of 2 trials on the held-out corruptions, with
-# 43.55% error.
+# For the small ViT: ROID's settings, which give 45.62% error on the held-out corruptions.
 _BASE_: roid.yaml
 MODEL:
   ADAPTATION: cmf
 TUNING:
   SELECTION: held_out
-  TRIALS: 2
+  TRIALS: 1
