@@ -8,7 +8,7 @@ set:
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
-  - method: &methods [norm_test, roid, cuplot]
+  - method: &methods [norm_test, roid, cuplot_basic, cuplot]
     CORRUPTION.CLASSES: 20
   - method: *methods
     CORRUPTION.JUNK: 0.3
