@@ -81,7 +81,13 @@ def read_image(path: Path, upright: bool = False, whites: WhiteLevels | None = N
     try:
         with _opened(path) as opened:
             white = whites.of(depth) if (depth := depth_of(opened)) else WHITE_16
-            return rgb_of((ImageOps.exif_transpose(opened) or opened) if upright else opened, white)
+            image = (ImageOps.exif_transpose(opened) or opened) if upright else opened
+            pixels = rgb_of(image, white)
+        if (pixels == pixels[:, :1, :1]).all():  # a blank image, or one of which nothing is left
+            ImageFile.LOAD_TRUNCATED_IMAGES = False
+            with _opened(path) as opened:
+                opened.load()
+        return pixels
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 

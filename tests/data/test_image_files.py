@@ -54,6 +54,23 @@ def test_a_truncated_jpeg_is_read_as_far_as_it_goes(tmp_path):
     assert read_image(path)[:, :16].equal(whole[:, :16])
 
 
+@pytest.mark.parametrize(
+    ("name", "spoil"),
+    [
+        ("a.png", lambda data: data[:41] + bytes(8) + data[49:]),
+        ("a.png", lambda data: data[:45]),
+        ("a.bmp", lambda data: data[:54]),
+    ],
+)
+def test_an_image_with_no_pixel_left_is_refused_and_a_blank_one_is_read(tmp_path, name, spoil):
+    Image.new("RGB", (8, 8)).save(path := tmp_path / name)
+    assert not read_image(path).any()
+    Image.fromarray(noise(1, 64)[0]).save(path)
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(InputError, match=f"Cannot read the image .*{name}"):
+        read_image(path)
+
+
 def test_an_unreadable_image_is_named_before_the_run_starts(command, tmp_path, capsys):
     (tmp_path / "source" / "4" / "broken.jpg").write_text("<html>")
     assert main(["run", *command("tent", FOLDER)]) == 2
