@@ -1,4 +1,4 @@
-"""A deployed method: predict, export, unwrap, threads, failures, odd requests and states."""
+"""A deployed method: predict, unwrap, threads, failures, odd requests and states."""
 
 import copy
 import io
@@ -8,55 +8,27 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from cuplot_plugin import Adapter, adapt
-from cuplot_plugin.core.recent import Recent
+from cuplot_plugin import adapt
 from tests.gradients.oracle import Lambda
-from tests.methods.test_auto import FADED, TRUTH, error, served, trained
-from tests.support import GENERAL, QUICK, assert_same, batches, seeded, source_batches, tiny_net
-
-VARIANTS = {name: (name, {}) for name in GENERAL} | {
-    "filtered": ("cuplot", {"filter_lr": 0.3}),
-    "with source": ("rmt", {"source": source_batches(), "num_samples_warm_up": 24}),
-    "robust": ("tent", {"robust": True, "gather": 20, "most_imbalance": 1}),
-    "flip": ("tent", {"flip_average": True}),
-    "window": ("tent", {"window_length": 3}),
-}
-NOT_PLAIN = ("lame", "tast", "tast_bn")
-pytestmark = pytest.mark.filterwarnings("ignore:The export has the statistics of only")
-
-
-@pytest.fixture(params=VARIANTS)
-def variant(request):
-    return request.param
-
-
-@pytest.fixture
-def build(variant):
-    name, options = VARIANTS[variant]
-    return lambda model=None: adapt(model or tiny_net(), name, **options, **QUICK.get(name, {}))
-
-
-def after(tta, count=2):
-    for images in batches(count):
-        tta(images)
-    return tta
+from tests.methods.test_auto import FADED, error, served, trained
+from tests.methods.variants import after, assert_is_plain, build, every_variant
+from tests.support import assert_same, batches, tiny_net
 
 
 @pytest.mark.filterwarnings("ignore:The statistics of a batch")
 @pytest.mark.parametrize("count", [0, 2])
-def test_predict_changes_nothing(build, count):
-    tta, images = after(build(), count), batches(1, seed=5)[0]
+@every_variant
+def test_predict_changes_nothing(variant, count):
+    tta, images = after(build(variant), count), batches(1, seed=5)[0]
     before = tta.state_dict(), tta.status()
     assert_same(tta.predict(images), tta.predict(images))
     assert tta.predict(images[:1]).isfinite().all()
     assert_same(tta.state_dict(), before[0])
     assert tta.status() == before[1]
-    assert_same(tta(images), after(build(), count)(images))
+    assert_same(tta(images), after(build(variant), count)(images))
 
 
 @pytest.mark.parametrize(
@@ -75,111 +47,6 @@ def test_predict_takes_one_image_with_the_statistics_of_recent_ones():
     assert error(served(tta.predict, FADED, 1)) < in_batches + 1
 
 
-def assert_is_plain(model):
-    for module in model.modules():
-        assert not any([module.training, module._forward_pre_hooks, module._forward_hooks])
-
-
-def test_an_export_is_a_plain_copy_that_predicts_as_the_method(build, variant):
-    tta, images = after(build(), 1), batches(1)[0]
-    if variant in NOT_PLAIN:
-        with pytest.raises(ValueError, match=r"(neighbours|its batch).*predict\(\)"):
-            tta.export()
-        return
-    before, plain = tta.state_dict(), tta.export()
-    assert_same(tta.state_dict(), before)
-    assert_is_plain(plain)
-    alone = torch.cat([plain(image[None]) for image in images])
-    assert_close(alone, plain(images), atol=1e-4, rtol=0)
-    if variant not in ("cotta", "flip", "cuplot_auto"):  # which predict with other statistics
-        assert_close(alone, tta.predict(images), atol=1e-3, rtol=0)
-    after(tta)
-    assert_close(plain(images), alone, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize(
-    ("name", "norm", "options"),
-    [
-        ("cuplot_auto", "batch", {}),
-        ("cuplot_auto", "group", {}),
-        ("norm_test", "batch", {}),
-        ("cuplot", "batch", {"filter_lr": 0.1, "flip": False}),
-        ("tent", "batch", {"robust": True}),
-    ],
-)
-def test_an_export_keeps_the_gain_one_image_at_a_time(name, norm, options):
-    tta = adapt(trained(norm), name, **options)
-    served(tta, FADED)
-    exported = error(served(tta.export(), FADED, 1))
-    assert exported <= error(served(tta, FADED)) + 1
-    assert exported < error(trained(norm)(FADED)) - 3
-
-
-def test_an_export_after_loading_asks_for_images():
-    tta, images = adapt(tiny_net(), "tent"), batches(1, 32)[0]
-    tta.load_state_dict(after(adapt(tiny_net(), "tent")).state_dict())
-    with pytest.raises(ValueError, match=r"export\(images\)"):
-        tta.export()
-    assert_close(tta.export(images)(images), tta.predict(images), atol=1e-4, rtol=0)
-    with pytest.warns(RuntimeWarning, match="only 1 images"):
-        tta.export(images[:1])
-
-
-def test_what_a_plain_model_cannot_do_is_refused():
-    class Halved(Adapter):
-        def predict_as_is(self, images):
-            return super().predict_as_is(images) / 2
-
-    with pytest.raises(ValueError, match="network_for_export"):
-        Halved(tiny_net()).export()
-    shared = nn.BatchNorm2d(3)
-    twice = nn.Sequential(shared, nn.ReLU(), shared, nn.Flatten(), nn.Linear(192, 5))
-    with pytest.raises(ValueError, match="shared BatchNorm"):
-        after(adapt(twice, "norm_test")).export()
-    with pytest.raises(ValueError, match="not simply those of a layer"):
-        after(adapt(Lambda(lambda m, x: m.net(x) * 2, net=tiny_net()), "t3a")).export()
-
-
-@seeded
-@given(st.lists(st.integers(1, 300), min_size=1, max_size=6))
-def test_the_recent_images_are_the_latest(sizes):
-    recent, every = Recent(), torch.arange(float(sum(sizes)))[:, None]
-    for images in every.split(sizes):
-        recent.add(images)
-    assert_same(recent.images, every[-256:])
-    assert_same(recent.like(every, 63), every[-63:])
-
-
-def test_a_few_images_of_another_size_do_not_replace_the_recent_ones():
-    recent, small, large = Recent(), torch.rand(40, 2), torch.rand(32, 3)
-    recent.add(small), recent.add(large[:1])
-    assert_same(recent.images, small)
-    recent.add(large[1:])
-    assert_same(recent.images, large)
-
-
-def test_an_export_after_a_batch_of_one_class_warns_or_takes_other_images():
-    tta = adapt(trained(), "cuplot_auto")
-    adapted = error(served(tta, FADED))
-    for _ in range(4):
-        tta(FADED[TRUTH == 3][:64])
-    before = tta.state_dict()
-    with pytest.warns(UserWarning, match=r"few classes.*export\(images\)"):
-        tta.export()
-    assert error(tta.export(FADED[:256])(FADED)) < adapted + 1
-    assert_same(tta.state_dict(), before)
-
-
-def test_an_export_of_a_compiled_forward_is_a_copy():
-    model, images = tiny_net(), batches(1)[0]
-    model.forward = torch.compile(model.forward, backend="eager")
-    tta = after(adapt(model, "tent"), 3)
-    plain = tta.export()
-    expected = plain(images)
-    tta.unwrap()
-    assert_same(plain(images), expected)
-
-
 def description(model):
     """All that a module holds, with tensors by their identity and their flags."""
     tensors = [*model.parameters(), *model.buffers()]
@@ -188,13 +55,14 @@ def description(model):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_unwrap_gives_back_exactly_what_was_given(build, dtype):
+@every_variant
+def test_unwrap_gives_back_exactly_what_was_given(variant, dtype):
     model = tiny_net().to(dtype).train()
     model[1].eval().bias.requires_grad_(False)
     model[0].weight.grad = torch.ones_like(model[0].weight)
     handle = model[4].register_forward_pre_hook(lambda *_: None)
     before, weights = description(model), copy.deepcopy(model.state_dict())
-    tta = after(build(model))
+    tta = after(build(variant, model))
     assert tta.unwrap() is model
     assert description(model) == before
     assert_same(model.state_dict(), weights)
@@ -256,8 +124,9 @@ def test_a_copy_of_a_method_goes_its_own_way(duplicate):
 
 
 @pytest.mark.parametrize("earlier", [0, 1])
-def test_a_batch_that_fails_at_its_very_end_changes_nothing(build, earlier, monkeypatch):
-    tta, spared = after(build(), earlier), after(build(), earlier)
+@every_variant
+def test_a_batch_that_fails_at_its_very_end_changes_nothing(variant, earlier, monkeypatch):
+    tta, spared = after(build(variant), earlier), after(build(variant), earlier)
     with monkeypatch.context() as patch:
         patch.setattr(tta._watch, "see", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
@@ -309,10 +178,11 @@ def test_a_model_for_0_to_255_takes_bytes_and_floats_after_a_dark_batch():
         assert tta(images).isfinite().all()
 
 
-def test_float64_and_a_model_from_inference_mode_give_the_plain_result(build):
+@every_variant
+def test_float64_and_a_model_from_inference_mode_give_the_plain_result(variant):
     with torch.inference_mode():
         model = tiny_net()
-    odd, plain = build(model), build()
+    odd, plain = build(variant, model), build(variant)
     for images in batches(2):
         assert_same(odd(images.double()), plain(images))
     odd.reset()
