@@ -15,10 +15,10 @@ from cuplot_plugin import adapt
 _ONLINE = {"teacher": False, "parameters": "norm"}
 _FAST = {"parameters": "head", "lr_scale": 0, "own_rows": True, "cumulative": False}
 _RECIPE = {
-    **{"lr": 3e-3, "lr_scale": 0.005, "beta": 0.5, "pull": 0.03, "parameters": "norm"},
+    **{"lr": 1e-3, "lr_scale": 0.015, "beta": 0.5, "pull": 0.03, "parameters": "norm"},
     **{"filter_lr": 0.15, "wide_filter": True, "early_lr": 1e-3, "early_patches": False},
-    **{"fresh_norms": True, "both_ways": True, "view": False},
-    **{"entropy": 2, "diversity": 3, "scale_free": True, "weigh": True},
+    **{"filter_every_stage": True, "fresh_norms": True, "both_ways": True, "view": False},
+    **{"entropy": 2, "diversity": 3, "weigh": True},
 }
 # The shipped configs as keywords, so that this runs without yacs. A test keeps them equal.
 CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -21,6 +21,11 @@ class Layers(Options):
         "Whether the filter also mends contrast, a cast, exposure and specks, as cuplot_auto's.",
         only_if=lambda o: o.filter_lr,
     )
+    filter_every_stage: bool = option(
+        False,
+        "Whether the filter learns in every stage of a batch, and not only in the last.",
+        only_if=lambda o: o.filter_lr,
+    )
     early_lr: float = option(
         0.0, "The learning rate of the first convolutions. 0: as the method has it.", least=0
     )
@@ -40,14 +45,15 @@ class Layers(Options):
         if not self.filter_lr or isinstance(model, Filtered):
             return model
         kind = WidelyFiltered if self.wide_filter else Filtered
-        return kind(model, next(model.parameters(), torch.empty(0)))
+        return kind(model, next(model.parameters(), torch.empty(0)), self.filter_every_stage)
 
     def groups(self, model: nn.Module) -> list[dict[str, Any]]:
         """For the optimiser. Their parameters are made to require grad."""
         groups: list[dict[str, Any]] = []
         if self.filter_lr and isinstance(model, Filtered):
             gains = model.log_gains.requires_grad_()
-            groups.append({"params": [gains], "lr": self.filter_lr, "once": True})
+            once = not self.filter_every_stage
+            groups.append({"params": [gains], "lr": self.filter_lr, "once": once})
         if self.early_lr:
             convolutions = [layer for layer in model.modules() if isinstance(layer, nn.Conv2d)]
             if not convolutions:

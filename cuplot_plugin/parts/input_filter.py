@@ -36,11 +36,11 @@ class Filtered(Part):
     _shape: ClassVar[tuple[int, ...]] = (2, 3)  # brightness and colour, by band
     _kept: ClassVar[float] = 0.9  # of a log gain after a batch, so that it fades in the next shift
 
-    def __init__(self, network: nn.Module, like: Tensor) -> None:
+    def __init__(self, network: nn.Module, like: Tensor, every_stage: bool = False) -> None:
         super().__init__()
         self.network = network
         self.log_gains = nn.Parameter(like.new_zeros(self._shape))
-        self._learns = True
+        self._learns, self._every_stage = True, every_stage
         self.register_buffer("bands", _bands().to(like), persistent=False)
 
     def forward(self, images: Tensor) -> Any:
@@ -62,7 +62,7 @@ class Filtered(Part):
         return F.conv2d(F.pad(images, [_RADIUS] * 4, mode="replicate"), kernel)
 
     def begin_stage(self, is_last: bool) -> None:
-        self._learns = is_last  # its steps are large, and a second would undo the first
+        self._learns = is_last or self._every_stage  # of two large steps, one undoes the other
 
     @torch.no_grad()
     def end_batch(self) -> None:

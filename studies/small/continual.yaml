@@ -4,6 +4,8 @@ needs:
   models: cifar100_c/small_resnet.yaml
   corruptions: cifar100
 set:
+  MODEL.ARCH: small_resnet
+  MODEL.CKPT_PATH: small_resnet.safetensors
   MIXED_PRECISION: false
   CORRUPTION.NUM_EX: 2000
 grid:
@@ -16,5 +18,8 @@ grid:
     RNG_SEED: *seeds
   - method: cuplot
     TEST.FLIP_AVERAGE: true
+    RNG_SEED: *seeds
+  - method: ../roid_recipe
+    OPTIM.STEPS: [1, 2]
     RNG_SEED: *seeds
   - method: cmf

@@ -1,4 +1,4 @@
-# From the basic recipe to the main one on the small ViT, a step at a time, on the held-out
+# From the basic recipe to the tuned one on the small ViT, a step at a time, on the held-out
 # corruptions. For speed no row has a view, and all score over the head.
 base: cifar100_c/{method}.yaml
 needs:
@@ -15,7 +15,7 @@ set:
   CUPLOT.VIEW: false
   CURRICULUM.PARAMETERS: head
 grid:
-  - method: [source, cuplot_basic, cuplot]
+  - method: [source, cuplot_basic, small_vit/cuplot]
   - method: cuplot_basic
     LAYERS.EARLY_PATCHES: false
   - method: cuplot_basic
@@ -24,5 +24,5 @@ grid:
   - method: cuplot_basic
     LAYERS.EARLY_PATCHES: false
     CUPLOT: {LR_SCALE: 0.005, DIVERSITY: 3, FRESH_NORMS: [false, true]}
-  - method: cuplot
+  - method: small_vit/cuplot
     CUPLOT: {DIVERSITY: 0}

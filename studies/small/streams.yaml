@@ -4,11 +4,13 @@ needs:
   models: cifar100_c/small_resnet.yaml
   corruptions: cifar100
 set:
+  MODEL.ARCH: small_resnet
+  MODEL.CKPT_PATH: small_resnet.safetensors
   MIXED_PRECISION: false
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
-  - method: &methods [norm_test, roid, cuplot_basic, cuplot]
+  - method: &methods [norm_test, roid, ../roid_recipe, cuplot_basic, cuplot]
     CORRUPTION.CLASSES: 20
   - method: *methods
     CORRUPTION.JUNK: 0.3

@@ -1,4 +1,4 @@
-# The main command's config and its nearest rival on both small models, on a short stream.
+# The main command's config and its nearest rivals on both small models, on a short stream.
 base: cifar100_c/{method}.yaml
 needs:
   models: [cifar100_c/small_resnet.yaml, cifar100_c/small_vit.yaml]
@@ -9,4 +9,4 @@ set:
   CORRUPTION.NUM_EX: 2000
 grid:
   MODEL.ARCH: [small_resnet, small_vit]
-  method: [source, roid, roid_recipe, cuplot_basic, cuplot]
+  method: [source, roid, shot_im_recipe, roid_recipe, cuplot_basic, cuplot]

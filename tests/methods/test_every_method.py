@@ -26,6 +26,7 @@ from tests.support import (
 
 ROBUST = {"robust": True, "gather": 20, "most_imbalance": 1}
 RECIPE = {"diversity": 2, "scale_free": True, "pull": 0.1, "fresh_norms": True, "weigh": True}
+RECIPE |= {"filter_lr": 0.1, "filter_every_stage": True}
 VARIANTS = {name: (name, {}) for name in GENERAL_AND_HOOKED} | {
     "cuplot without teacher": ("cuplot", {"teacher": False}),
     "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),

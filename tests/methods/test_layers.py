@@ -55,6 +55,22 @@ def test_the_filter_steps_once_a_batch_and_then_relaxes(stages):
     assert_same(tta._teacher.log_gains, tta.model.log_gains)
 
 
+@pytest.mark.parametrize("own_rows", [False, True])
+@pytest.mark.parametrize(("every", "steps"), [(False, 1), (True, 3)])
+def test_the_filter_can_step_in_every_stage(every, steps, own_rows):
+    tta = adapt(tiny_net(), filter_lr=0.1, filter_every_stage=every, stages=3, own_rows=own_rows)
+    tta(batches(1)[0])
+    assert tta.get_updater().optimizer.state[tta.model.log_gains]["step"] == steps
+
+
+@pytest.mark.parametrize("every", [False, True])
+def test_a_split_rate_moves_the_filter_as_far_as_one_step(every):
+    options = {"lr": 0, "beta": 0, "stages": 3, "split_rate": True, "filter_every_stage": every}
+    tta = adapt(tiny_net(), "tent_curriculum", filter_lr=1e-3, **options)
+    tta(batches(1)[0])
+    assert tta.model.log_gains.abs().max().item() == pytest.approx(0.9e-3, rel=0.25)
+
+
 def test_gains_are_bounded():
     tta = adapt(tiny_net(), "tent", filter_lr=1000)
     tta(batches(1)[0])

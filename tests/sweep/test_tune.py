@@ -107,8 +107,8 @@ def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
     assert {(cfg.TUNING.SELECTION, cfg.TEST.PREDICT) for cfg in configs} == {("held_out", "after")}
     assert all(set(cfg.TUNING.DOMAINS) == set(HELD_OUT) for cfg in configs)
     others = {cfg.MODEL.ADAPTATION: cfg.TUNING.TRIALS for cfg in configs if cfg.TUNING.TRIALS != 8}
-    # The first three have no more settings. docs/results.md owns to the other two.
-    assert others == {"source": 1, "norm_test": 1, "t3a": 5, "dplot": 4, "cuplot": 28}
+    # The first three have no more settings. docs/results.md owns to the others.
+    assert others == {"source": 1, "norm_test": 1, "t3a": 5, "dplot": 7, "roid": 14, "cuplot": 83}
 
 
 @pytest.mark.parametrize(

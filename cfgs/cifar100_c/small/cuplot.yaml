@@ -1,13 +1,12 @@
-# For the small ResNet: 20 more trials on the held-out corruptions, also mixed and with junk.
-_BASE_: cuplot_basic.yaml
-CUPLOT:
-  DIVERSITY: 2
-  FRESH_NORMS: true
-  PULL: 0.01
-  WEIGH: true
-LAYERS:
-  FILTER_LR: 0.3
-  WIDE_FILTER: true
+# The main recipe as it is, on the small ResNet. TRIALS counts the held-out runs that led to it,
+# also mixed, with junk and with few classes.
+_BASE_: ../cuplot.yaml
+MODEL:
+  ARCH: small_resnet
+  CKPT_PATH: small_resnet.safetensors
+TEST:
+  PREDICT: after
 TUNING:
   SELECTION: held_out
-  TRIALS: 28
+  DOMAINS: [gaussian_blur, saturate, spatter, speckle_noise]
+  TRIALS: 83

@@ -1,4 +1,5 @@
 # Written by `cuplot tune`: trial 2 of 4, with 46.00% error.
+# 3 more trials with LAYERS.WIDE_FILTER did no better.
 CHANNELS_LAST: true
 CORRUPTION:
   DATASET: cifar100_c
@@ -31,4 +32,4 @@ TUNING:
   - spatter
   - speckle_noise
   SELECTION: held_out
-  TRIALS: 4
+  TRIALS: 7

@@ -1,4 +1,5 @@
 # Written by `cuplot tune`: trial 2 of 8, with 46.90% error.
+# 6 more trials with LAYERS.WIDE_FILTER did no better.
 CHANNELS_LAST: true
 CORRUPTION:
   DATASET: cifar100_c
@@ -28,4 +29,4 @@ TUNING:
   - spatter
   - speckle_noise
   SELECTION: held_out
-  TRIALS: 8
+  TRIALS: 14

@@ -1,9 +1,17 @@
-# For the small ViT: the main recipe, which about 35 trials on the held-out corruptions led to. The
-# score is over the head, which is cheaper, and it predicts before its update, as its rivals do.
+# For the small ViT, from trials on the held-out corruptions: the main recipe with a higher rate, a
+# scale-free loss, and one step of the filter a batch. The score is over the head, which is cheaper,
+# and it predicts before its update, as its rivals do.
 _BASE_: ../cuplot.yaml
 MODEL:
   ARCH: small_vit
   CKPT_PATH: small_vit.safetensors
+OPTIM:
+  LR: 3e-3
+LAYERS:
+  FILTER_EVERY_STAGE: false
+CUPLOT:
+  LR_SCALE: 0.005
+  SCALE_FREE: true
 TEST:
   BATCH_SIZE: 64
   PREDICT: before
@@ -12,4 +20,4 @@ CURRICULUM:
 TUNING:
   SELECTION: held_out
   DOMAINS: [gaussian_blur, saturate, spatter, speckle_noise]
-  TRIALS: 35
+  TRIALS: 38
