@@ -83,7 +83,7 @@ def read_image(path: Path, upright: bool = False, whites: WhiteLevels | None = N
             white = whites.of(depth) if (depth := depth_of(opened)) else WHITE_16
             image = (ImageOps.exif_transpose(opened) or opened) if upright else opened
             pixels = rgb_of(image, white)
-        if (pixels == pixels[:, :1, :1]).all():  # a blank image, or one of which nothing is left
+        if pixels.equal(pixels[:, :1, :1].expand_as(pixels)):  # blank, or nothing of it is left
             ImageFile.LOAD_TRUNCATED_IMAGES = False
             with _opened(path) as opened:
                 opened.load()
