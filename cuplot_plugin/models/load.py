@@ -13,8 +13,8 @@ from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.modules import accepts, unwrapped
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.user_code import member_of, names_a_file
-from cuplot_plugin.models import huggingface, robustbench, user_file
-from cuplot_plugin.models.architectures import ARCHITECTURES, WITH_PRETRAINED_BODY
+from cuplot_plugin.models import architectures, huggingface, robustbench, user_file
+from cuplot_plugin.models.architectures import ARCHITECTURES
 from cuplot_plugin.models.checkpoint import classes_in, load_weights, read_weights
 from cuplot_plugin.models.preprocess import InputFormat, Preprocessed
 from cuplot_plugin.storage.tensor_files import read_note
@@ -139,16 +139,8 @@ def _built(request: ModelRequest, built_for: int = 0) -> tuple[nn.Module, InputF
     start = "random" if request.checkpoint else request.start
     if names_a_file(arch):
         return user_file.build(arch), InputFormat(), load_weights
-    if start == "new_head" and arch in WITH_PRETRAINED_BODY:
-        return *WITH_PRETRAINED_BODY[arch](classes), load_weights
     if arch in ARCHITECTURES:
-        if start != "random":
-            raise InputError(
-                f"{arch} has no published weights. Name a checkpoint in MODEL.CKPT_PATH, or make "
-                "one with `cuplot train`"
-                + (" and TRAIN.PRETRAINED false." if start == "new_head" else ".")
-            )
-        return *ARCHITECTURES[arch](classes), load_weights
+        return *architectures.build(arch, start, classes, request.checkpoint_dir), load_weights
 
     from cuplot_plugin.models import libraries
 

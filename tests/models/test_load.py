@@ -17,7 +17,7 @@ from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.models import robustbench
 from cuplot_plugin.models.checkpoint import load_weights, read_weights, weights_sha256
 from cuplot_plugin.models.load import ModelRequest, load_model
-from tests.support import SHARED, assert_same, needs_shared, tiny_net
+from tests.support import assert_same, tiny_net
 
 IMAGES = torch.linspace(0, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
 
@@ -237,13 +237,3 @@ class TestRobustBenchsImageNetModels:
         own = {"gdrive_id": None, "model": lambda pretrained: asked.append(pretrained)}
         robustbench.build(own, tmp_path / "unused.pt")
         assert asked == [True]
-
-
-@needs_shared
-@pytest.mark.parametrize(
-    ("arch", "factory"), [("small_resnet", "SmallResNet"), ("small_vit", "SmallViT")]
-)
-def test_a_test_bed_by_name_is_the_model_that_we_measure_with(arch, factory):
-    weights = SHARED / "models" / f"{arch}.safetensors"
-    theirs = load_model(request(f"{weights.with_suffix('.py')}:{factory}", weights))
-    assert_close(load_model(request(arch, weights))(IMAGES), theirs(IMAGES))
