@@ -1,14 +1,8 @@
-"""What each method gives, through the public names alone.
+"""The cases of `methods-1.npz`, which an earlier commit than release 0.1.0 wrote in float64 runs.
 
-Run in a checkout of a release, this writes the fixture that `test_released.py` holds later code to.
+The array `method/mode` starts with the stream's logits, flattened. The values after them describe
+private keys, and are not compared. The arrays `method/mode/key` are a state.
 """
-
-import hashlib
-import sys
-import warnings
-
-import numpy as np
-import torch
 
 from cuplot_plugin import adapt
 from tests.support import QUICK, batches, source_batches, tiny_net
@@ -41,53 +35,20 @@ WITH_STATE = [(name, "plain") for name in ("t3a", "eata", "sar", "roid", "rmt", 
 WITH_STATE += [("cuplot", "recipe"), ("tent", "window"), ("tent", "robust")]
 
 
-def build(name, mode, dtype):
+def build(name, mode):
     plain = name.removesuffix("_curriculum")
     options = QUICK.get(plain, {}) | (MODES | CUPLOTS)[mode]
     if plain in ("cuplot", "t3a", "tsd", "program", "tast", "tast_bn"):
         options["bank_size"] = 2
     if plain in ("eata", "rmt"):
-        options["source"] = [(images.to(dtype), labels) for images, labels in source_batches(2)]
+        options["source"] = [(images.double(), labels) for images, labels in source_batches(2)]
     options |= {
         "rmt": {"num_samples_warm_up": 24, "projection_dim": 4},
         "pl": {"threshold": 0.5},
         "deyo": {"margin": 0.9, "plpd": -1},
     }.get(plain, {})
-    return adapt(tiny_net().to(dtype), name, **options)
+    return adapt(tiny_net().double(), name, **options)
 
 
-def cast(tensor, dtype):
-    return tensor.to(dtype) if tensor.is_floating_point() else tensor
-
-
-def stream(mode, dtype):
-    return (batches(9, size=1) if mode == "window" else batches(3)).to(dtype)
-
-
-def outcome(name, mode, dtype=torch.float64):
-    """In float64, so that another CPU's rounding stays far below any real change."""
-    method, logits = build(name, mode, dtype), []
-    for images in stream(mode, dtype):
-        before = method.state_dict()
-        logits.append(method(images))
-    state = dict(sorted(method.state_dict().items()))
-    state.pop("adapted_from", None)  # which was added later
-    layout = repr([(key, tuple(tensor.shape), tensor.dtype) for key, tensor in state.items()])
-    arrays = {
-        "logits": torch.cat(logits).float().numpy(),
-        "layout": np.frombuffer(hashlib.sha256(layout.encode()).digest()[:8], np.uint8),
-        "norms": np.array([tensor.double().norm() for tensor in state.values()], np.float32),
-    }
-    return arrays, before
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    stored = {}
-    for case in CASES:
-        arrays, state = outcome(*case)
-        stored["/".join(case)] = np.concatenate([part.ravel() for part in arrays.values()])
-        if case in WITH_STATE:
-            for key, tensor in state.items():
-                stored["/".join([*case, key])] = cast(tensor, torch.float32).numpy()
-    np.savez_compressed(sys.argv[1], **stored)
+def stream(mode):
+    return (batches(9, size=1) if mode == "window" else batches(3)).double()
