@@ -16,6 +16,8 @@ _SETTINGS = (
     "reset_each_shift_correlated",
     "gradual_correlated",
     "mixed_domains_correlated",
+    "mixed_domains_alternating",
+    "class_runs",
 )
 _BENCHMARK_ORDER = (
     "gaussian_noise",
@@ -94,8 +96,8 @@ RUN_KEYS = {
     "CORRUPTION.DATASET": Option(
         "cifar10_c",
         "The data set: cifar10_c, cifar100_c, cifar10_m35, imagenet_c, imagenet_r, imagenet_a, "
-        "imagenet_v2, imagenet_k (Sketch), pacs, vlcs, office_home, domainnet, "
-        "yearbook, evis, folder, folder_c, the demo's digits_c, or "
+        "imagenet_v2, imagenet_k (Sketch), pacs, pacs_guitar, vlcs, office31, office_home, "
+        "domainnet, yearbook, evis, folder, folder_c, the demo's digits_c, or "
         "`path/file.py:Class`.",
     ),
     "CORRUPTION.TYPE": Option(
@@ -187,7 +189,7 @@ TRAIN_KEYS = {
     "TRAIN.RECIPE": Option(
         "plain",
         "How `cuplot train` trains.",
-        choices=("erm", "contrastive", "augmix", "plain", "small_resnet", "small_vit"),
+        choices=("erm", "contrastive", "augmix", "plain", "head", "small_resnet", "small_vit"),
     ),
     "TRAIN.PRETRAINED": Option(False, "Start from the published weights, under a new head."),
     "TRAIN.STEPS": Option(0, "Steps in all. 0: the recipe's.", least=0),

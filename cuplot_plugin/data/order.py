@@ -1,61 +1,87 @@
-"""The order of a domain's samples. It is the host benchmark's, draw for draw."""
+"""The orders in which a stream can present its samples.
+
+`shuffled` and `correlated` make the same random draws as the host benchmark, so that a seed
+gives the same stream there and here.
+"""
 
 import random
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.data.samples import Indices
 
-_Indices = NDArray[np.int64]
 _SMALLEST_CHUNK = 10
-_ATTEMPTS = 2000
+_DIRICHLET_ATTEMPTS = 2000
 
 
-def shuffled(count: int, seed: int, limit: int) -> _Indices:
-    """A shuffle of range(count), then a sample of `limit` from it, unless that is -1."""
+def shuffled(count: int, seed: int, limit: int) -> Indices:
+    """Shuffle range(count), and then sample `limit` of it. A limit of -1 keeps all."""
     rng = random.Random(seed)
     order = list(range(count))
     rng.shuffle(order)
-    return np.array(order if limit == -1 else rng.sample(order, min(limit, count)), dtype=np.int64)
+    if limit != -1:
+        order = rng.sample(order, min(limit, count))
+    return np.array(order, dtype=np.int64)
 
 
-def correlated(labels: _Indices, seed: int, delta: float) -> _Indices:
-    """Positions that sort `labels`, or with δ > 0 that put them in runs of one class.
+def arrange_in_runs(labels: Indices, length: int, seed: int) -> Indices:
+    """Return positions that cut each class into runs of `length`, and shuffle those runs."""
+    runs = []
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        runs += np.split(members, range(length, len(members), length))
+    return np.concatenate([runs[at] for at in np.random.default_rng(seed).permutation(len(runs))])
 
-    The runs are those of NOTE (Gong et al., 2022): the stream has as many chunks as classes, each
-    class is dealt over them in Dirichlet(δ) shares, and a chunk's classes come in random order.
+
+def alternate_domains(domains: Indices, length: int) -> Indices:
+    """Return positions that take `length` samples of each domain in turn, until none are left."""
+    rounds = np.empty_like(domains)
+    for domain in np.unique(domains):
+        members = np.flatnonzero(domains == domain)
+        rounds[members] = np.arange(len(members)) // length
+    return np.lexsort((domains, rounds))
+
+
+def correlated(labels: Indices, seed: int, delta: float) -> Indices:
+    """Return positions that sort `labels`, or with δ > 0 that correlate them in time.
+
+    The correlation is that of NOTE (Gong et al., 2022): the stream has as many chunks as classes,
+    each class is divided among them in Dirichlet(δ) proportions, and within a chunk the classes
+    come in random order.
     """
     if delta == 0:
         return np.argsort(labels, kind="stable")
-    rng = np.random.RandomState(seed)  # the host's draws come from NumPy's legacy generator
+    rng = np.random.RandomState(seed)  # The host draws from NumPy's legacy generator.
     classes = int(labels.max()) + 1
     members = [np.flatnonzero(labels == label) for label in range(classes)]
-    for _ in range(_ATTEMPTS if len(labels) >= _SMALLEST_CHUNK * classes else 0):
-        dealt, sizes = _deal(members, delta, rng)
-        if sizes.min() >= _SMALLEST_CHUNK:
-            turns = [rng.permutation(classes) for _ in range(classes)]
-            runs = [dealt[label][chunk] for chunk, turn in enumerate(turns) for label in turn]
-            return np.concatenate(runs)
+    if len(labels) >= _SMALLEST_CHUNK * classes:
+        for _ in range(_DIRICHLET_ATTEMPTS):
+            pieces, sizes = _divide_among_chunks(members, delta, rng)
+            if sizes.min() >= _SMALLEST_CHUNK:
+                runs = []
+                for chunk in range(classes):
+                    runs += [pieces[label][chunk] for label in rng.permutation(classes)]
+                return np.concatenate(runs)
     raise InputError(
         f"No Dirichlet draw with δ = {delta} gave each of {classes} chunks {_SMALLEST_CHUNK} of "
         f"the {len(labels)} samples. Raise TEST.DELTA_DIRICHLET or CORRUPTION.NUM_EX."
     )
 
 
-def _deal(
-    members: list[_Indices], delta: float, rng: np.random.RandomState
-) -> tuple[list[list[_Indices]], _Indices]:
-    """Each class's samples by chunk, and the chunks' sizes. A chunk that is full gets no more."""
+def _divide_among_chunks(
+    members: list[Indices], delta: float, rng: np.random.RandomState
+) -> tuple[list[list[Indices]], Indices]:
+    """Return the samples by class and chunk, and the chunks' sizes. A full chunk gets no more."""
     chunks = len(members)
-    fair_size = sum(map(len, members)) / chunks
-    dealt, sizes = [], np.zeros(chunks, dtype=np.int64)
+    full_size = sum(map(len, members)) / chunks
+    pieces, sizes = [], np.zeros(chunks, dtype=np.int64)
     for samples in members:
-        mixed = rng.permutation(samples)
-        shares = rng.dirichlet(np.full(chunks, delta)) * (sizes < fair_size)
-        if not shares.sum() > 0:  # a tiny δ gave everything to full chunks: a failed draw
+        permuted = rng.permutation(samples)
+        proportions = np.where(sizes < full_size, rng.dirichlet(np.full(chunks, delta)), 0)
+        if not proportions.sum() > 0:  # A tiny δ gave everything to full chunks, so the draw fails.
             return [], np.zeros(chunks, dtype=np.int64)
-        ends = (np.cumsum(shares / shares.sum()) * len(mixed)).astype(int)[:-1]
-        dealt.append(np.split(mixed, ends))
-        sizes += np.diff([0, *ends, len(mixed)])
-    return dealt, sizes
+        ends = (np.cumsum(proportions / proportions.sum()) * len(permuted)).astype(int)[:-1]
+        pieces.append(np.split(permuted, ends))
+        sizes += np.diff([0, *ends, len(permuted)])
+    return pieces, sizes

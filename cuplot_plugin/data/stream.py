@@ -1,17 +1,20 @@
-"""A stream: which images come when, and where the method is reset."""
+"""A test stream decides which images come when, and where the method is reset."""
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.junk import WithJunk
-from cuplot_plugin.data.order import correlated, shuffled
+from cuplot_plugin.data.order import alternate_domains, arrange_in_runs, correlated, shuffled
 from cuplot_plugin.data.samples import Indices, Joined, Samples
 from cuplot_plugin.data.sets.image_set import Part
 
-_GRADUAL = (1, 2, 3, 4, 5, 4, 3, 2, 1)
+CLASS_RUN_LENGTH = 10  # images of one class in a row, in the setting class_runs
+DOMAIN_RUN_LENGTH = 128  # images of one domain in a row, in mixed_domains_alternating
+_GRADUAL_SEVERITIES = (1, 2, 3, 4, 5, 4, 3, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,10 @@ class Segment:
 
     name: str
     severity: int  # 0 if it has none, or several
-    reset: bool  # before it starts
-    parts: list[Part]
-    samples: Joined  # of the parts
-    order: Indices  # into the samples
+    reset: bool  # whether the method is reset before it
+    parts: list[Part]  # the (domain, severity) pairs that its images come from
+    samples: Joined  # all the images of those parts
+    order: Indices  # the indices into `samples` that are streamed
 
     def batches(self, size: int) -> list[Indices]:
         return np.split(self.order, range(size, len(self.order), size))
@@ -31,15 +34,17 @@ class Segment:
 
 @dataclass(frozen=True)
 class Stream:
+    """The config's description of a stream, which `segments` applies to a data set."""
+
     setting: str
     severities: Sequence[int]  # (0,) for a data set without any
     mix_severities: bool
-    limit: int  # on a segment's images, or -1
+    limit: int  # the most images in a segment, or -1 for all
     seed: int
-    delta: float
-    classes: int = 0  # that occur, or 0 for all
-    junk: float = 0  # a share of the images
-    repeats: int = 1  # of each image, in a row
+    delta: float  # the Dirichlet concentration of the correlated settings
+    classes: int = 0  # how many of the classes occur, or 0 for all
+    junk: float = 0  # the fraction of images that are replaced by noise
+    repeats: int = 1  # how many times in a row each image comes
 
     def __post_init__(self) -> None:
         if self.limit == 0:
@@ -56,32 +61,51 @@ class Stream:
         samples_of: Callable[[str, int], Samples],
         ungraded: Collection[str] = (),
     ) -> list[Segment]:
-        """The `ungraded` domains have no severities, and so come once."""
-        mixed, resets = "mixed_domains" in self.setting, "reset_each_shift" in self.setting
-        gradual = "gradual" in self.setting and len(self.severities) == 1
-        steps = [[severity] for severity in (_GRADUAL if gradual else self.severities)]
-        built: dict[tuple[Part, ...], tuple[Joined, Indices]] = {}
+        """Build the stream's segments. The `ungraded` domains have no severities, so come once."""
         segments = []
-        kept: Indices | None = None  # drawn once, since a later domain may lack a class
-        for names in [domains] if mixed else [[name] for name in domains]:
-            own_steps = [self.severities] if self.mix_severities else steps
-            for step, levels in enumerate([[0]] if set(names) <= set(ungraded) else own_steps):
-                parts = tuple((n, s) for n in names for s in ([0] if n in ungraded else levels))
-                if parts not in built:
-                    samples = Joined([samples_of(*part) for part in parts])
-                    kept = self._kept_classes(samples.labels) if kept is None else kept
-                    order = self._order(samples.labels, kept)
-                    if self.junk:
-                        samples = WithJunk(samples, order, self.junk, self.seed)
-                    order = order.repeat(self.repeats)[: self.limit if self.limit > 0 else None]
-                    built[parts] = samples, order
-                name, severity = "mixed" if mixed else names[0], levels[0] * (len(levels) == 1)
-                segments.append(
-                    Segment(name, severity, resets and not step, [*parts], *built[parts])
-                )
+        built: dict[tuple[Part, ...], tuple[Joined, Indices]] = {}  # A domain may come again.
+        classes: Indices | None = None
+        for name, severity, reset, parts in self._plan(domains, ungraded):
+            if parts not in built:
+                samples = Joined([samples_of(*part) for part in parts])
+                if classes is None:  # They are drawn once, since a later domain may lack a class.
+                    classes = self._draw_classes(samples.labels)
+                order = self._draw_order(samples, classes)
+                if self.junk:
+                    samples = WithJunk(samples, order, self.junk, self.seed)
+                order = order.repeat(self.repeats)
+                built[parts] = samples, order[: self.limit] if self.limit > 0 else order
+            segments.append(Segment(name, severity, reset, list(parts), *built[parts]))
         return segments
 
-    def _kept_classes(self, labels: Indices) -> Indices:
+    def _plan(
+        self, domains: Sequence[str], ungraded: Collection[str]
+    ) -> Iterator[tuple[str, int, bool, tuple[Part, ...]]]:
+        """Yield each segment's name, severity, reset flag and parts."""
+        if "mixed_domains" in self.setting:
+            groups = [("mixed", domains)]
+        else:
+            groups = [(domain, [domain]) for domain in domains]
+        for name, members in groups:
+            steps = [[0]] if set(members) <= set(ungraded) else self._severity_steps()
+            for step, severities in enumerate(steps):
+                parts = [
+                    (domain, severity)
+                    for domain in members
+                    for severity in ([0] if domain in ungraded else severities)
+                ]
+                reset = "reset_each_shift" in self.setting and step == 0
+                yield name, severities[0] if len(severities) == 1 else 0, reset, tuple(parts)
+
+    def _severity_steps(self) -> list[list[int]]:
+        """Return the severities in each of a domain's segments."""
+        if self.mix_severities:
+            return [list(self.severities)]
+        if "gradual" in self.setting and len(self.severities) == 1:
+            return [[severity] for severity in _GRADUAL_SEVERITIES]
+        return [[severity] for severity in self.severities]
+
+    def _draw_classes(self, labels: Indices) -> Indices:
         present = np.unique(labels)
         if self.classes > len(present):
             raise InputError(
@@ -90,26 +114,37 @@ class Stream:
             )
         return np.random.default_rng(self.seed).permutation(present)[: self.classes]
 
-    def _order(self, labels: Indices, kept: Indices) -> Indices:
-        pool = np.flatnonzero(np.isin(labels, kept)) if self.classes else np.arange(len(labels))
+    def _draw_order(self, samples: Joined, classes: Indices) -> Indices:
+        """Return the indices of a segment's distinct images, in stream order."""
+        labels = samples.labels
+        pool = np.flatnonzero(np.isin(labels, classes)) if self.classes else np.arange(len(labels))
         if not len(pool):
             raise InputError(
                 "A domain has no image of the classes that were drawn. Raise CORRUPTION.CLASSES."
             )
-        limit = -(-self.limit // self.repeats) if self.limit > 0 else -1
-        order = pool[shuffled(len(pool), self.seed, limit)]  # the host seeds again for each
+        limit = math.ceil(self.limit / self.repeats) if self.limit > 0 else -1
+        if self.setting == "class_runs":
+            # The limit comes last here, or a short stream of many classes would have short runs.
+            order = pool[shuffled(len(pool), self.seed, -1)]
+            order = order[arrange_in_runs(labels[order], CLASS_RUN_LENGTH, self.seed)]
+            return order[:limit] if limit > 0 else order
+        # Every segment starts from the same seed, as in the host benchmark.
+        order = pool[shuffled(len(pool), self.seed, limit)]
+        if self.setting == "mixed_domains_alternating":
+            parts, _ = samples.locate(order)
+            return order[alternate_domains(parts, DOMAIN_RUN_LENGTH)]
         if "correlated" in self.setting:
-            # The runs count classes by the highest label, so a few are numbered from 0.
-            ranks = np.searchsorted(np.sort(kept), labels) if self.classes else labels
-            return order[correlated(ranks[order], self.seed, self.delta)]
+            if self.classes:  # There is a chunk for each label up to the highest, so renumber them.
+                labels = np.searchsorted(np.sort(classes), labels)
+            return order[correlated(labels[order], self.seed, self.delta)]
         return order
 
 
 def streamed(segments: Sequence[Segment]) -> dict[Part, tuple[Samples, Indices]]:
-    """Each part's samples, and those of them that the stream has, in their own order."""
+    """Return each part's samples, with the sorted indices of those that the stream uses."""
     found = {}
     for segment in segments:
-        parts, places = segment.samples.locate(np.sort(segment.order))
+        parts, indices = segment.samples.locate(np.sort(segment.order))
         for at, part in enumerate(segment.parts):
-            found[part] = segment.samples.parts[at], places[parts == at]
+            found[part] = segment.samples.parts[at], indices[parts == at]
     return found

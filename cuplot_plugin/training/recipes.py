@@ -68,6 +68,7 @@ class Recipe:
     batch_size: int
     validate_every: int
     per_domain: bool = False  # a batch of each source domain, with replacement
+    head_only: bool = False  # Only the classifier layer learns, and BatchNorm's statistics stay.
 
 
 def _sgd(lr: float, wd: float, nesterov: bool = False) -> Optim:
@@ -78,6 +79,9 @@ _FINE_TUNING = Optim(method="AdamW", lr=3e-4, wd=0.05)
 _RECIPES = {
     "erm": Recipe((Phase(Optim(lr=5e-5), "step", "colour", steps=5000),), 32, 300, True),
     "plain": Recipe((Phase(Optim(lr=1e-3), "constant", "none", steps=3000),), 32, 300, True),
+    "head": Recipe(
+        (Phase(Optim(lr=1e-2), "cosine", "none", steps=150),), 32, 300, True, head_only=True
+    ),
     "contrastive": Recipe(
         (
             Phase(_sgd(0.2, 1e-4), "cosine", "small_crop", epochs=500),

@@ -29,6 +29,10 @@ class Trainee(nn.Module):
             )
         self.best = copy.deepcopy(model.network).requires_grad_(False)
         self._recipe, self._half = recipe, half
+        if recipe.head_only:
+            head = find_head(model, trial).layer
+            model.requires_grad_(False)
+            head.requires_grad_(True)
         projector: nn.Module = nn.Identity()
         if any(phase.projects or phase.head_boost != 1 for phase in recipe.phases):
             self._head = find_head(model, trial)
@@ -65,7 +69,7 @@ class Trainee(nn.Module):
         assert isinstance(updater, Updater)
         updater.set_rate(phase.rate(step))
         images = views.transpose(0, 1).flatten(0, 1).contiguous(memory_format=self._layout)
-        self.model.train()
+        self.model.train(not self._recipe.head_only)
         with torch.autocast(images.device.type, enabled=self._half):
             if phase.projects:
                 logits, features = self._head.forward(images)

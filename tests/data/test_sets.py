@@ -69,6 +69,8 @@ def write_domains(folder, domains, classes):
         ("vlcs", "VLCS", None),
         ("office_home", "office_home", ["Art", "Clipart", "Product", "Real World"]),
         ("office_home", "office-home", None),
+        ("office31", "Office-31", None),
+        ("office31", ".", ["amazon/images", "dslr/images", "webcam/images"]),
         ("domainnet", "domain_net", None),
     ],
 )
@@ -81,6 +83,17 @@ def test_one_domain_is_the_stream_and_the_others_are_the_source(tmp_path, name, 
     assert samples.labels.tolist() == list(range(layout.classes))
     assert shades(samples) == (samples.labels % 256).tolist()
     assert tuple(data.source()) == layout.domains[:-1]
+
+
+def test_pacs_guitar_sets_one_class_against_the_rest(tmp_path):
+    write_domains(tmp_path, ["photo"], 7)
+    with pytest.raises(InputError, match="has no folder guitar"):
+        opened("pacs_guitar", tmp_path, domains=["photo"]).samples("photo", 0)
+    (tmp_path / "photo" / "class003").rename(tmp_path / "photo" / "guitar")
+    data = opened("pacs_guitar", tmp_path, domains=["photo"])
+    samples = data.samples("photo", 0)
+    assert samples.labels.tolist() == [shade == 3 for shade in shades(samples)]
+    assert (data.classes, data.class_names) == (2, ["other", "guitar"])
 
 
 def test_a_class_that_one_domain_lacks_shifts_no_label(tmp_path):

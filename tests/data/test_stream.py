@@ -188,3 +188,21 @@ def test_a_domain_without_severities_comes_once():
 
     assert parts("continual") == [[("fog", 5)], [("fog", 3)], [("clean", 0)]]
     assert parts("mixed_domains") == [[("fog", 5), ("fog", 3), ("clean", 0)]]
+
+
+def test_class_runs_have_ten_images_even_in_a_short_stream_of_many_classes():
+    labels = np.arange(2000) % 100
+    whole, short = (segments("class_runs", limit=n, labels=labels)[0].order for n in (-1, 50))
+    assert sorted(whole) == list(range(2000))
+    assert short.tolist() == whole[:50].tolist()
+    runs = labels[whole].reshape(-1, 10)
+    assert (runs == runs[:, :1]).all()
+    assert np.count_nonzero(np.diff(runs[:, 0])) > 190  # A class's two runs seldom meet.
+
+
+def test_alternating_domains_take_turns_with_new_images_each_time():
+    (segment,) = segments("mixed_domains_alternating", labels=np.zeros(300, int))
+    domains, _ = segment.samples.locate(segment.order)
+    turns = [(domain, len(list(run))) for domain, run in groupby(domains)]
+    assert turns == [(0, 128), (1, 128), (0, 128), (1, 128), (0, 44), (1, 44)]
+    assert sorted(segment.order) == list(range(600))

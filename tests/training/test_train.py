@@ -69,6 +69,13 @@ def test_a_model_learns_from_the_other_domains_and_its_own_are_refused_as_target
     assert "was trained on sketch" in capsys.readouterr().err
 
 
+def test_the_head_recipe_changes_nothing_but_the_classifier_layer(train):
+    assert train("TRAIN.RECIPE head") == 0
+    before, after = tiny_net(10).state_dict(), load_file("net.safetensors")
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {"8.weight", "8.bias"}
+
+
 @pytest.mark.parametrize("recipe", ["erm", "plain", "contrastive", "augmix", "small_vit"])
 def test_interrupted_training_ends_with_the_same_weights(train, recipe, monkeypatch, capsys):
     words = f"TRAIN.RECIPE {recipe} MODEL.ARCH net.py:noisy"

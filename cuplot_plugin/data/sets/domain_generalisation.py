@@ -1,10 +1,10 @@
-"""PACS, VLCS, OfficeHome and DomainNet: `<domain>/<class>/<image>`, as DomainBed and TSD have them.
+"""The domain generalisation sets, laid out as `<domain>/<class>/<image>` like DomainBed's.
 
-The stream is the target domain, and the others are the source.
+The stream has the target domains, and all other domains are the source.
 """
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -16,9 +16,9 @@ from cuplot_plugin.data.samples import Samples
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
 from cuplot_plugin.storage.download import download
 
-_DRIVE = "https://drive.google.com/uc?id="
+_DRIVE_URL = "https://drive.google.com/uc?id="
 DOMAINNET_URL = "http://csr.bu.edu/ftp/visda/2019/multi-source/{}.zip"
-DUPLICATES = (  # the address and the SHA-256 of the 9,431 images that DomainBed deletes
+DUPLICATES = (  # the address and the SHA-256 of the list of 9,431 images that DomainBed deletes
     "https://raw.githubusercontent.com/facebookresearch/DomainBed/"
     "b93c22a1cfc3b2428398272c1a116c8de1f4139e/domainbed/misc/domain_net_duplicates.txt",
     "a52b4ab70203f4f3df381077694dba3e33ff44c26407e1c5faca76919c702770",
@@ -28,30 +28,42 @@ _logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Layout:
-    folders: tuple[str, ...]  # the usual name, and those that archives unpack to
+    """The facts by which one of these sets is found and labelled."""
+
+    folders: tuple[str, ...]  # its usual folder name, and those that its archives unpack to
     domains: tuple[str, ...]
     classes: int
-    drive_id: str = ""  # of DomainBed's copy; Drive's quotas make it no link for a program
+    drive_url: str = ""  # Google Drive's quotas defeat programs, so the user fetches this file.
+    positive_class: str = ""  # If set, this class has the label 1, and all others have 0.
 
 
+_PACS = Layout(
+    ("PACS", "kfold"),
+    ("art_painting", "cartoon", "photo", "sketch"),
+    7,
+    _DRIVE_URL + "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd",
+)
 LAYOUTS = {
-    "pacs": Layout(
-        ("PACS", "kfold"),
-        ("art_painting", "cartoon", "photo", "sketch"),
-        7,
-        "1JFr8f805nMUelQWWmfnJR3y4_SYoN5Pd",
-    ),
+    "pacs": _PACS,
+    "pacs_guitar": replace(_PACS, positive_class="guitar"),  # A tenth of the images are guitars.
     "vlcs": Layout(
         ("VLCS",),
         ("Caltech101", "LabelMe", "SUN09", "VOC2007"),
         5,
-        "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",
+        _DRIVE_URL + "1skwblH1_okBwxWxmRsp9_qi15hyPpxg8",
+    ),
+    "office31": Layout(
+        ("office31", "domain_adaptation_images"),
+        ("amazon", "dslr", "webcam"),
+        31,
+        "https://drive.google.com/file/d/0B4IapRTv9pJ1WGZVd1VDMmhwdlE/view"
+        "?resourcekey=0-gNMHVtZfRAyO_t2_WrOunA",
     ),
     "office_home": Layout(
         ("OfficeHome", "OfficeHomeDataset_10072016"),
         ("Art", "Clipart", "Product", "RealWorld"),
         65,
-        "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC",
+        _DRIVE_URL + "1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC",
     ),
     "domainnet": Layout(
         ("DomainNet",), ("clipart", "infograph", "painting", "quickdraw", "real", "sketch"), 345
@@ -60,12 +72,14 @@ LAYOUTS = {
 
 
 class DomainGeneralisation(ImageSet):
+    """Any of the sets in `LAYOUTS`. Only DomainNet can be downloaded without a browser."""
+
     side = 224
 
     def __init__(self, request: DataRequest) -> None:
         super().__init__(request)
         layout = self._layout = LAYOUTS[request.name]
-        self.classes = request.classes or layout.classes
+        self.classes = request.classes or (2 if layout.positive_class else layout.classes)
         self.domains = request.chosen(layout.domains, layout.domains)
         found = locate(request.root, layout.folders, lambda folder: named(folder, layout.domains))
         self.folder = found or request.root / layout.folders[0]
@@ -76,11 +90,13 @@ class DomainGeneralisation(ImageSet):
 
     @property
     def class_names(self) -> list[str]:
+        if self._layout.positive_class:
+            return ["other", self._layout.positive_class]
         return names_by_label(self._labels)
 
     def check(self) -> None:
-        if self._layout.drive_id:
-            self.fetch()
+        if self._layout.drive_url:
+            self.fetch()  # For these sets it downloads nothing, and only refuses a missing domain.
 
     @property
     def must_download(self) -> bool:
@@ -88,12 +104,14 @@ class DomainGeneralisation(ImageSet):
 
     def fetch(self) -> None:
         for domain in self.domains:
-            self._domain_folder(domain)
+            self._fetch_domain(domain)
 
     def samples(self, domain: str, severity: int) -> Samples:
-        folder, own = self._domain_folder(domain), f"{domain}/"
-        without = {name.removeprefix(own) for name in self._duplicates if name.startswith(own)}
-        return class_samples(folder, self._labels, without=without)
+        folder, prefix = self._fetch_domain(domain), f"{domain}/"
+        duplicates = {
+            name.removeprefix(prefix) for name in self._duplicates if name.startswith(prefix)
+        }
+        return class_samples(folder, self._labels, without=duplicates)
 
     def own_source(self) -> dict[str, Samples]:
         others = [name for name in self._layout.domains if name not in self.domains]
@@ -102,18 +120,28 @@ class DomainGeneralisation(ImageSet):
                 f"Every domain of {self.request.name} is a target, which leaves no source. Name "
                 "one in CORRUPTION.TYPE."
             )
-        for name in others:
-            self._domain_folder(name)
+        for name in others:  # Labels are ranked over all the domains, so those come first.
+            self._fetch_domain(name)
         return {name: self.samples(name, 0) for name in others}
 
     @cached_property
     def _labels(self) -> dict[str, int]:
-        """From all the domains at hand, since one may lack a class."""
-        return dict(labels_for(named(self.folder, self._layout.domains), self.classes)[0])
+        """The class folders' labels, from all the domains on disk, since one may lack a class."""
+        layout = self._layout
+        folders = [_find_class_root(folder) for folder in named(self.folder, layout.domains)]
+        if not layout.positive_class:
+            return dict(labels_for(folders, self.classes)[0])
+        names, _ = labels_for(folders, layout.classes)
+        if layout.positive_class not in names:
+            raise InputError(
+                f"{folders[0]} has no folder {layout.positive_class}. Give the class folders "
+                "their published names."
+            )
+        return {name: int(name == layout.positive_class) for name in names}
 
     @cached_property
     def _duplicates(self) -> list[str]:
-        """DomainNet's, as `<domain>/<class>/<image>`. They are passed over, and not deleted."""
+        """DomainNet's duplicates, as `<domain>/<class>/<image>`. They are skipped, not deleted."""
         if self.request.name != "domainnet":
             return []
         url, sha256 = DUPLICATES
@@ -121,28 +149,34 @@ class DomainGeneralisation(ImageSet):
         try:
             if not path.exists():
                 download(url, path, f"sha256:{sha256}")
-        except (InputError, OSError) as error:  # DomainBed's own copy of the set needs no list
+        except (InputError, OSError) as error:  # DomainBed's own copy of the set needs no list.
             _logger.warning(f"Any duplicates in DomainNet stay in, for want of their list. {error}")
             return []
         return path.read_text("utf-8-sig", "replace").splitlines()
 
-    def _domain_folder(self, domain: str) -> Path:
+    def _fetch_domain(self, domain: str) -> Path:
+        """Return the folder of the domain's class folders, after downloading it if necessary."""
         if not named(self.folder, [domain]):
-            if self._layout.drive_id:
+            if url := self._layout.drive_url:
                 raise InputError(
-                    f"There is no {self.folder / domain}. Get {_DRIVE}{self._layout.drive_id} in a "
-                    f"browser and unpack it in {self.request.root}, or correct DATA_DIR."
+                    f"There is no {self.folder / domain}. Get {url} in a browser "
+                    f"and unpack it in {self.request.root}, or correct DATA_DIR."
                 )
-            self._download(domain)
-        return named(self.folder, [domain])[0]
+            self._download_domainnet(domain)
+        return _find_class_root(named(self.folder, [domain])[0])
 
-    def _download(self, domain: str) -> None:
-        """No checksum is published. A zip file has one of its own for each member."""
+    def _download_domainnet(self, domain: str) -> None:
+        # No checksum is published, but a zip file has one of its own for each member.
         archive = self.folder / f"{domain}.zip"
-        cleaned = "groundtruth/" * (domain in ("clipart", "painting"))
-        download(DOMAINNET_URL.format(cleaned + domain), archive)
+        name = f"groundtruth/{domain}" if domain in ("clipart", "painting") else domain
+        download(DOMAINNET_URL.format(name), archive)
         with unpacked(archive, depth=3) as staging:
             if not (staging / domain).is_dir():
                 raise InputError(f"{archive} holds no folder {domain}. Delete it, and try again.")
-            if not (self.folder / domain).exists():  # another job may have finished first
+            if not (self.folder / domain).exists():  # Another job may have finished first.
                 (staging / domain).replace(self.folder / domain)
+
+
+def _find_class_root(domain: Path) -> Path:
+    """Return the folder that holds the classes. Office-31's archive puts them in `images`."""
+    return domain / "images" if (domain / "images").is_dir() else domain
