@@ -24,8 +24,8 @@ from cuplot_plugin.config.load import (
     read_values,
     settled,
 )
-from cuplot_plugin.config.own_keys import DATA_SET, METHOD, defaults_for
-from cuplot_plugin.config.schema import TRAIN_KEYS
+from cuplot_plugin.config.own_keys import DATA_SET, METHOD, defaults_for, method_keys
+from cuplot_plugin.config.schema import METHOD_KEYS, TRAIN_KEYS
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR
 from cuplot_plugin.data.sets.catalogue import data_set_class
 from cuplot_plugin.sweep.cluster import parse_slurm
@@ -34,9 +34,11 @@ from cuplot_plugin.sweep.needs import Needs, with_data_folder
 from cuplot_plugin.sweep.tables import Point, TablePlan, read_tables
 
 STUDIES = yaml_nodes.shipped("studies")
-_SECTIONS = ("base", "set", "grid", "seeds", "needs", "slurm", "tables")
+_SECTIONS = ("base", "set", "grid", "seeds", "needs", "slurm", "tables", "unadapted")
 _NEEDS = ("models", "corruptions", "side")
 _SIDE = Option(0, "", least=0)
+_UNADAPTED = Option(False, "")
+_KEPT_WHEN_UNADAPTED = {"RNG_SEED", "MIXED_PRECISION", "CHANNELS_LAST"}
 _PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _Grid = dict[str, list[Any]]
 
@@ -75,8 +77,12 @@ def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
     jobs: dict[str, tuple[int, Job]] = {}  # equal jobs are one
     points = []
     for point, job in _jobs(path, bases, grids, fixed, forced):
-        values = repr(sorted((defaults_for(job.values) | job.values).items()))
-        points.append((point, jobs.setdefault(values, (len(jobs), job))[0]))
+        points.append((point, jobs.setdefault(_identity(job), (len(jobs), job))[0]))
+    if "unadapted" in sections and _UNADAPTED.parse(
+        "unadapted", yaml_nodes.text(sections["unadapted"])
+    ):
+        for job in [_unadapted_job(job) for _, job in jobs.values()]:
+            jobs.setdefault(_identity(job), (len(jobs), job))
 
     def read_point(node: yaml.Node | None) -> Point:
         return {key: one for key, (one, *_) in _grid(path, node, names | {"base"}, False).items()}
@@ -91,6 +97,22 @@ def read_study(name: str | Path, overrides: Sequence[str]) -> Study:
     placed = [with_data_folder(job) if needs.clean_images else job for _, job in jobs.values()]
     _check_features(path, tables, placed)
     return Study(path.stem, placed, parse_slurm(written | slurm), needs, tables)
+
+
+def _identity(job: Job) -> str:
+    return repr(sorted((defaults_for(job.values) | job.values).items()))
+
+
+def _unadapted_job(job: Job) -> Job:
+    """Return the unadapted model's job on the same stream, which is the same for every method."""
+    of_method = {*METHOD_KEYS, *method_keys(job.cfg.MODEL.ADAPTATION)} - _KEPT_WHEN_UNADAPTED
+    values = {
+        key: value
+        for key, value in job.values.items()
+        if key not in of_method and not key.startswith("TUNING.")
+    }
+    # Its error does not depend on the batch size, so one run serves them all.
+    return Job(f"{job.name} (unadapted)", values | {METHOD: "source", "TEST.BATCH_SIZE": 64})
 
 
 def _check_features(path: Path, tables: list[TablePlan], jobs: list[Job]) -> None:

@@ -98,3 +98,15 @@ def test_the_leaderboard_study_has_each_rival_as_published_and_with_cuplots_reci
     for rival in ("roid", "eta", "deyo", "shot_im"):
         assert recipe(rival)[:3] == (0, 0, 0.9)
         assert recipe(f"{rival}_recipe") == recipe("cuplot")
+
+
+def test_unadapted_adds_one_job_for_each_stream_whatever_the_method(tmp_path):
+    text = CLEAN.replace("OPTIM.LR: [0.001, 0.01]", "TEST.BATCH_SIZE: [1, 8]") + "unadapted: true"
+    own = f"MODEL.ADAPTATION {ROOT}/examples/margin.py:Margin MARGIN.GAMMA 2 OPTIM.LR 1"
+
+    def unadapted(words):
+        jobs = read(tmp_path, text, words).jobs
+        return {job.key: job.cfg.RNG_SEED for job in jobs if job.cfg.MODEL.ADAPTATION == "source"}
+
+    assert list(unadapted("method tent").values()) == [1, 2]
+    assert unadapted(f"method tent {own}") == unadapted("method tent")
