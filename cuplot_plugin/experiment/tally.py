@@ -13,6 +13,7 @@ from cuplot_plugin.parts.state import Growing
 
 _COUNTS = ("samples", "errors", "non_finite")
 _STRIP = 8  # images
+_MOST_CLASSES = 100  # With more, counts by class would make up most of a record.
 
 
 class Tally(Growing):
@@ -20,6 +21,7 @@ class Tally(Growing):
 
     position: Tensor  # batches done, of the whole stream
     counts: Tensor  # (segments, parts, 3): `_COUNTS`
+    class_counts: Tensor  # (segments, classes, 2): samples and errors; empty with many classes
     collapsed: Tensor  # (segments,)
     batches: Tensor  # (batches, 4): segment, samples, errors, seconds
     stages: Tensor  # (K, 2): samples admitted, and right pseudo-labels
@@ -33,10 +35,18 @@ class Tally(Growing):
         parts = max(len(segment.parts) for segment in segments)
         self.register_buffer("position", torch.tensor(0))
         self.register_buffer("counts", torch.zeros(len(segments), parts, 3, dtype=torch.long))
+        classes = 1 + max(int(segment.samples.labels.max()) for segment in segments)
+        shape = len(segments), classes if classes <= _MOST_CLASSES else 0, 2
+        self.register_buffer("class_counts", torch.zeros(shape, dtype=torch.long))
         self.register_buffer("collapsed", torch.zeros(len(segments), dtype=torch.bool))
         self.register_buffer("batches", torch.zeros(self.starts[-1], 4, dtype=torch.float64))
         self.register_buffer("stages", torch.zeros(0, 2, dtype=torch.long))
         self.register_buffer("strips", torch.zeros(0, dtype=torch.uint8))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Release 0.1.0 did not count by class, so a run that it began goes on without.
+        state_dict.setdefault(f"{prefix}class_counts", self.class_counts[:, :0])
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def count(
         self, at: int, parts: Tensor, outcome: BatchRecord, labels: Tensor, seconds: float
@@ -48,6 +58,10 @@ class Tally(Growing):
         self.counts[at].index_add_(
             0, parts, torch.stack([torch.ones_like(labels), wrong, failed], 1)
         )
+        if self.class_counts.numel():
+            self.class_counts[at].index_add_(
+                0, labels, torch.stack([torch.ones_like(labels), wrong], 1)
+            )
         row = [at, len(labels), int(wrong.sum()), seconds]
         self.batches[self.position] = torch.tensor(row, dtype=torch.float64)
         self.position += 1
@@ -78,6 +92,8 @@ class Tally(Growing):
         segment = self._segments[at]
         domain = entry(segment.name, segment.severity, self.counts[at].sum(0))
         domain["collapsed"] = bool(self.collapsed[at])
+        if self.class_counts.numel():
+            domain["class_samples"], domain["class_errors"] = self.class_counts[at].T.tolist()
         if segment.parts != [(segment.name, segment.severity)]:
             rows = zip(segment.parts, self.counts[at], strict=False)
             domain["parts"] = [entry(*part, row) for part, row in rows]

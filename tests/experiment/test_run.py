@@ -31,8 +31,10 @@ def test_counts_are_those_of_the_model_itself(run, tmp_path):
         array = torch.tensor(np.load(tmp_path / "data" / "CIFAR-10-C" / f"{name}.npy"))
         for severity in (5, 2):
             logits = tiny_net(10)(array.view(5, 20, 32, 32, 3)[severity - 1].movedim(3, 1) / 255)
-            errors = int((logits.argmax(1) != torch.arange(20) % 10).sum())
+            wrong = logits.argmax(1) != torch.arange(20) % 10
+            errors, by_class = int(wrong.sum()), wrong.view(2, 10).sum(0).tolist()
             expected.append({"name": name, "severity": severity, "samples": 20, "errors": errors})
+            expected[-1] |= {"class_samples": [2] * 10, "class_errors": by_class}
             assert f"cifar10_c error % [{name}{severity}][#samples=20]: {5 * errors}.00%\n" in log
     assert record["domains"] == [
         domain | {"non_finite": 0, "collapsed": False} for domain in expected
