@@ -4,7 +4,7 @@
 # sets MODEL.ADAPTATION. The other files are written by hand.
 groups:
   cifar: [cifar10_c, cifar100_c]
-  others: [cifar10_m35, domainnet, evis, folder, folder_c, office31, office_home, pacs, vlcs, yearbook]
+  others: [cifar10_m35, domainnet, evis, folder, folder_c, office31, office_home, pacs, pacs_guitar, vlcs, yearbook]
 # These take every method's config from another data set.
 like: {imagenet_r: imagenet_c, imagenet_a: imagenet_c, imagenet_v2: imagenet_c, imagenet_k: imagenet_c}
 
@@ -16,7 +16,7 @@ configs:
       OPTIM.LR: 2.5e-4
   cotta:
     - for: [cifar10_c, cifar10_m35]
-    - for: [evis, folder, folder_c, office31, pacs, vlcs, yearbook]
+    - for: [evis, folder, folder_c, office31, pacs, pacs_guitar, vlcs, yearbook]
       OPTIM.LR: 1e-4
   cuplot:
     - for: [others]
@@ -102,7 +102,7 @@ configs:
       EATA.FISHER_ALPHA: 1
       EATA.D_MARGIN: 0.1
       SOURCE.NUM_SAMPLES: 2000
-    - for: [cifar10_c, cifar10_m35, evis, folder, folder_c, office31, pacs, vlcs]
+    - for: [cifar10_c, cifar10_m35, evis, folder, folder_c, office31, pacs, pacs_guitar, vlcs]
       EATA.FISHER_ALPHA: 1
       EATA.D_MARGIN: 0.4
       SOURCE.NUM_SAMPLES: 2000
@@ -148,7 +148,7 @@ configs:
       TEST.BATCH_SIZE: 50
   rmt:
     - for: [cifar, cifar10_m35]
-    - for: [domainnet, evis, folder, folder_c, office31, office_home, pacs, vlcs, yearbook]
+    - for: [domainnet, evis, folder, folder_c, office31, office_home, pacs, pacs_guitar, vlcs, yearbook]
       OPTIM.LR: 1e-4
   rmt_curriculum:
     - for: [cifar, imagenet_c]

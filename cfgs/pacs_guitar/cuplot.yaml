@@ -1,0 +1,6 @@
+# Generated from ../_routine.yaml.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: cuplot
+CUPLOT:
+  TEACHER: false

@@ -1,0 +1,6 @@
+# Generated from ../_routine.yaml.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: pl
+OPTIM:
+  LR: 1e-4

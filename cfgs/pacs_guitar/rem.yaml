@@ -1,0 +1,5 @@
+# Name a ViT in MODEL.ARCH.
+# Generated from ../_routine.yaml.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: rem

@@ -1,0 +1,4 @@
+# Generated from ../_routine.yaml.
+_BASE_: _base.yaml
+MODEL:
+  ADAPTATION: t3a
