@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.head import Head
-from cuplot_plugin.base.modules import MASKED, logits_of, output_of, trial_pass
+from cuplot_plugin.base.modules import MASKED, compute_logits, output_of, trial_pass
 from cuplot_plugin.base.product_head import PRODUCTS, find_product_head
 
 _HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -60,7 +60,7 @@ def find_head(model: nn.Module, inputs: Tensor) -> Head:
             hooks.enter_context(layer.register_forward_hook(calls.note))
         output = output_of(model, inputs)
     with torch.enable_grad():
-        logits = logits_of(lambda _: output, inputs)
+        logits = compute_logits(lambda _: output, inputs)
     for (layer, _), passed_on in zip(calls.outputs, calls.passed_on, strict=True):
         if passed_on is output and not output._version:
             return Head(model, names[layer])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import at_least_float32, logits_of, trial_pass
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, trial_pass
 
 _AT_ONCE = 256  # classes whose slopes one backward pass gives
 Change = Callable[[Tensor], Tensor]
@@ -82,7 +82,7 @@ class Head:
             return args, kwargs | {next(iter(kwargs)): seen[-1]}
 
         with model.get_submodule(self.name).register_forward_pre_hook(keep, with_kwargs=True):
-            return logits_of(model, inputs), seen[-1]
+            return compute_logits(model, inputs), seen[-1]
 
     def _channels_last(self, seen: Tensor) -> Tensor:
         return seen if isinstance(self.layer, nn.Linear) else seen.movedim(1, -1)

@@ -108,7 +108,7 @@ def at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """On the device. Only CUDA makes it safe not to wait for the copy."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
@@ -130,7 +130,7 @@ def output_of(model: Callable[[Tensor], object], inputs: Tensor) -> Any:
     return getattr(output, "logits", output)  # as Hugging Face's models have them
 
 
-def logits_of(model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
+def compute_logits(model: Callable[[Tensor], object], inputs: Tensor) -> Tensor:
     logits, count = output_of(model, inputs), len(inputs)
     if not isinstance(logits, Tensor) or logits.dim() != 2 or len(logits) != count:
         raise InputError(

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.head import Change, Head, as_leaf
-from cuplot_plugin.base.modules import device_of, logits_of, requiring_grad, trial_pass
+from cuplot_plugin.base.modules import compute_logits, device_of, requiring_grad, trial_pass
 
 PRODUCTS = {"linear", "matmul", "mm", "addmm", "einsum"}
 
@@ -70,7 +70,7 @@ class ProductHead(Head):
                 seen.append(arguments[self.argument])
 
         with _Products(keep):
-            return logits_of(model, inputs), seen[0]
+            return compute_logits(model, inputs), seen[0]
 
     def _channels_last(self, seen: Tensor) -> Tensor:
         return seen.T if self.is_transposed else seen
@@ -105,7 +105,7 @@ def _shapes_in_products(model: nn.Module, inputs: Tensor) -> list[dict[int, torc
         shapes.append({at: x.shape for at, x in enumerate(arguments) if isinstance(x, Tensor)})
 
     with _Products(note):
-        logits_of(model, inputs)
+        compute_logits(model, inputs)
     return shapes
 
 

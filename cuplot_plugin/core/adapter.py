@@ -16,8 +16,8 @@ from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.modules import (
     MASKED,
+    compute_logits,
     device_of,
-    logits_of,
     unwrapped,
 )
 from cuplot_plugin.base.options import by_key, own_options, specs_of
@@ -138,7 +138,7 @@ class Adapter(nn.Module, metaclass=_RemembersItsStart):
     def predict_as_is(self, images: Tensor) -> Tensor:
         """The method's logits, with no learning."""
         with torch.no_grad():
-            return logits_of(self.model, images)
+            return compute_logits(self.model, images)
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         """A module that gives `predict_as_is`, for images like these. `export` copies it."""

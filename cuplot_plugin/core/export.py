@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import at_least_float32, is_close, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, is_close
 from cuplot_plugin.core.feed import widen_inputs
 from cuplot_plugin.parts.statistics import batch_norm_layers, choose_statistics, fix_statistics
 from cuplot_plugin.parts.teacher import make_teacher
@@ -31,8 +31,8 @@ def baked(
     with ExitStack() as hooks, at_rest:
         for own, copy in zip(batch_norm_layers(network), batch_norm_layers(plain), strict=True):
             hooks.enter_context(own.register_forward_hook(partial(_hand_over, copy)))
-        expected = logits_of(network, images)
-    if not is_close(logits_of(plain, images[:1]), expected[:1]):
+        expected = compute_logits(network, images)
+    if not is_close(compute_logits(plain, images[:1]), expected[:1]):
         raise InputError(
             "The export would not predict as the method does: an image's logits depend on its "
             "batch or on chance. Give each call of a shared BatchNorm layer a layer of its own, "

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.modules import MASKED, logits_of, norm_parameters, trial_pass
+from cuplot_plugin.base.modules import MASKED, compute_logits, norm_parameters, trial_pass
 from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.parts.part import Part, parameters_of_parts
 
@@ -27,7 +27,7 @@ def first_look(model: nn.Module, images: Tensor) -> Tensor | None:
         for layer in model.modules() if any(p.requires_grad for p in known) else ():
             if _has_frozen_vectors(layer, known):
                 hooks.enter_context(layer.register_forward_hook(note))
-        logits = logits_of(model, images).float().cpu()
+        logits = compute_logits(model, images).float().cpu()
     if own_norms:
         _warn(
             f"{len(own_norms)} layers such as {type(next(iter(own_norms))).__name__} normalise, "

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import check_batch, sent
+from cuplot_plugin.base.modules import check_batch, to_device
 
 Difficulty = Tensor | Sequence[float]
 
@@ -48,7 +48,7 @@ class FiniteBatch:
 
 
 def _checked(difficulty: Difficulty, images: Tensor) -> Tensor:
-    values = sent(torch.as_tensor(difficulty, dtype=torch.float32), images.device)
+    values = to_device(torch.as_tensor(difficulty, dtype=torch.float32), images.device)
     if values.shape != images.shape[:1]:
         raise InputError(
             f"difficulty has shape {tuple(values.shape)}. Give one value for each of the "

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.modules import (
     at_least_float32,
-    logits_of,
+    compute_logits,
     norm_parameters,
     requiring_grad,
     trial_pass,
@@ -75,7 +75,7 @@ class Learner:
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.head is None:
-            return logits_of(self.model, images), None
+            return compute_logits(self.model, images), None
         return self.head.forward(images)
 
     def late_features(self, images: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from cuplot_plugin.base.modules import sent
+from cuplot_plugin.base.modules import to_device
 
 
 def shares(samples: int, stages: int) -> list[int]:
@@ -37,7 +37,7 @@ def conceal(difficulty: Tensor, known_share: float, generator: torch.Generator |
 
 def permutation(rows: Tensor, generator: torch.Generator | None) -> Tensor:
     """Of the rows' positions. It is drawn on the CPU, so a seed means the same on every device."""
-    return sent(torch.randperm(len(rows), generator=generator), rows.device)
+    return to_device(torch.randperm(len(rows), generator=generator), rows.device)
 
 
 def _quantiles(members: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError, is_out_of_memory, memory_advice
-from cuplot_plugin.base.modules import logits_of, random_state_preserved
+from cuplot_plugin.base.modules import compute_logits, random_state_preserved
 from cuplot_plugin.base.user_code import located
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.data.locate import spelling
@@ -30,7 +30,7 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
     remedy = "Check MODEL.ARCH, or set MODEL.INPUT_SIZE to the side that it takes."
     fault = f"The model fails on RGB images of {trial.shape[-1]} px"
     with blaming(fault, remedy), torch.no_grad():
-        logits = logits_of(model, trial)
+        logits = compute_logits(model, trial)
     if classes not in (0, logits.shape[1]):
         raise InputError(
             f"The model has {logits.shape[1]} classes, and {classes} are expected. Check "

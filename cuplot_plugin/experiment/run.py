@@ -11,7 +11,7 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.catalogue import DATA_SETS
-from cuplot_plugin.base.modules import sent
+from cuplot_plugin.base.modules import to_device
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.data.samples import Indices
@@ -143,7 +143,7 @@ class _Run:
         parts = torch.from_numpy(segment.samples.locate(index)[0])
         severities = torch.tensor([severity for _, severity in segment.parts])[parts]
         start = time.perf_counter()
-        method(sent(images, self._run.device), severities)
+        method(to_device(images, self._run.device), severities)
         status, course = method.status(), self._course
         tally.count(at, parts, status.latest, labels, time.perf_counter() - start)
         tally.count_stages(status.latest.admissions, labels)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import cross_entropy, symmetric_cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.teacher import average, make_teacher, teacher_momentum
 
@@ -72,14 +72,16 @@ class Cotta(Method, repeats_whole=True):
     def predict_as_is(self, images: Tensor) -> Tensor:
         # As the host does in a window.
         plain = self.setting("TEST.WINDOW_LENGTH") > 1 or self.setting("ROBUST.ENABLED")
-        return logits_of(self._teacher, images) if plain else self._teach(images)
+        return compute_logits(self._teacher, images) if plain else self._teach(images)
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         return self._teacher  # without the average over random augmentations
 
     @torch.no_grad()
     def _teach(self, images: Tensor) -> Tensor:
-        if logits_of(self._anchor, images).softmax(1).amax(1).mean() >= self.options.ap:
-            return at_least_float32(logits_of(self._teacher, images))
+        if compute_logits(self._anchor, images).softmax(1).amax(1).mean() >= self.options.ap:
+            return at_least_float32(compute_logits(self._teacher, images))
         views = (augment(images, self.generator) for _ in range(self.options.n_augmentations))
-        return at_least_float32(torch.stack([logits_of(self._teacher, v) for v in views])).mean(0)
+        return at_least_float32(
+            torch.stack([compute_logits(self._teacher, v) for v in views])
+        ).mean(0)

@@ -20,7 +20,7 @@ from cuplot_plugin.base.losses import (
     scale_free,
     symmetric_cross_entropy,
 )
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of, norm_parameters
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of, norm_parameters
 from cuplot_plugin.parts.bank import MemoryBank, bank_size
 from cuplot_plugin.parts.part import parameters_of_parts
 from cuplot_plugin.parts.pseudo_labels import mix, normalise, similarities
@@ -161,7 +161,7 @@ class Cuplot(Method, staged=True, predicts="after"):
             logits = scale_free(logits)
         if with_view := own.teacher and own.view:
             view = flip_and_shift(stage.images, own.flip, own.shift, self.generator)
-            view_logits = at_least_float32(logits_of(self.model, view))
+            view_logits = at_least_float32(compute_logits(self.model, view))
         losses = cross_entropy(logits, labels)
         if own.entropy:
             losses = losses + own.entropy * entropy(logits)

@@ -17,8 +17,8 @@ from cuplot_plugin.base.losses import crowding, scale_free_information
 from cuplot_plugin.base.modules import (
     at_least_float32,
     buffers_preserved,
+    compute_logits,
     device_of,
-    logits_of,
     norm_parameters,
 )
 from cuplot_plugin.gradients.agreement import (
@@ -97,9 +97,9 @@ class CuplotAuto(Method, fixed=_FIXED):
         now = self._vigil.beliefs
         if not now.is_trusted:
             with self._as_source() as source:
-                return logits_of(source, images)
+                return compute_logits(source, images)
         with self._statistics.in_use(self.model, None if now.share else 0):
-            return logits_of(self.model, images)
+            return compute_logits(self.model, images)
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         now = self._vigil.beliefs
@@ -152,7 +152,7 @@ class CuplotAuto(Method, fixed=_FIXED):
             survey(source, rows)
             samples = SampleGradients(source, rows, self._norms)
             with samples.tape:
-                logits = logits_of(source, rows)
+                logits = compute_logits(source, rows)
             found = self._backward(logits, samples, [])[0]
             if found.mean > SHIFTED and logits.shape[1] > _MANY_CLASSES:
                 found = min(found, self._second_opinion(source, rows))
@@ -169,7 +169,7 @@ class CuplotAuto(Method, fixed=_FIXED):
         """With more classes than samples, each is most of its class's mean, and all grow surer."""
         samples = SampleGradients(source, rows, self._norms)
         with samples.tape:
-            logits = logits_of(source, rows)
+            logits = compute_logits(source, rows)
         each, _ = samples.backward(crowding(at_least_float32(logits)), [])
         found = agreement(each, logits.argmax(1))
         return Agreement(found.mean / 2, found.error / 2)  # under a shift, it is twice the first
@@ -196,7 +196,7 @@ class CuplotAuto(Method, fixed=_FIXED):
         ):  # diversity may then do harm, which shows as lost confidence
             if source_logits is None:
                 with torch.no_grad(), self._as_source() as source:
-                    source_logits = logits_of(source, batch)
+                    source_logits = compute_logits(source, batch)
             now.lead = now.lead / 2 + made.outlook.confidence - outlook(source_logits).confidence
             now.is_trusted = now.lead > _LEAD
             logits = logits if now.is_trusted else source_logits
@@ -220,7 +220,7 @@ class CuplotAuto(Method, fixed=_FIXED):
     def _forward(self, batch: Tensor, share: float) -> _Pass:
         samples = None if share else SampleGradients(self.model, batch, self._norms)
         with samples.tape if samples else self._statistics.in_use(self.model, share):
-            logits = logits_of(self.model, batch)
+            logits = compute_logits(self.model, batch)
         return _Pass(logits, outlook(logits), share, samples)
 
     def _rate_and_gradients(

@@ -13,7 +13,7 @@ import cuplot_plugin
 from cuplot_plugin import Method, option, register_method
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.losses import entropy, symmetric_cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of
 from cuplot_plugin.gradients.survey import gradients_of, survey
 from cuplot_plugin.parts.blocks import blocks_of, class_keeping
 from cuplot_plugin.parts.plain import Mirrored
@@ -82,7 +82,9 @@ class Dplot(Method, source=True, fixed={"steps": 1}):
     def take_steps(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
         both, count = _with_mirror_images(images), len(images)
         survey(self.model, images)
-        logits, taught = (at_least_float32(logits_of(m, both)) for m in (self.model, self._teacher))
+        logits, taught = (
+            at_least_float32(compute_logits(m, both)) for m in (self.model, self._teacher)
+        )
         labels = ((taught[:count] + taught[count:]) / 2).repeat(2, 1)
         loss = 2 * symmetric_cross_entropy(logits, labels).mean()
         chosen = [at for at, is_chosen in enumerate(self._chosen.tolist()) if is_chosen]
@@ -103,7 +105,9 @@ class Dplot(Method, source=True, fixed={"steps": 1}):
     @torch.no_grad()
     def predict_as_is(self, images: Tensor) -> Tensor:
         both = _with_mirror_images(images)
-        logits = at_least_float32(logits_of(self.model, both)) + logits_of(self._teacher, both)
+        logits = at_least_float32(compute_logits(self.model, both)) + compute_logits(
+            self._teacher, both
+        )
         return logits.unflatten(0, (2, len(images))).sum(0)
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import own_cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of
 from cuplot_plugin.gradients.survey import gradients_of, survey
 from cuplot_plugin.parts.come import Come, chosen_entropy
 from cuplot_plugin.parts.reliable import entropy_margin, in_nats
@@ -77,7 +77,7 @@ class Eata(Method, repeats_whole=True, source=_has_fisher_term, takes=[Come]):
         parameters, squares = self.get_updater().adapted, []
         for images, _ in source.one_pass(device_of(self.model)):
             survey(self.model, images)
-            logits = logits_of(self.model, images)
+            logits = compute_logits(self.model, images)
             gradients = gradients_of(self.model, own_cross_entropy(logits).mean(), parameters)
             squares.append(_flat(gradients) ** 2)
         return torch.stack(squares).mean(0)

@@ -8,7 +8,7 @@ from torch import Tensor
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import cross_entropy, entropy
-from cuplot_plugin.base.modules import at_least_float32, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits
 from cuplot_plugin.parts.reliable import freeze_top_layers
 from cuplot_plugin.parts.tokens import class_attention, find_vit, only_patches
 
@@ -37,7 +37,7 @@ class Rem(Method, repeats_whole=True):
         views, order = [stage.logits[stage.admitted]], self._least_attended[stage.admitted]
         for lost in (self.options.drop, 2 * self.options.drop):
             with only_patches(self.model, order[:, : max(1, int(order.shape[1] * (1 - lost)))]):
-                views.append(logits_of(self.model, stage.images[stage.admitted]))
+                views.append(compute_logits(self.model, stage.images[stage.admitted]))
         losses = [
             cross_entropy(less, more.detach())
             + self.options.rank_weight * (entropy(more) - entropy(less.detach())).relu()

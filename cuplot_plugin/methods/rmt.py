@@ -13,7 +13,7 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import symmetric_cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.contrast import Contrast
 from cuplot_plugin.parts.plain import Summed
@@ -69,7 +69,7 @@ class Rmt(Method, repeats_whole=True, source=True):
         check_pixels(images, "RMT")
         self.head_for(images)  # so that each stage's own pass gives its features
         self._view = augment(images, self.generator)
-        self._taught = at_least_float32(logits_of(self._teacher, images))
+        self._taught = at_least_float32(compute_logits(self._teacher, images))
         replaying = self._source is not None and self.options.lambda_ce_src > 0
         self._replayed = self._source.take(images.device) if self._source and replaying else None
 
@@ -88,7 +88,7 @@ class Rmt(Method, repeats_whole=True, source=True):
             return loss
         images, labels = self._replayed
         return loss + own.lambda_ce_src * F.cross_entropy(
-            logits_of(self.model, images.to(self._view)), labels
+            compute_logits(self.model, images.to(self._view)), labels
         )
 
     def end_batch(self) -> None:
@@ -102,7 +102,9 @@ class Rmt(Method, repeats_whole=True, source=True):
 
     def predict_as_is(self, images: Tensor) -> Tensor:
         logits = super().predict_as_is(images)
-        return logits + logits_of(self._teacher, images) if self.options.add_teacher else logits
+        return (
+            logits + compute_logits(self._teacher, images) if self.options.add_teacher else logits
+        )
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         return Summed(self.model, self._teacher) if self.options.add_teacher else self.model

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.losses import symmetric_cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.plain import Summed
 from cuplot_plugin.parts.state import Late, frozen_copies
@@ -65,7 +65,9 @@ class Roid(Method, repeats_whole=True):
         capped = logits[kept].softmax(1).clamp(max=0.99)
         losses = -(capped * (capped / (1 - capped) + 1e-5).log()).sum(1)  # soft likelihood ratio
         if self.options.use_consistency:  # the kept alone, so with batch statistics of their own
-            view = logits_of(self.model, augment(stage.images[kept], self.generator, mild=True))
+            view = compute_logits(
+                self.model, augment(stage.images[kept], self.generator, mild=True)
+            )
             losses = losses + symmetric_cross_entropy(at_least_float32(view), logits[kept])
         share = len(stage.admitted) / len(logits)
         return (weights * losses).sum() / (int(self._full_size) * share)
@@ -99,7 +101,7 @@ class Roid(Method, repeats_whole=True):
             return self.model
         if images is None:
             return Summed(self.model, scale=_smoothed(self._average.value, int(self._full_size)))
-        prior = at_least_float32(logits_of(self.model, images)).softmax(1).mean(0)
+        prior = at_least_float32(compute_logits(self.model, images)).softmax(1).mean(0)
         return Summed(self.model, scale=_smoothed(prior, int(self._full_size) or len(images)))
 
     def _with_prior(self, logits: Tensor) -> Tensor:

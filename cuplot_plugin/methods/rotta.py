@@ -10,7 +10,7 @@ import cuplot_plugin
 from cuplot_plugin import Method, option, register_method
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.losses import cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of, norm_parameters
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of, norm_parameters
 from cuplot_plugin.parts.augment import augment, check_pixels
 from cuplot_plugin.parts.drifting import drifting_statistics
 from cuplot_plugin.parts.state import Late
@@ -73,7 +73,7 @@ class Rotta(Method, fixed={"steps": 1}):
 
     @torch.no_grad()
     def predict_as_is(self, images: Tensor) -> Tensor:
-        return logits_of(self._teacher, images)
+        return compute_logits(self._teacher, images)
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         return self._teacher
@@ -103,7 +103,7 @@ class Rotta(Method, fixed={"steps": 1}):
         ages = torch.tensor([now - entry[3] for entry in by_class]).to(images.device)
         view = augment(images, self.generator)
         with drifting_statistics(nn.ModuleList([self.model, self._teacher]), own.alpha):
-            taught, logits = logits_of(self._teacher, images), logits_of(self.model, view)
+            taught, logits = compute_logits(self._teacher, images), compute_logits(self.model, view)
             losses = cross_entropy(at_least_float32(logits), at_least_float32(taught))
             self.get_updater().step((losses * torch.sigmoid(-ages / own.memory_size)).mean())
         average(self._teacher, self.model, 1 - own.nu)

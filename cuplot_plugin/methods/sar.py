@@ -7,7 +7,7 @@ from torch.func import functional_call
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.as_written import as_written
-from cuplot_plugin.base.modules import at_least_float32, device_of, logits_of
+from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of
 from cuplot_plugin.gradients.survey import gradients_of, survey
 from cuplot_plugin.parts.come import Come, chosen_entropy
 from cuplot_plugin.parts.reliable import entropy_margin, freeze_top_layers, in_nats
@@ -46,7 +46,7 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER, takes=[Come]):
         if survey(self.model, stage.images).recomputes:
             return self._loss_in_place(uphill, stage, reliable)
         with as_written(self.model):
-            logits = logits_of(lambda x: functional_call(self.model, uphill, x), stage.images)
+            logits = compute_logits(lambda x: functional_call(self.model, uphill, x), stage.images)
         return self._loss_of(logits, reliable)
 
     def _loss_of(self, logits: Tensor, reliable: Tensor) -> Tensor | None:
@@ -67,7 +67,7 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER, takes=[Come]):
         try:
             for parameter, moved in zip(parameters, uphill.values(), strict=True):
                 parameter.data = moved.detach()
-            if (loss := self._loss_of(logits_of(self.model, stage.images), reliable)) is None:
+            if (loss := self._loss_of(compute_logits(self.model, stage.images), reliable)) is None:
                 return None
             gradients = gradients_of(self.model, loss, parameters)
         finally:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Adapter, register_method
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import device_of, is_close, logits_of
+from cuplot_plugin.base.modules import compute_logits, device_of, is_close
 from cuplot_plugin.parts.bank import BANK_SIZES, MemoryBank, bank_size
 from cuplot_plugin.parts.teacher import make_teacher
 
@@ -47,7 +47,7 @@ class T3a(Adapter, predicts="after"):
                 layer.weight
             ).to(layer.weight)
             layer.bias = None
-            if is_close(logits_of(network, images), expected):
+            if is_close(compute_logits(network, images), expected):
                 return network
         raise InputError(
             "The logits are not simply those of a layer, so T3A's prototypes cannot take the "

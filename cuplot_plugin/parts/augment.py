@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import sent
+from cuplot_plugin.base.modules import to_device
 
 _COLOUR = (
     ("brightness", 0.6, 1.4),
@@ -54,5 +54,7 @@ def augment(images: Tensor, generator: torch.Generator, mild: bool = False) -> T
         if uniform(0, 1) < 0.5:
             view = view.flip(3)
         if not mild:
-            view = view + 0.005 * sent(torch.randn(view.shape, generator=generator), view.device)
+            view = view + 0.005 * to_device(
+                torch.randn(view.shape, generator=generator), view.device
+            )
     return torch.empty_like(images).copy_(view.clamp(0, 1))  # in the input's type and layout

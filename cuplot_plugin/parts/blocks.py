@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.losses import entropy
-from cuplot_plugin.base.modules import device_of, logits_of, sent
+from cuplot_plugin.base.modules import compute_logits, device_of, to_device
 from cuplot_plugin.parts.source_data import SourceData, class_means
 from cuplot_plugin.parts.teacher import make_teacher
 
@@ -41,9 +41,9 @@ def class_keeping(head: Head, source: SourceData, generator: torch.Generator) ->
         trial = make_teacher(model)
         optimiser = torch.optim.Adam(trial.get_submodule(name).requires_grad_().parameters(), _RATE)
         for images, _ in islice(source.one_pass(device_of(model)), _MOST_STEPS):
-            noise = sent(torch.randn(images.shape, generator=generator), images.device)
+            noise = to_device(torch.randn(images.shape, generator=generator), images.device)
             with torch.enable_grad():
-                entropy(logits_of(trial, images + _NOISE * noise)).mean().backward()
+                entropy(compute_logits(trial, images + _NOISE * noise)).mean().backward()
             optimiser.step()
             optimiser.zero_grad()
         after = class_means(head, source, _MOST_FOR_MEANS, trial)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.losses import symmetric_cross_entropy
-from cuplot_plugin.base.modules import describe, device_of, logits_of, sent
+from cuplot_plugin.base.modules import compute_logits, describe, device_of, to_device
 from cuplot_plugin.parts.part import parts_in
 from cuplot_plugin.parts.teacher import average
 
@@ -94,7 +94,7 @@ def warm_up(
     for step in range(steps):
         images, _ = source.take(device_of(model))
         updater.scale_rates(top * (step + 1), steps)
-        logits = logits_of(model, images), logits_of(teacher, images)
+        logits = compute_logits(model, images), compute_logits(teacher, images)
         updater.step(symmetric_cross_entropy(*logits).mean())
         average(teacher, model, momentum)
     updater.scale_rates(1, 1)
@@ -109,4 +109,4 @@ def _checked(batch: Any, device: torch.device) -> Batch:
         )
     if not pair[0].isfinite().all():
         raise InputError("A source batch has NaN or infinite values. Check its preprocessing.")
-    return sent(pair[0], device), sent(pair[1], device).long()
+    return to_device(pair[0], device), to_device(pair[1], device).long()

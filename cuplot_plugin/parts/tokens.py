@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import logits_of
+from cuplot_plugin.base.modules import compute_logits
 
 
 def find_vit(model: nn.Module) -> Any:
@@ -28,7 +28,7 @@ def class_attention(model: nn.Module, images: Tensor) -> Tensor:
     vit, seen = find_vit(model), list[Tensor]()
     layer = vit.encoder.layers[-1].self_attention if _is_torchvisions(vit) else vit.blocks[-1].attn
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-        logits_of(model, images)
+        compute_logits(model, images)
     if _is_torchvisions(vit):
         packed = F.linear(seen[0], layer.in_proj_weight, layer.in_proj_bias)
     else:

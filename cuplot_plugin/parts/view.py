@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cuplot_plugin.base.modules import sent
+from cuplot_plugin.base.modules import to_device
 
 
 def flip_and_shift(images: Tensor, flip: bool, shift: int, generator: torch.Generator) -> Tensor:
@@ -17,6 +17,6 @@ def flip_and_shift(images: Tensor, flip: bool, shift: int, generator: torch.Gene
     if flip:
         columns = columns.where(torch.rand(count, 1, generator=generator) < 0.5, columns.flip(1))
     image = torch.arange(count, device=images.device)[:, None, None]
-    rows, columns = sent(rows, images.device), sent(columns, images.device)
+    rows, columns = to_device(rows, images.device), to_device(columns, images.device)
     moved = images.movedim(1, -1)[image, rows[:, :, None], columns[:, None, :]]
     return torch.empty_like(images).copy_(moved.movedim(-1, 1))  # in the input's memory format

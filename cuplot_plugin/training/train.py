@@ -18,7 +18,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.errors import InputError, memory_advice
-from cuplot_plugin.base.modules import sent
+from cuplot_plugin.base.modules import to_device
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.schema import TRAIN_KEYS
@@ -198,7 +198,7 @@ def _steps_of_phase(job: _Job, at: int, saver: Saver) -> Iterator[Tensor]:
     ):
         step = int(trainee.steps)
         torch.manual_seed(int(np.random.default_rng([seed, step, 1]).integers(2**32)))  # dropout
-        images, labels = sent(images, job.device), sent(labels, job.device)
+        images, labels = to_device(images, job.device), to_device(labels, job.device)
         with checks.blaming("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
             loss = trainee.learn(at, step - start, images, labels)
         yield loss

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.find_head import find_head
-from cuplot_plugin.base.modules import accepts, at_least_float32, logits_of
+from cuplot_plugin.base.modules import accepts, at_least_float32, compute_logits
 from cuplot_plugin.core.optimiser import Updater
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.training.recipes import Phase, Recipe
@@ -75,7 +75,7 @@ class Trainee(nn.Module):
                 logits, features = self._head.forward(images)
                 projected = self.projector(features)
             else:
-                logits = projected = logits_of(self.model, images)
+                logits = projected = compute_logits(self.model, images)
         logits, projected = (
             at_least_float32(rows).unflatten(0, (-1, len(labels))) for rows in (logits, projected)
         )
@@ -86,7 +86,7 @@ class Trainee(nn.Module):
 
     @torch.no_grad()
     def count_right(self, images: Tensor, labels: Tensor) -> int:
-        logits = logits_of(self.model.eval(), images.contiguous(memory_format=self._layout))
+        logits = compute_logits(self.model.eval(), images.contiguous(memory_format=self._layout))
         return int((logits.argmax(1) == labels).sum())
 
     def keep_if_best(self, accuracy: float) -> None:
