@@ -22,7 +22,7 @@ from cuplot_plugin.config.load import SHIPPED, load_config, value_of
 from cuplot_plugin.config.schema import KEYS
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.traits import values_of
-from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS
+from cuplot_plugin.data.corruptions.registry import CORRUPTIONS
 from cuplot_plugin.sweep.study import read_study
 from tests.support import ROOT, assert_same, batches, noise, tiny_net, write_arrays, write_classes
 

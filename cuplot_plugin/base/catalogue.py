@@ -143,6 +143,6 @@ METHODS = Catalogue(
 DATA_SETS = Catalogue(
     "data set",
     "cuplot_plugin.data_sets",
-    "cuplot_plugin.data.sets.catalogue",
+    "cuplot_plugin.data.sets.registry",
     yielding="imagenet_a imagenet_k imagenet_r imagenet_v2",
 )

@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from cuplot_plugin.data.clean_images import read_clean_images
-    from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS, SEVERITIES
+    from cuplot_plugin.data.corruptions.registry import CORRUPTIONS, SEVERITIES
     from cuplot_plugin.data.regenerate import check_recipe, regenerate
 
     out, seed = arguments.out, arguments.seed

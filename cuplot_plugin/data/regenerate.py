@@ -20,8 +20,8 @@ from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.class_folders import class_samples
 from cuplot_plugin.data.clean_images import CleanImages
-from cuplot_plugin.data.corruptions.catalogue import APPROXIMATED, CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.corruptions.filters import SIDE
+from cuplot_plugin.data.corruptions.registry import APPROXIMATED, CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.provenance import NOTE, read_note, write_note
 from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.storage.files import replacing, sha256

@@ -18,9 +18,9 @@ from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.data.loader import Transform
 from cuplot_plugin.data.pairs import as_samples
 from cuplot_plugin.data.samples import Joined, Samples, Subset, split
-from cuplot_plugin.data.sets.catalogue import open_data_set
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
+from cuplot_plugin.data.sets.registry import open_data_set
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.models.load import ModelRequest
 from cuplot_plugin.models.preprocess import Preprocessed

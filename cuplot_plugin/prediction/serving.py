@@ -19,8 +19,8 @@ from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.data.samples import Indices, Joined, Samples
-from cuplot_plugin.data.sets.catalogue import data_set_class
 from cuplot_plugin.data.sets.own_folder import side_for
+from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.experiment import checks, inputs
 from cuplot_plugin.experiment.device import set_up_device

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cuplot_plugin.base.text import shown
-from cuplot_plugin.data.corruptions.catalogue import BENCHMARK
+from cuplot_plugin.data.corruptions.registry import BENCHMARK
 from cuplot_plugin.report.rows import Row
 
 SEEDS = (1, 2, 3, 4, 5)

@@ -15,7 +15,7 @@ from cuplot_plugin.config.build import check_method, wants_source
 from cuplot_plugin.config.load import config_of, config_text
 from cuplot_plugin.config.own_keys import defaults_for, portable
 from cuplot_plugin.config.schema import METHOD_KEYS
-from cuplot_plugin.data.sets.catalogue import data_set_class
+from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.experiment.code import classes_code, code_record
 from cuplot_plugin.experiment.inputs import data_request, model_request
 from cuplot_plugin.experiment.prepare import prepare

@@ -16,7 +16,7 @@ from cuplot_plugin.data.clean_images import (
     check_source,
     read_clean_images,
 )
-from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, CORRUPTIONS, SEVERITIES
+from cuplot_plugin.data.corruptions.registry import BENCHMARK, CORRUPTIONS, SEVERITIES
 from cuplot_plugin.data.provenance import read_note
 from cuplot_plugin.data.regenerate import (
     holds_corruptions,
@@ -24,10 +24,10 @@ from cuplot_plugin.data.regenerate import (
     refuse_other_content,
     regenerate,
 )
-from cuplot_plugin.data.sets.catalogue import data_set_class
 from cuplot_plugin.data.sets.cifar_c import CifarC
 from cuplot_plugin.data.sets.cifar_releases import find_folder, release_of
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
+from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.experiment.inputs import data_request
 from cuplot_plugin.sweep.jobs import Job
 

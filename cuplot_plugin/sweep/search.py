@@ -15,7 +15,7 @@ from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.own_keys import method_keys
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_class
-from cuplot_plugin.data.sets.catalogue import data_set_class
+from cuplot_plugin.data.sets.registry import data_set_class
 
 _RATE_RANGE = 10  # OPTIM.LR is drawn from this many times less to this many times more
 # The same for every method that takes steps. Trial 2 has the first value of each.

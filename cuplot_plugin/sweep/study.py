@@ -27,7 +27,7 @@ from cuplot_plugin.config.load import (
 from cuplot_plugin.config.own_keys import DATA_SET, METHOD, defaults_for, method_keys
 from cuplot_plugin.config.schema import METHOD_KEYS, TRAIN_KEYS
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR
-from cuplot_plugin.data.sets.catalogue import data_set_class
+from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.sweep.cluster import parse_slurm
 from cuplot_plugin.sweep.jobs import MOST_JOBS, Job
 from cuplot_plugin.sweep.needs import Needs, with_data_folder

@@ -10,7 +10,7 @@ from cuplot_plugin.base.text import printable
 from cuplot_plugin.config.build import is_as_tuned
 from cuplot_plugin.config.load import config_of, config_text, layered, read_file, settled
 from cuplot_plugin.config.own_keys import tuning_digest
-from cuplot_plugin.data.sets.catalogue import data_set_class
+from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.experiment.checks import check_writable
 from cuplot_plugin.storage.files import write_text
 from cuplot_plugin.storage.results import RESULTS, read_results, streamed_names

@@ -11,9 +11,9 @@ from sklearn.datasets import load_sample_image
 
 from cuplot_plugin.cli import main
 from cuplot_plugin.data.corruptions.blur import glass_blur
-from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.corruptions.constants import CONSTANTS
 from cuplot_plugin.data.corruptions.filters import zoom
+from cuplot_plugin.data.corruptions.registry import CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
 from tests.support import FIXTURES, SHARED, cifar100_test, needs_shared

@@ -21,9 +21,9 @@ from cuplot_plugin.data.class_folders import imagenet_labels
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR
 from cuplot_plugin.data.safe_pickle import read_pickle
 from cuplot_plugin.data.sets import domain_generalisation, imagenet_c
-from cuplot_plugin.data.sets.catalogue import open_data_set
 from cuplot_plugin.data.sets.domain_generalisation import LAYOUTS
 from cuplot_plugin.data.sets.image_set import DataRequest
+from cuplot_plugin.data.sets.registry import open_data_set
 from tests.support import noise, write_arrays
 
 IMAGENET = ["n01440764/a.JPEG", "n15075141/b.JPEG", "n01484850/c.JPEG"]  # classes 0, 999 and 2

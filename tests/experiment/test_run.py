@@ -16,7 +16,7 @@ from cuplot_plugin.config.build import build_method
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.curriculum import loop
-from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS
+from cuplot_plugin.data.corruptions.registry import CORRUPTIONS
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
 from cuplot_plugin.models import robustbench

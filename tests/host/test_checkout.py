@@ -16,7 +16,7 @@ from PIL import Image
 from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.config.build import ignored_keys
 from cuplot_plugin.config.load import load_config
-from cuplot_plugin.data.corruptions.catalogue import corrupt
+from cuplot_plugin.data.corruptions.registry import corrupt
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.host.patch import flat_configs
 from tests.support import ROOT, SMALL_MODEL, cifar100_test, needs_shared, write_classes

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cuplot_plugin import adapt
 from cuplot_plugin.base.losses import crowding, entropy, scale_free_information
-from cuplot_plugin.data.corruptions.catalogue import corrupt
+from cuplot_plugin.data.corruptions.registry import corrupt
 from cuplot_plugin.gradients.agreement import Agreement
 from cuplot_plugin.parts.balance import outlook
 from cuplot_plugin.parts.blend import BlendedStatistics

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.data.corruptions.catalogue import corrupt
+from cuplot_plugin.data.corruptions.registry import corrupt
 from cuplot_plugin.models.test_beds import small_vit
 from tests.support import SHARED, cifar100_test, needs_shared, small_model
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.data.corruptions.catalogue import corrupt
+from cuplot_plugin.data.corruptions.registry import corrupt
 from tests.support import cifar100_test, needs_shared, small_model
 
 CHECKOUT = os.environ.get("CUPLOT_TSD")

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt
-from cuplot_plugin.data.corruptions.catalogue import corrupt
+from cuplot_plugin.data.corruptions.registry import corrupt
 from tests.support import (
     GENERAL,
     QUICK,

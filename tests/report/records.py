@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from cuplot_plugin.data.corruptions.catalogue import BENCHMARK
+from cuplot_plugin.data.corruptions.registry import BENCHMARK
 from tests.support import FIXTURES
 
 

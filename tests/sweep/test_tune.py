@@ -8,7 +8,7 @@ from cuplot_plugin.cli import main
 from cuplot_plugin.config.build import is_as_tuned, method_keys
 from cuplot_plugin.config.load import SHIPPED, load_config
 from cuplot_plugin.core.registry import method_names
-from cuplot_plugin.data.corruptions.catalogue import HELD_OUT
+from cuplot_plugin.data.corruptions.registry import HELD_OUT
 from cuplot_plugin.sweep import launch
 from cuplot_plugin.sweep.search import _drawn, trials
 from tests.support import write_arrays

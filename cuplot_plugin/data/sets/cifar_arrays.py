@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cuplot_plugin.base.errors import InputError, first_line
-from cuplot_plugin.data.corruptions.catalogue import SEVERITIES
 from cuplot_plugin.data.corruptions.filters import SIDE
+from cuplot_plugin.data.corruptions.registry import SEVERITIES
 from cuplot_plugin.data.provenance import read_note
 from cuplot_plugin.data.samples import ArraySamples, Samples
 from cuplot_plugin.data.sets.cifar_releases import LABELS, Release

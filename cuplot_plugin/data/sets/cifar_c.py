@@ -5,8 +5,8 @@ from typing import Any
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
-from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, HELD_OUT
 from cuplot_plugin.data.corruptions.filters import SIDE
+from cuplot_plugin.data.corruptions.registry import BENCHMARK, HELD_OUT
 from cuplot_plugin.data.samples import Indices, Samples
 from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
 from cuplot_plugin.data.sets.cifar_releases import fetch_folder, find_folder, release_of

@@ -10,7 +10,7 @@ from torchvision.transforms.v2 import functional as F
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.class_folders import class_samples
-from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, CORRUPTIONS, HELD_OUT
+from cuplot_plugin.data.corruptions.registry import BENCHMARK, CORRUPTIONS, HELD_OUT
 from cuplot_plugin.data.image_files import subfolders
 from cuplot_plugin.data.provenance import read_note
 from cuplot_plugin.data.samples import Indices, Samples

@@ -17,7 +17,7 @@ from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.archives import unpacked
 from cuplot_plugin.data.class_folders import class_samples, imagenet_labels
-from cuplot_plugin.data.corruptions.catalogue import BENCHMARK, CORRUPTIONS, HELD_OUT
+from cuplot_plugin.data.corruptions.registry import BENCHMARK, CORRUPTIONS, HELD_OUT
 from cuplot_plugin.data.image_files import subfolders
 from cuplot_plugin.data.locate import locate, named
 from cuplot_plugin.data.provenance import read_note, write_note

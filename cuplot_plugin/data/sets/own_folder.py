@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
-from cuplot_plugin.data.corruptions.catalogue import CORRUPTIONS
+from cuplot_plugin.data.corruptions.registry import CORRUPTIONS
 from cuplot_plugin.data.image_files import subfolders
 from cuplot_plugin.data.layout import ONLY_DOMAIN, domains_among, like_domains
 from cuplot_plugin.data.provenance import NOTE
