@@ -45,7 +45,7 @@ def execute(arguments: Namespace) -> int:
             folder,
             arguments.accuracy,
             plans=study.tables,
-            folders=[job.folder for job in placed],
+            job_folders=[job.folder for job in placed],
         )
     if arguments.bundle and len(finished) == len(placed):
         submit(finished, folder, unofficial=True)

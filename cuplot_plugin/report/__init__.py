@@ -1,1 +1,1 @@
-"""Tables, plots and the submission bundle, from records alone. Private."""
+"""Tables, plots and the submission bundle, made from stored records. This package is private."""

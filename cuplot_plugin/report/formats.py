@@ -1,116 +1,115 @@
-"""Sheets for the terminal, Markdown and CSV. In each, users' text stays text."""
+"""Tables for the terminal, Markdown and CSV. In each format, users' text stays text."""
 
 import csv
 import io
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tabulate import tabulate
 
 from cuplot_plugin.base.text import csv_cell, printable
-from cuplot_plugin.report import protocol
-from cuplot_plugin.report.sheet import NAMING, Sheet
-from cuplot_plugin.report.statistics import against, difference, row_mean, summarise
+from cuplot_plugin.report.protocol import describe_tuning
+from cuplot_plugin.report.rendered_table import RenderedTable
+from cuplot_plugin.report.statistics import row_mean, summarise_cell
+
+_NAME_COLUMNS = (0, 1)  # These hold a row's number and its label.
+_MIN_COLUMNS = 5  # A part of a split table has this many, even if it is then too wide.
+_CSV_COLUMNS = (
+    *("table", "row", "method", "domain", "error", "std", "seeds", "predicts", "source_data"),
+    *("tuning", "data_origin", "wilcoxon", "p", "notes", "difference", "standard_error"),
+)
 
 
-def terminal(sheets: Sequence[Sheet], width: int) -> str:
+def to_terminal(tables: Sequence[RenderedTable], width: int) -> str:
+    """Return the tables as plain text. One that is wider than `width` is split by columns."""
     parts = []
-    for sheet in sheets:
-        parts += [f"{sheet.title}\n{textwrap.fill(sheet.caption, width)}"]
-        for block in column_blocks(sheet, width):
-            lines = [[line[column] for column in block] for line in (sheet.header, *sheet.lines)]
-            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-            padded = (
-                [
-                    text.ljust(size) if at == 1 else text.rjust(size)
-                    for at, (text, size) in enumerate(zip(line, widths, strict=True))
-                ]
-                for line in lines
-            )
-            parts.append("\n".join("  ".join(line).rstrip() for line in padded))
-        parts += ["\n".join(textwrap.fill(note, width) for note in sheet.notes)] * bool(sheet.notes)
+    for table in tables:
+        parts.append(f"{table.title}\n{textwrap.fill(table.caption, width)}")
+        for columns in _split_columns(table, width):
+            header = [table.header[column] for column in columns]
+            lines = [[line[column] for column in columns] for line in table.lines]
+            parts.append(_lay_out(header, lines, "plain"))
+        if table.notes:
+            parts.append("\n".join(textwrap.fill(note, width) for note in table.notes))
     return "\n\n".join(parts)
 
 
-def markdown_text(text: str) -> str:
+def _split_columns(table: RenderedTable, width: int) -> Iterator[list[int]]:
+    """Yield groups of columns that fit in `width` characters. Each group names the rows again."""
+    widths = [
+        2 + max(len(title) + 2, *map(len, cells))  # tabulate pads a title by two spaces.
+        for title, *cells in zip(table.header, *table.lines, strict=True)
+    ]
+    group = list(_NAME_COLUMNS)
+    for column in range(len(_NAME_COLUMNS), len(widths)):
+        if len(group) >= _MIN_COLUMNS and sum(widths[c] for c in [*group, column]) > width:
+            yield group
+            group = list(_NAME_COLUMNS)
+        group.append(column)
+    yield group
+
+
+def _lay_out(header: list[str], lines: list[list[str]], style: str) -> str:
+    alignment = ["right"] * len(header)
+    alignment[1] = "left"
+    return tabulate(lines, header, style, colalign=alignment, disable_numparse=True)
+
+
+def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#!:@])", r"\\\1", printable(text))
 
 
-def markdown(sheets: Sequence[Sheet]) -> str:
+def to_markdown(tables: Sequence[RenderedTable]) -> str:
     parts = []
-    for sheet in sheets:
-        columns = range(len(sheet.header))
-        header, *lines = escaped_cells(sheet, columns, markdown_text, "**{}**")
-        rule = ["---" if column == 1 else "--:" for column in columns]
-        parts += [f"## {markdown_text(sheet.title)}", markdown_text(sheet.caption)]
-        parts += ["\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *lines))]
-        parts += ["\n".join(f"- {markdown_text(note)}" for note in sheet.notes)] * bool(sheet.notes)
+    for table in tables:
+        header = [escape_markdown(title) for title in table.header]
+        lines = [[escape_markdown(cell) for cell in line] for line in table.lines]
+        for line, column in table.best:
+            lines[line][column] = f"**{lines[line][column]}**"
+        parts += [f"## {escape_markdown(table.title)}", escape_markdown(table.caption)]
+        parts.append(_lay_out(header, lines, "pipe"))
+        if table.notes:
+            parts.append("\n".join(f"- {escape_markdown(note)}" for note in table.notes))
     return "\n\n".join(parts) + "\n"
 
 
-def comma_separated(sheets: Sequence[Sheet]) -> str:
-    """A line for each cell, with its numbers unrounded. A missing cell has none."""
+def to_csv(tables: Sequence[RenderedTable]) -> str:
+    """Return a line for each cell, with unrounded numbers. A missing cell has no numbers."""
     out = io.StringIO()
     writer = csv.writer(out)
-    measure = "accuracy" if sheets[0].accuracy else "error"
-    writer.writerow(
-        [
-            *("table", "row", "method", "domain", measure, "std", "seeds", "predicts"),
-            *("source_data", "tuning", "data_origin", "wilcoxon", "p", "notes"),
-            *("difference", "standard_error"),
-        ]
-    )
-    for sheet in sheets:
-        for number, row in enumerate(sheet.table.rows, start=1):
-            record, test = row.record, against(sheet.reference, row)
-            gap = difference(sheet.reference, row)
-            paired = (-gap[0] if sheet.accuracy else gap[0], gap[1]) if gap else ("", "")
-            facts = [
-                record["predict"],
-                record["used_source_data"],
-                protocol.tuning_of(row),
-                record["data"]["origin"],
-            ]
-            cells = [
-                (c, c in row.cells and summarise(row.cells[c].values()), [""] * 5)
-                for c in sheet.table.columns
-            ]
-            cells += [
-                (
-                    f"mean of {len(row.cells)}",
-                    row_mean(row),
-                    [*(test or ("", "")), " ".join(sheet.notes), *paired],
-                )
-            ]
-            for column, cell, rest in cells:
-                figures = (
-                    [sheet.value(cell.mean), cell.deviation, cell.seeds] if cell else ["", "", 0]
-                )
-                writer.writerow(
-                    map(csv_cell, [sheet.title, number, row.label, column, *figures, *facts, *rest])
-                )
+    metric = "accuracy" if tables[0].accuracy else "error"
+    writer.writerow(metric if name == "error" else name for name in _CSV_COLUMNS)
+    for table in tables:
+        for index in range(len(table.lines)):
+            for fields in _csv_lines(table, index):
+                writer.writerow(csv_cell(fields.get(name, "")) for name in _CSV_COLUMNS)
     return out.getvalue()
 
 
-def escaped_cells(
-    sheet: Sheet, columns: Sequence[int], escape: Callable[[str], str], bold: str
-) -> list[list[str]]:
-    """The header and the lines."""
-    return [
-        [
-            (bold if (at, column) in sheet.best else "{}").format(escape(line[column]))
-            for column in columns
-        ]
-        for at, line in enumerate([sheet.header, *sheet.lines], start=-1)
-    ]
-
-
-def column_blocks(sheet: Sheet, width: int) -> Iterator[list[int]]:
-    """The columns, in groups that fit `width` characters. Each group names the rows again."""
-    widths = [2 + max(map(len, column)) for column in zip(sheet.header, *sheet.lines, strict=True)]
-    block = list(range(NAMING))
-    for column in range(NAMING, len(widths)):
-        if len(block) > NAMING + 2 and sum(widths[c] for c in block) + widths[column] > width:
-            yield block
-            block = list(range(NAMING))
-        block.append(column)
-    yield block
+def _csv_lines(table: RenderedTable, index: int) -> Iterator[dict[str, Any]]:
+    """Yield the fields for each domain of one row, and then for its mean."""
+    row = table.table.rows[index]
+    shared = {
+        "table": table.title,
+        "row": index + 1,
+        "method": row.label,
+        "predicts": row.record["predict"],
+        "source_data": row.record["used_source_data"],
+        "tuning": describe_tuning(row),
+        "data_origin": row.record["data"]["origin"],
+    }
+    comparisons: dict[str, Any] = {"notes": " ".join(table.notes)}
+    if test := table.tests[index]:
+        comparisons |= {"wilcoxon": test.verdict, "p": test.p}
+    if gap := table.differences[index]:
+        comparisons |= {"difference": gap.mean, "standard_error": gap.standard_error}
+    cells = [(name, summarise_cell(row, name), shared) for name in table.table.columns]
+    cells.append((f"mean of {len(row.cells)}", row_mean(row), shared | comparisons))
+    for domain, cell, fields in cells:
+        if cell is None:
+            yield fields | {"domain": domain, "seeds": 0}
+        else:
+            numbers = {"error": table.to_metric(cell.mean), "std": cell.deviation}
+            yield fields | numbers | {"domain": domain, "seeds": cell.seeds}

@@ -1,4 +1,4 @@
-"""The protocol of the host's benchmark.md, and what keeps a row off it."""
+"""The protocol of the host benchmark's leaderboard, and checking a row against it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,16 +8,18 @@ from cuplot_plugin.data.corruptions.registry import BENCHMARK
 from cuplot_plugin.report.rows import Row
 
 SEEDS = (1, 2, 3, 4, 5)
-_TOLERANCE = 0.2  # points, between the unadapted model's errors and the published ones
+_TOLERANCE = 0.2  # The unadapted model's errors may be this many points from the published ones.
 
 
 @dataclass(frozen=True)
 class Board:
+    """The leaderboard of one data set."""
+
     heading: str
-    images: int
+    images: int  # Each corruption has this many.
     batch_size: int
-    models: dict[str, tuple[str, float]]  # by MODEL.ARCH: its name there, and its unadapted error
-    source_errors: Sequence[float] = ()  # by corruption, where they are published
+    models: dict[str, tuple[str, float]]  # Each MODEL.ARCH has a name and an unadapted error.
+    source_errors: Sequence[float] = ()  # Some boards publish that error for each corruption.
 
 
 BOARDS = {
@@ -40,7 +42,7 @@ BOARDS = {
         },
     ),
 }
-_FIXED = {
+_REQUIRED_SETTINGS = {
     "SETTING": "continual",
     "TEST.SPLIT": "test",
     "CORRUPTION.SEVERITY": [5],
@@ -56,52 +58,53 @@ _FIXED = {
 }
 
 
-def faults(row: Row, rows: Sequence[Row]) -> Iterator[str]:
-    """`rows` are all of its table, among which the unadapted model must be."""
+def find_violations(row: Row, rows: Sequence[Row]) -> Iterator[str]:
+    """Yield each way in which `row` breaks the protocol. `rows` are all the rows of its table."""
     settings, record = row.settings, row.record
     if (board := BOARDS.get(settings["CORRUPTION.DATASET"])) is None:
         yield f"The leaderboard has no {settings['CORRUPTION.DATASET']}. Use {', '.join(BOARDS)}."
         return
     if settings["MODEL.ARCH"] not in board.models:
         yield f"MODEL.ARCH is {settings['MODEL.ARCH']}. Use {' or '.join(board.models)}."
-    for key, wanted in (_FIXED | {"TEST.BATCH_SIZE": board.batch_size}).items():
+    for key, wanted in (_REQUIRED_SETTINGS | {"TEST.BATCH_SIZE": board.batch_size}).items():
         if settings.get(key, wanted) != wanted:
             yield f"{key} is {shown(settings[key])}. Set it to {shown(wanted)}."
     streams = [run.record["domains"] for run in row.runs]
     if any([domain["name"] for domain in domains] != list(BENCHMARK) for domains in streams):
         yield "The stream is not the 15 corruptions in the host's order. Unset CORRUPTION.TYPE."
-    if sizes := {domain["samples"] for domains in streams for domain in domains} - {board.images}:
-        yield f"A corruption has {min(sizes)} images. It must have {board.images}."
+    sizes = {domain["samples"] for domains in streams for domain in domains}
+    if wrong_sizes := sizes - {board.images}:
+        yield f"A corruption has {min(wrong_sizes)} images. It must have {board.images}."
     if not all(run.record["data"]["official"] for run in row.runs):
         yield f"The data is {record['data']['origin']}. Let cuplot download and unpack the release."
-    if record["tuning"]["selection"] == "oracle":
+    if row.is_oracle:
         yield "The settings were chosen on the test stream. Tune on the held-out corruptions."
     if len({run.record["versions"]["cuplot_plugin"] for run in row.runs}) > 1:
         yield "Its seeds come from different versions of cuplot_plugin. Repeat the older ones."
-    if record["method"] == "source":  # the order of images changes none of its predictions
-        yield from _source_faults(row, board)
+    if row.method == "source":  # It needs no seeds, since the order of images does not affect it.
+        yield from _compare_with_published(row, board)
         return
     if missing := [seed for seed in SEEDS if seed not in row.seeds]:
         yield f"These seeds are missing: {shown(missing)}. Run them."
     if extra := [seed for seed in row.seeds if seed not in SEEDS]:
         yield f"These seeds are not the protocol's: {shown(extra)}. Leave their records out."
-    vouching = (other.record for other in rows if other.record["method"] == "source")
-    if not any(r["model"] == record["model"] and r["data"] == record["data"] for r in vouching):
+    unadapted = [other.record for other in rows if other.method == "source"]
+    if not any(r["model"] == record["model"] and r["data"] == record["data"] for r in unadapted):
         yield "No run of `source` has the same weights and data, to vouch for them. Add one."
 
 
-def _source_faults(row: Row, board: Board) -> Iterator[str]:
-    """No hashes of the released weights are published. The unadapted errors stand in for them."""
+def _compare_with_published(row: Row, board: Board) -> Iterator[str]:
+    """Check the unadapted model's errors, since no hashes of the released weights are published."""
     arch, run = row.settings["MODEL.ARCH"], row.runs[0]
-    if arch in board.models and list(run.errors) == [f"{name}5" for name in BENCHMARK]:
-        published = {"the mean": board.models[arch][1]} | dict(
-            zip(run.errors, board.source_errors, strict=False)
-        )
-        measured = {"the mean": run.record["mean_error"]} | run.errors
-        off = [
-            f"{name} is {measured[name]:.2f}, not {error}"
-            for name, error in published.items()
-            if abs(measured[name] - error) > _TOLERANCE + 1e-9
-        ]
-        if off:
-            yield f"Its errors are not as published: {'; '.join(off)}. Use the released weights."
+    if arch not in board.models or list(run.errors) != [f"{name}5" for name in BENCHMARK]:
+        return
+    published = {"the mean": board.models[arch][1]}
+    published.update(zip(run.errors, board.source_errors, strict=False))
+    measured = {"the mean": run.record["mean_error"]} | run.errors
+    mismatches = [
+        f"{name} is {measured[name]:.2f}, not {error}"
+        for name, error in published.items()
+        if abs(measured[name] - error) > _TOLERANCE + 1e-9
+    ]
+    if mismatches:
+        yield f"Its errors are not as published: {'; '.join(mismatches)}. Use the released weights."

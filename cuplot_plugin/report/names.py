@@ -7,19 +7,13 @@ from collections.abc import Sequence
 from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.report.rows import Row
 
-_METHODS = {
-    "source": "Source",
-    "norm_test": "BN",
-    "cuplot_auto": "CUPLOT-auto",
-    **{
-        name.lower().replace("-", "_"): name
-        for name in re.findall(
-            r"\S+",
-            "CMF CoTTA CUPLOT DeYO DPLOT EATA LAME NEO PL PROGRAM RDumb REM RMT ROID RoTTA SAR "
-            "SHOT-IM T3A TAST TAST-BN Tent TSD ZeroSiam",
-        )
-    },
-}
+_SPELLINGS = (
+    *("CMF", "CoTTA", "CUPLOT", "DeYO", "DPLOT", "EATA", "LAME", "NEO", "PL", "PROGRAM", "RDumb"),
+    *("REM", "RMT", "ROID", "RoTTA", "SAR", "SHOT-IM", "T3A", "TAST", "TAST-BN", "Tent", "TSD"),
+    "ZeroSiam",
+)
+_METHODS = {name.lower().replace("-", "_"): name for name in _SPELLINGS}
+_METHODS |= {"source": "Source", "norm_test": "BN", "cuplot_auto": "CUPLOT-auto"}
 _DOMAINS = {
     "gaussian_noise": "Gauss.",
     "shot_noise": "Shot",
@@ -40,32 +34,38 @@ _DOMAINS = {
     **{name: name.title() for name in ("snow", "frost", "fog", "spatter", "clean")},
     **{name: name.title() for name in ("cartoon", "photo", "sketch")},
 }
-_COLUMN = re.compile(rf"({'|'.join(_DOMAINS)})([1-5]?)( \(\d+\))?")
+_COLUMN = re.compile(rf"(?P<domain>{'|'.join(_DOMAINS)})(?P<severity>[1-5]?)(?P<visit> \(\d+\))?")
 
 
 def short_columns(columns: Sequence[str]) -> list[str]:
-    """A severity is named only where there are several. A user's domain keeps its name."""
-    matches = list(map(_COLUMN.fullmatch, columns))
-    has_several = len({match[2] for match in matches if match} - {""}) > 1
-    names = [
-        _DOMAINS[m[1]] + f" {m[2]}".rstrip() * has_several + (m[3] or "") if m else column
-        for column, m in zip(columns, matches, strict=True)
-    ]
+    """Return a paper's names for the columns. A user's own domain keeps its name."""
+    matches = [_COLUMN.fullmatch(column) for column in columns]
+    severities = {match["severity"] for match in matches if match and match["severity"]}
+    names = []
+    for column, match in zip(columns, matches, strict=True):
+        if not match:
+            names.append(column)
+            continue
+        name = _DOMAINS[match["domain"]]
+        if match["severity"] and len(severities) > 1:
+            name += f" {match['severity']}"
+        names.append(name + (match["visit"] or ""))
     return names if len(set(names)) == len(names) else list(columns)
 
 
-def short_labels(rows: Sequence[Row]) -> list[str]:
-    return [row.label if row.name else _short_label(row) for row in rows]
-
-
-def _short_label(row: Row) -> str:
-    """As `margin (gamma 0.0)`. A key keeps its node if another has the same last part."""
-    method = row.record["method"]
-    plain = method.removesuffix(SUFFIX)
-    ends = Counter(key.rpartition(".")[2] for key, _ in row.details)
-    words = []
+def short_label(row: Row) -> str:
+    """Return a paper's label for a row, such as `SHOT-IM (lr 0.1)`."""
+    if row.name:
+        return row.label
+    plain = row.method.removesuffix(SUFFIX)
+    name = _METHODS.get(plain, plain)
+    if plain != row.method:
+        name += " + curriculum"
+    leaves = Counter(key.rpartition(".")[2] for key, _ in row.details)
+    details = []
     for key, value in row.details:
-        end = key.rpartition(".")[2]
-        brief = (end if ends[end] == 1 else key).lower().replace("_", " ")
-        words.append(("", f"{brief} {value}" if key else value))
-    return row.labelled(_METHODS.get(plain, plain) + " + curriculum" * (plain != method), words)
+        leaf = key.rpartition(".")[2]
+        short_key = leaf if leaves[leaf] == 1 else key  # The node stays if the leaf is ambiguous.
+        words = short_key.lower().replace("_", " ")
+        details.append(("", f"{words} {value}" if key else value))
+    return row.format_label(name, details)

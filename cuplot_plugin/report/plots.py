@@ -1,172 +1,200 @@
-"""A sheet's figures of its errors. Each is left out where the records have nothing for it."""
+"""Figures of a table's errors. A figure is left out if the records have nothing for it."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import LogLocator
+from numpy.typing import NDArray
 
 from cuplot_plugin.base.text import printable
-from cuplot_plugin.report.canvas import Plot, add_legend, new_axes
-from cuplot_plugin.report.names import short_columns, short_labels
-from cuplot_plugin.report.rows import Row, varying_keys
-from cuplot_plugin.report.sheet import Sheet
+from cuplot_plugin.report.figures import Plot, add_legend, new_axes
+from cuplot_plugin.report.names import short_columns, short_label
+from cuplot_plugin.report.rendered_table import RenderedTable
+from cuplot_plugin.report.rows import Row, Run, varying_keys
 from cuplot_plugin.report.statistics import row_mean
 from cuplot_plugin.report.traces import read_trace
 
-_MOST_POINTS = 45  # along the stream
-_MOST_CURVES = 20
-_MOST_TICKS = 19
+_MAX_POINTS = 45  # A curve along the stream has about this many.
+_MAX_CURVES = 20
+_MAX_TICKS = 19
 
 
 @dataclass(frozen=True)
 class _Series:
+    """A row as every figure draws it."""
+
     row: Row
     name: str
     style: dict[str, Any]
-    traces: list[dict[str, Any]]  # of its runs that have one, in the order of `runs`
-    columns: list[list[str]]  # each trace's domains
+    traces: list[tuple[Run, dict[str, Any]]]  # Runs without a trace are left out.
 
 
-def plots_of(sheet: Sheet) -> Iterator[Plot]:
-    rows, series = sheet.table.rows, []
-    best = sorted(range(len(rows)), key=lambda at: row_mean(rows[at]).mean)[:_MOST_CURVES]
-    drawn = [rows[at] for at in sorted(best)]
-    for at, (row, name) in enumerate(zip(drawn, short_labels(drawn), strict=True)):
-        traced = [(list(run.errors), trace) for run in row.runs if (trace := read_trace(run))]
-        traces, columns = [t for _, t in traced], [c for c, _ in traced]
-        series.append(_Series(row, printable(name), _style(at), traces, columns))
-    which = f" The best {len(drawn)} of {len(rows)} rows." * (len(drawn) < len(rows))
-    yield from _along_the_stream(sheet, series, which)
-    yield _against_time(sheet, series, which)
-    yield from _sensitivity(sheet)
-    yield from _by_stage(series, which)
+def plot_errors(table: RenderedTable) -> Iterator[Plot]:
+    """Yield the table's figures. Of many rows, only the best are drawn."""
+    rows = table.table.rows
+    best = sorted(range(len(rows)), key=lambda index: row_mean(rows[index]).mean)[:_MAX_CURVES]
+    series = []
+    for number, index in enumerate(sorted(best)):
+        row = rows[index]
+        traces = [(run, trace) for run in row.runs if (trace := read_trace(run))]
+        series.append(_Series(row, printable(short_label(row)), _line_style(number), traces))
+    remark = f" The best {len(series)} of {len(rows)} rows." if len(series) < len(rows) else ""
+    for plot in (_plot_stream(table, series), _plot_time(table, series), _plot_stages(series)):
+        if plot:
+            yield replace(plot, caption=plot.caption + remark)
+    yield from _plot_sensitivities(table)
 
 
-def _style(at: int) -> dict[str, Any]:
-    """Markers tell curves apart in print without colour."""
-    return {"color": f"C{at % 10}", "marker": "os^vDP*X<>h"[at % 11]}
+def _line_style(number: int) -> dict[str, Any]:
+    """Return a colour and a marker, which tells curves apart in print without colour."""
+    return {"color": f"C{number % 10}", "marker": "os^vDP*X<>h"[number % 11]}
 
 
-def _measure(sheet: Sheet) -> str:
-    return f"{'accuracy' if sheet.accuracy else 'error'}, %"
+def _metric_label(table: RenderedTable) -> str:
+    return "accuracy, %" if table.accuracy else "error, %"
 
 
-def _along_the_stream(sheet: Sheet, series: list[_Series], which: str) -> Iterator[Plot]:
-    columns = sheet.table.columns
-    bins, places_of = max(1, _MOST_POINTS // len(columns)), {c: at for at, c in enumerate(columns)}
-    (figure, axes), entries = new_axes("", _measure(sheet)), []
-    for one in filter(lambda one: one.traces, series):
-        counts = np.zeros((2, len(columns), bins))  # samples and errors, pooled over seeds
-        for trace, own in zip(one.traces, one.columns, strict=True):
-            for at, column in enumerate(own):
-                batches = np.stack([trace["batch_samples"], trace["batch_errors"]])[
-                    :, (trace["batch_domain"] == at) & (trace["batch_samples"] > 0)
-                ]
-                middles = (batches[0].cumsum() - batches[0] / 2) / batches[0].sum()
-                np.add.at(counts[:, places_of[column]].T, (middles * bins).astype(int), batches.T)
-        samples, errors = counts.reshape(2, -1)
-        places = np.flatnonzero(samples)
-        values = [sheet.value(100 * errors[place] / samples[place]) for place in places]
-        (line,) = axes.plot((places + 0.5) / bins, values, markersize=2, **one.style)
-        entries.append((line, one.name))
-    if entries:
-        ticks, names = (
-            np.arange(0, len(columns), -(-len(columns) // _MOST_TICKS)),
-            short_columns(columns),
-        )
-        labels = [printable(names[tick])[:16] for tick in ticks]
-        is_crowded = len(labels) * max(map(len, labels)) > 40
-        axes.set_xticks(ticks + 0.5, labels, rotation=90 * is_crowded)
-        axes.set_xticks(range(len(columns) + 1), minor=True)
-        axes.tick_params(axis="x", length=0)
-        axes.grid(False, axis="x")
-        axes.grid(alpha=0.25, which="minor")
-        add_legend(figure, entries)
-        caption = f"Each domain in up to {bins} stretches, pooled over seeds.{which}"
-        yield Plot("stream", "Along the stream", caption, figure)
+def _plot_stream(table: RenderedTable, all_series: list[_Series]) -> Plot | None:
+    """Plot the error along the stream."""
+    traced = [series for series in all_series if series.traces]
+    if not traced:
+        return None
+    columns = table.table.columns
+    bins = max(1, _MAX_POINTS // len(columns))
+    figure, axes = new_axes("", _metric_label(table))
+    legend = []
+    for series in traced:
+        samples, errors = _count_in_bins(series, columns, bins)
+        filled = np.flatnonzero(samples)
+        values = [table.to_metric(100 * errors[index] / samples[index]) for index in filled]
+        (line,) = axes.plot((filled + 0.5) / bins, values, markersize=2, **series.style)
+        legend.append((line, series.name))
+    ticks = np.arange(0, len(columns), math.ceil(len(columns) / _MAX_TICKS))
+    names = short_columns(columns)
+    labels = [printable(names[tick])[:16] for tick in ticks]
+    is_crowded = len(labels) * max(map(len, labels)) > 40
+    axes.set_xticks(ticks + 0.5, labels, rotation=90 if is_crowded else 0)
+    axes.set_xticks(range(len(columns) + 1), minor=True)
+    axes.tick_params(axis="x", length=0)
+    axes.grid(False, axis="x")
+    axes.grid(alpha=0.25, which="minor")
+    add_legend(figure, legend)
+    caption = f"Each domain in up to {bins} stretches, pooled over seeds."
+    return Plot("stream", "Along the stream", caption, figure)
 
 
-def _against_time(sheet: Sheet, series: list[_Series], which: str) -> Plot:
-    (figure, axes), entries = new_axes("milliseconds for an image", _measure(sheet)), []
-    for one in series:
-        records = [run.record for run in one.row.runs]
-        cost = fmean(1000 * r["seconds"] / sum(d["samples"] for d in r["domains"]) for r in records)
-        point = max(cost, 1e-3), sheet.value(row_mean(one.row).mean)
-        entries.append((axes.plot(*point, linestyle="", markersize=5, **one.style)[0], one.name))
+def _count_in_bins(series: _Series, columns: list[str], bins: int) -> NDArray[np.float64]:
+    """Return samples and errors, (2, columns × bins). A batch goes in the bin of its middle."""
+    first_bins = {column: index * bins for index, column in enumerate(columns)}
+    counts = np.zeros((2, len(columns) * bins))
+    for run, trace in series.traces:
+        for domain, column in enumerate(run.errors):
+            batches = (trace["batch_domain"] == domain) & (trace["batch_samples"] > 0)
+            samples, errors = trace["batch_samples"][batches], trace["batch_errors"][batches]
+            middles = (samples.cumsum() - samples / 2) / samples.sum()
+            indices = first_bins[column] + (middles * bins).astype(int)
+            np.add.at(counts[0], indices, samples)
+            np.add.at(counts[1], indices, errors)
+    return counts
+
+
+def _plot_time(table: RenderedTable, all_series: list[_Series]) -> Plot:
+    """Plot each row's mean error against its time for an image."""
+    figure, axes = new_axes("milliseconds for an image", _metric_label(table))
+    legend, devices = [], set()
+    for series in all_series:
+        records = [run.record for run in series.row.runs]
+        seconds = fmean(r["seconds"] / sum(d["samples"] for d in r["domains"]) for r in records)
+        x, y = max(1000 * seconds, 1e-3), table.to_metric(row_mean(series.row).mean)
+        (point,) = axes.plot(x, y, linestyle="", markersize=5, **series.style)
+        legend.append((point, series.name))
+        devices |= {f"{r['device']['name']} (threads: {r['device']['threads']})" for r in records}
     axes.set_xscale("log")
-    least, most = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 300 * least else (1,)))
+    low, high = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
-    add_legend(figure, entries)
-    devices = {
-        f"{run.record['device']['name']} (threads: {run.record['device']['threads']})"
-        for one in series
-        for run in one.row.runs
-    }
-    caption = f"Time inside the method, as recorded on: {'; '.join(sorted(devices))}.{which}"
+    add_legend(figure, legend)
+    caption = f"Time inside the method, as recorded on: {'; '.join(sorted(devices))}."
     return Plot("time", "Against time", printable(caption), figure)
 
 
-def _sensitivity(sheet: Sheet) -> Iterator[Plot]:
-    """A curve joins the rows that differ in one number and in nothing else."""
-    curves: dict[str, dict[str, list[tuple[int, Row]]]] = defaultdict(lambda: defaultdict(list))
-    varying = varying_keys(sheet.table.rows)
-    for number, row in enumerate(sheet.table.rows, start=1):
-        own = {key: value for key, value in row.settings.items() if key in varying}
-        for key in (key for key, value in own.items() if type(value) in (int, float)):
-            rest = [own | {key: None}, list(row.cells), row.record["model"]]
-            curves[key][json.dumps(rest, sort_keys=True)].append((number, row))
-    for key, groups in curves.items():
-        if varied := [g for g in groups.values() if len({row.settings[key] for _, row in g}) > 1]:
-            yield _curves(sheet, key, varied)
+def _plot_stages(all_series: list[_Series]) -> Plot | None:
+    """Plot the accuracy of the pseudo-labels that each stage of the curriculum admitted."""
+    figure, axes = new_axes("stage", "right pseudo-labels, %")
+    legend, most_stages = [], 0
+    for series in all_series:
+        stages = max((len(trace["stage_samples"]) for _, trace in series.traces), default=0)
+        if stages < 2:
+            continue
+        correct, samples = np.zeros((2, stages))
+        for _, trace in series.traces:
+            correct[: len(trace["stage_right"])] += trace["stage_right"]
+            samples[: len(trace["stage_samples"])] += trace["stage_samples"]
+        (line,) = axes.plot(range(1, stages + 1), 100 * correct / samples, **series.style)
+        legend.append((line, series.name))
+        most_stages = max(most_stages, stages)
+    if not legend:
+        return None
+    axes.set_xticks(range(1, most_stages + 1, math.ceil(most_stages / 10)))
+    add_legend(figure, legend)
+    caption = "Of the samples that each stage newly admitted, over the whole stream."
+    return Plot("stages", "Pseudo-labels by stage", caption, figure)
 
 
-def _curves(sheet: Sheet, key: str, groups: list[list[tuple[int, Row]]]) -> Plot:
-    (figure, axes), entries = new_axes(printable(key), _measure(sheet)), []
-    for at, group in enumerate(groups[:_MOST_CURVES]):
-        rows = sorted((row for _, row in group), key=lambda row: row.settings[key])
-        means = list(map(row_mean, rows))
+def _plot_sensitivities(table: RenderedTable) -> Iterator[Plot]:
+    """Yield a figure for each numeric key. A curve joins the rows that differ in it alone."""
+    rows = table.table.rows
+    varying = varying_keys(rows)
+    # These are row indices: by the key, and then by everything else about the row.
+    groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, row in enumerate(rows):
+        settings = {key: value for key, value in row.settings.items() if key in varying}
+        for key, value in settings.items():
+            if type(value) in (int, float):
+                rest = [settings | {key: None}, list(row.cells), row.record["model"]]
+                groups[key][json.dumps(rest, sort_keys=True)].append(index)
+    for key, by_rest in groups.items():
+        curves = [
+            group for group in by_rest.values() if len({rows[i].settings[key] for i in group}) > 1
+        ]
+        if curves:
+            yield _plot_sensitivity(table, key, curves)
+
+
+def _plot_sensitivity(table: RenderedTable, key: str, curves: list[list[int]]) -> Plot:
+    all_rows = table.table.rows
+    figure, axes = new_axes(printable(key), _metric_label(table))
+    legend = []
+    for number, indices in enumerate(curves[:_MAX_CURVES]):
+        rows = sorted((all_rows[index] for index in indices), key=lambda row: row.settings[key])
+        means = [row_mean(row) for row in rows]
         curve = axes.errorbar(
             [row.settings[key] for row in rows],
-            [sheet.value(mean.mean) for mean in means],
+            [table.to_metric(mean.mean) for mean in means],
             [mean.deviation or 0 for mean in means],
             capsize=2,
-            **_style(at),
+            **_line_style(number),
         )
-        name = rows[0].labelled(rows[0].record["method"], [])
-        entries.append((curve, printable(name + f", from row {group[0][0]}" * (len(groups) > 1))))
-    values = sorted({row.settings[key] for group in groups for _, row in group})
+        # If `key` turns on an extra layer, the last row is sure to have it.
+        name = rows[-1].format_label(rows[-1].method, [])
+        if len(curves) > 1:
+            name += f", from row {indices[0] + 1}"
+        legend.append((curve, printable(name)))
+    values = sorted({all_rows[index].settings[key] for indices in curves for index in indices})
     if values[0] > 0 and values[-1] / values[0] > 8:
         axes.set_xscale("log")
     if len(values) < 8:
         axes.minorticks_off()
         axes.set_xticks(values, [f"{value:g}" for value in values])
-    add_legend(figure, entries)
-    which = f" The first {len(entries)} of {len(groups)} curves." * (len(entries) < len(groups))
-    caption = f"Bars are standard deviations over seeds.{which}"
+    add_legend(figure, legend)
+    caption = "Bars are standard deviations over seeds."
+    if len(legend) < len(curves):
+        caption += f" The first {len(legend)} of {len(curves)} curves."
     return Plot(key, f"Sensitivity to {printable(key)}", caption, figure)
-
-
-def _by_stage(series: list[_Series], which: str) -> Iterator[Plot]:
-    (figure, axes), entries, most = new_axes("stage", "right pseudo-labels, %"), [], 0
-    for one in series:
-        stages = max((len(trace["stage_samples"]) for trace in one.traces), default=0)
-        if stages > 1:
-            right, samples = (
-                sum(np.pad(trace[key], (0, stages - len(trace[key]))) for trace in one.traces)
-                for key in ("stage_right", "stage_samples")
-            )
-            (line,) = axes.plot(range(1, stages + 1), 100 * right / samples, **one.style)
-            entries.append((line, one.name))
-            most = max(most, stages)
-    if most:
-        axes.set_xticks(range(1, most + 1, -(-most // 10)))
-        add_legend(figure, entries)
-        caption = f"Of the samples that each stage newly admitted, over the whole stream.{which}"
-        yield Plot("stages", "Pseudo-labels by stage", caption, figure)

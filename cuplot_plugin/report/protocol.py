@@ -1,19 +1,18 @@
-"""What a table's rows were run under, and where that differs between them."""
+"""Describing the protocol that a table's rows were run under, and where it differs between them."""
 
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import reduce
-from operator import or_
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cuplot_plugin.base.text import shown
+from cuplot_plugin.config.extra_layers import EXTRA_LAYERS, extra_layer_keys
 from cuplot_plugin.config.schema import DEFAULTS
-from cuplot_plugin.report.rows import Row, Table
+from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree
 from cuplot_plugin.storage.results import telling_code
 
-_SETTINGS = (
+_PROTOCOL_KEYS = (
     "SETTING",
     "MODEL.ARCH",
     "TEST.BATCH_SIZE",
@@ -28,11 +27,11 @@ _SETTINGS = (
     "MIXED_PRECISION",
     "OPTIM.STEPS",
 )
-# What any method that takes steps can be given, and gains points by.
-_RECIPE = {
-    "LAYERS.FILTER_LR": "the input filter's rate",
+# Any method with an optimiser can be given these, and can gain from them.
+_RECIPE_KEYS = {
+    "LAYERS.FILTER_LR": "the input filter's learning rate",
     "LAYERS.WIDE_FILTER": "the filter's further gains",
-    "LAYERS.EARLY_LR": "the early layers' own rate",
+    "LAYERS.EARLY_LR": "the early layers' learning rate",
     "LAYERS.EARLY": "the number of early layers",
     "LAYERS.EARLY_PATCHES": "a patch embedding among the early layers",
     "OPTIM.BETA": "Adam's momentum",
@@ -41,158 +40,177 @@ _SELECTIONS = {
     "none": "none recorded",
     "held_out": "held-out corruptions",
     "validation": "source validation",
-    "oracle": "oracle",
 }
 
 
-def tuning_of(row: Row) -> str:
-    tuning = row.record["tuning"]
-    selection = _SELECTIONS.get(tuning["selection"], tuning["selection"])
-    trials = tuning["trials"]
-    return selection + f", {trials} trial{'s' * (trials != 1)}" * bool(trials)
+def describe_tuning(row: Row) -> str:
+    """Return how the row's settings were chosen, as in `held-out corruptions, 8 trials`."""
+    selection, trials = row.record["tuning"]["selection"], row.record["tuning"]["trials"]
+    text = str(_SELECTIONS.get(selection, selection))
+    if not trials:
+        return text
+    return f"{text}, 1 trial" if trials == 1 else f"{text}, {trials} trials"
 
 
-def caption(table: Table) -> str:
-    """The protocol, as far as all rows share it."""
-    facts = _facts(table)
+def describe_shared(table: Table) -> str:
+    """Return the main facts of the protocol, as far as all rows share them."""
+    facts = _collect_facts(table)
     names = ["SETTING", "MODEL.ARCH", "TEST.BATCH_SIZE", "data origin", "tuning"]
-    names += ["CORRUPTION.NUM_EX"] * (table.rows[0].settings["CORRUPTION.NUM_EX"] != -1)
-    shared = [f"{name}: {next(iter(facts[name]))}" for name in names if len(facts[name]) == 1]
-    return "; ".join(shared)
+    if table.rows[0].settings["CORRUPTION.NUM_EX"] != -1:
+        names.append("CORRUPTION.NUM_EX")
+    return "; ".join(
+        f"{name}: {next(iter(facts[name]))}" for name in names if len(facts[name]) == 1
+    )
 
 
-def differences(table: Table) -> list[str]:
-    return [
-        f"The rows differ in {name}: "
-        + "; ".join(f"{value} in {_numbers(rows)}" for value, rows in values.items())
-        + "."
-        for name, values in _facts(table).items()
-        if len(values) > 1
-    ]
-
-
-def troubles(table: Table) -> list[str]:
-    """What went wrong in a row's runs."""
-    signs: dict[str, Callable[[dict[str, Any]], bool]] = {
-        "Predictions collapsed to a few classes": lambda r: (
-            r["method"] != "source"  # which has learned nothing that could have gone wrong
-            and any(d.get("collapsed") for d in r["domains"])
-        ),
-        "Some predictions were not finite": lambda r: any(
-            d.get("non_finite") for d in r["domains"]
-        ),
-        "Some samples were too imbalanced to learn": lambda r: bool(r.get("unlearned_samples")),
-        "Some updates were skipped": lambda r: bool(r.get("skipped_updates")),
-    }
+def list_notes(table: Table) -> list[str]:
+    """Return notes on how the rows' protocols differ, what went wrong, and what labels mean."""
     notes = []
-    for text, shows in signs.items():
-        rows = [
-            n for n, row in enumerate(table.rows, 1) if any(shows(run.record) for run in row.runs)
-        ]
-        notes += [f"{text} in {_numbers(rows)}."] * bool(rows)
+    for name, rows_by_value in _collect_facts(table).items():
+        if len(rows_by_value) > 1:
+            values = [f"{value} in {_name_rows(rows)}" for value, rows in rows_by_value.items()]
+            notes.append(f"The rows differ in {name}: {'; '.join(values)}.")
+    rows_by_problem: dict[str, list[int]] = defaultdict(list)
+    for number, row in enumerate(table.rows, start=1):
+        for problem in _list_problems(row):
+            rows_by_problem[problem].append(number)
+    notes += [f"{problem} in {_name_rows(rows)}." for problem, rows in rows_by_problem.items()]
+    notes += explain_extra_layers(table.rows)
+    if any(row.is_oracle for row in table.rows):
+        notes.append("[oracle]: the settings were chosen on the stream that they are scored on.")
     return notes
 
 
-def _facts(table: Table) -> dict[str, dict[str, list[int]]]:
-    """For each part of the protocol: its values, and the numbers of the rows that have each."""
+def explain_extra_layers(rows: Iterable[Row]) -> list[str]:
+    """Return a sentence for each extra layer that the rows' labels name."""
+    used = {key for row in rows for key in extra_layer_keys(row.settings)}
+    return [
+        f'"+ {name}" means that {meaning} ({key}).'
+        for key, (name, meaning) in EXTRA_LAYERS.items()
+        if key in used
+    ]
+
+
+def _list_problems(row: Row) -> list[str]:
+    records = [run.record for run in row.runs]
+    domains = [domain for record in records for domain in record["domains"]]
+    problems = []
+    # The unadapted model has learned nothing that could have collapsed.
+    if row.method != "source" and any(domain.get("collapsed") for domain in domains):
+        problems.append("Predictions collapsed to a few classes")
+    if any(domain.get("non_finite") for domain in domains):
+        problems.append("Some predictions were not finite")
+    if any(record.get("unlearned_samples") for record in records):
+        problems.append("Some samples were too imbalanced to learn")
+    if any(record.get("skipped_updates") for record in records):
+        problems.append("Some updates were skipped")
+    return problems
+
+
+def _collect_facts(table: Table) -> dict[str, dict[str, list[int]]]:
+    """Return the rows' numbers, by each part of the protocol and then by its value."""
     facts: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    data, weights = _variants(table, _data_hashes), _variants(table, _weights_hashes)
-    for number, row in enumerate(table.rows, start=1):
-        records = [run.record for run in row.runs]
-        own = {key: shown(row.settings[key]) for key in _SETTINGS if key in row.settings} | {
-            "weights": weights[number - 1],
-            "preprocessing": _each(_preprocessing(record["model"]) for record in records),
-            "data": data[number - 1],
-            "data origin": row.record["data"]["origin"],
-            "seeds": shown(row.seeds),
-            "tuning": tuning_of(row),
-            "device": _each(record["device"]["type"] for record in records),
-            "version": _each(record["versions"]["cuplot_plugin"] for record in records),
-        }
-        if ".py:" in row.settings["MODEL.ARCH"]:
-            imports = telling_code(row.record).get("model")
-            own["the model's imports"] = _digest(imports) if imports else "none recorded"
-        if data_code := row.record.get("code", {}).get("data"):
-            own["the data set's code"] = _digest(data_code)
-        if row.record["method"] not in ("source", "norm_test"):  # which have no update
-            own["prediction timing"] = row.record["predict"]
-            own["use of source data"] = "yes" if row.record["used_source_data"] else "no"
-        own |= _recipe(row.settings)
-        if row.settings.get("CURRICULUM.KNOWN_SHARE") is not None:
-            own["CURRICULUM.KNOWN_SHARE"] = shown(row.settings["CURRICULUM.KNOWN_SHARE"])
-        if stream := list(dict.fromkeys(row.runs[0].stream)):
-            brief = stream if len(stream) < 5 else [*stream[:2], f"... ({_digest(stream)})"]
-            own["the order of domains"] = shown(brief)
-        for name, value in own.items():
-            facts[name][value].append(number)
+    weights = _name_versions([_weight_hashes(row) for row in table.rows])
+    data = _name_versions([_data_hashes(row) for row in table.rows])
+    for index, row in enumerate(table.rows):
+        for name, value in _describe_row(row, weights[index], data[index]).items():
+            facts[name][value].append(index + 1)
     return facts
 
 
-def _recipe(settings: dict[str, Any]) -> dict[str, str]:
-    """The parts of it that apply to a row."""
-    if "OPTIM.LR" not in settings:  # it takes no steps
-        return {}
-    full = DEFAULTS | settings
-    idle = {
-        "LAYERS.WIDE_FILTER": not full["LAYERS.FILTER_LR"],
-        "LAYERS.EARLY": not full["LAYERS.EARLY_LR"],
-        "LAYERS.EARLY_PATCHES": not full["LAYERS.EARLY_LR"],
-        "OPTIM.BETA": full["OPTIM.METHOD"] == "SGD",
+def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
+    """Return each part of the protocol that applies to the row, with its value as text."""
+    settings, records = row.settings, [run.record for run in row.runs]
+    facts = {key: shown(settings[key]) for key in _PROTOCOL_KEYS if key in settings}
+    facts |= {
+        "weights": weights,
+        "preprocessing": _join_distinct(_describe_preprocessing(r["model"]) for r in records),
+        "data": data,
+        "data origin": row.record["data"]["origin"],
+        "seeds": shown(row.seeds),
+        "tuning": describe_tuning(row),
+        "device": _join_distinct(record["device"]["type"] for record in records),
+        "version": _join_distinct(record["versions"]["cuplot_plugin"] for record in records),
+    }
+    if ".py:" in settings["MODEL.ARCH"]:
+        imports = telling_code(row.record).get("model")
+        facts["the model's imports"] = _short_hash(imports) if imports else "none recorded"
+    if data_code := row.record.get("code", {}).get("data"):
+        facts["the data set's code"] = _short_hash(data_code)
+    if row.method not in NON_LEARNING:
+        facts["prediction timing"] = row.record["predict"]
+        facts["use of source data"] = "yes" if row.record["used_source_data"] else "no"
+    if "OPTIM.LR" in settings:
+        facts |= _describe_recipe(DEFAULTS | settings)
+    if settings.get("CURRICULUM.KNOWN_SHARE") is not None:
+        facts["CURRICULUM.KNOWN_SHARE"] = shown(settings["CURRICULUM.KNOWN_SHARE"])
+    if stream := list(dict.fromkeys(row.runs[0].stream)):
+        brief = stream if len(stream) < 5 else [*stream[:2], f"... ({_short_hash(stream)})"]
+        facts["the order of domains"] = shown(brief)
+    return facts
+
+
+def _describe_recipe(settings: dict[str, Any]) -> dict[str, str]:
+    """Return the parts of the recipe that have an effect with these settings."""
+    has_no_effect = {
+        "LAYERS.WIDE_FILTER": not settings["LAYERS.FILTER_LR"],
+        "LAYERS.EARLY": not settings["LAYERS.EARLY_LR"],
+        "LAYERS.EARLY_PATCHES": not settings["LAYERS.EARLY_LR"],
+        "OPTIM.BETA": settings["OPTIM.METHOD"] == "SGD",
     }
     return {
-        f"{meaning} ({key})": shown(full[key] or "none")
-        for key, meaning in _RECIPE.items()
-        if not idle.get(key)
+        f"{meaning} ({key})": shown(settings[key] or "none")
+        for key, meaning in _RECIPE_KEYS.items()
+        if not has_no_effect.get(key)
     }
 
 
-def _variants(table: Table, hashes_of: Callable[[Row], dict[Any, str]]) -> list[str]:
-    """A name for each row's hashes. Rows share one if they agree wherever both have a hash."""
-    # Each variant is a bit: of those that have a hash of a thing, and of those that have this hash.
-    having: dict[Any, int] = defaultdict(int)
-    agreeing: dict[tuple[Any, str], int] = defaultdict(int)
+def _name_versions(hashes_by_row: Sequence[dict[Any, str]]) -> list[str]:
+    """Return a name such as `version 2` for each row. Rows whose hashes agree share a name."""
+    versions: list[dict[Any, str]] = []
     names = []
-    for hashes in map(hashes_of, table.rows):
-        unfit = reduce(or_, (having[k] & ~agreeing[k, value] for k, value in hashes.items()), 0)
-        first_fit = ~unfit & (unfit + 1)
-        for key, value in hashes.items():
-            having[key] |= first_fit
-            agreeing[key, value] |= first_fit
-        names.append(f"version {first_fit.bit_length()}")
+    for hashes in hashes_by_row:
+        agreeing = (i for i, version in enumerate(versions) if hashes_agree(hashes, version))
+        index = next(agreeing, len(versions))
+        if index == len(versions):
+            versions.append({})
+        versions[index] |= hashes
+        names.append(f"version {index + 1}")
     return names
 
 
 def _data_hashes(row: Row) -> dict[Any, str]:
+    """Return the hashes of the row's data files, and of the images that each seed drew."""
     hashes: dict[Any, str] = {}
-    for record in (run.record for run in row.runs):
-        draw = record["seed"], row.settings["CORRUPTION.NUM_EX"]
-        hashes |= record["data"]["sha256"]
-        hashes |= {(name, draw): h for name, h in record["data"].get("images_sha256", {}).items()}
+    for run in row.runs:
+        data, draw = run.record["data"], (run.record["seed"], row.settings["CORRUPTION.NUM_EX"])
+        hashes |= data["sha256"]
+        hashes |= {(name, draw): value for name, value in data.get("images_sha256", {}).items()}
     return hashes
 
 
-def _weights_hashes(row: Row) -> dict[Any, str]:
-    return {
-        "all" if run.has_one_model else column: _digest(
-            [run.record["model"]["sha256"], run.record["model"].get("code_sha256")]
-        )
-        for run in row.runs
-        for column in run.errors
-    }
+def _weight_hashes(row: Row) -> dict[Any, str]:
+    """Return a hash of the row's model, or one for each domain if each has its own model."""
+    hashes: dict[Any, str] = {}
+    for run in row.runs:
+        model = run.record["model"]
+        domains = ["all"] if run.has_one_model else list(run.errors)
+        hashes |= dict.fromkeys(domains, _short_hash([model["sha256"], model.get("code_sha256")]))
+    return hashes
 
 
-def _preprocessing(model: dict[str, Any]) -> str:
+def _describe_preprocessing(model: dict[str, Any]) -> str:
     mean, std = ([round(value, 4) for value in model[key]] for key in ("mean", "std"))
     return f"{model['input_size']} px, mean {shown(mean)}, std {shown(std)}"
 
 
-def _digest(value: Any) -> str:
+def _short_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
-def _each(values: Iterable[str]) -> str:
+def _join_distinct(values: Iterable[str]) -> str:
     return " and ".join(sorted(set(values)))
 
 
-def _numbers(rows: list[int]) -> str:
-    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows))}"
+def _name_rows(numbers: list[int]) -> str:
+    return f"row {numbers[0]}" if len(numbers) == 1 else f"rows {', '.join(map(str, numbers))}"

@@ -4,16 +4,16 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from cuplot_plugin.report import formats, latex
-from cuplot_plugin.report.canvas import drawing
-from cuplot_plugin.report.chosen import chosen_tables
+from cuplot_plugin.report.figures import paper_style
+from cuplot_plugin.report.formats import to_csv, to_markdown, to_terminal
 from cuplot_plugin.report.harm import harm_maps
-from cuplot_plugin.report.page import page
+from cuplot_plugin.report.page import render_page
 from cuplot_plugin.report.paper import write_for_paper
-from cuplot_plugin.report.plots import plots_of
+from cuplot_plugin.report.plots import plot_errors
+from cuplot_plugin.report.rendered_table import render_tables
 from cuplot_plugin.report.rows import find_runs, tables_of
-from cuplot_plugin.report.sample_plots import check_features, sample_plots
-from cuplot_plugin.report.sheet import sheets_of
+from cuplot_plugin.report.sample_plots import check_features, plot_samples
+from cuplot_plugin.report.study_tables import apply_plans
 from cuplot_plugin.storage.files import write_text
 from cuplot_plugin.sweep.tables import TablePlan
 
@@ -25,25 +25,34 @@ def report(
     reference: str | None = None,
     features: Sequence[str] | None = None,
     plans: Sequence[TablePlan] = (),
-    folders: Sequence[Path | None] = (),
+    job_folders: Sequence[Path | None] = (),
 ) -> None:
-    """`features` name rows. `plans` are a study's, and `folders` those of its jobs."""
+    """Report on all the records under `paths`.
+
+    Args:
+        paths: Records, or folders that hold records at any depth.
+        out: The folder to write to.
+        accuracy: Whether to show accuracy in place of error.
+        reference: The row that the others are compared with.
+        features: The rows whose features are drawn.
+        plans: The tables that a study asks for.
+        job_folders: The folder of each of that study's jobs, by which `plans` find their rows.
+    """
     tables = tables_of(find_runs(paths))
     check_features(tables, features or ())
-    sheets = whole = sheets_of(tables, accuracy, reference)
+    rendered = complete = render_tables(tables, accuracy, reference)
     if plans:
-        sheets = sheets_of(chosen_tables(tables, plans, folders), accuracy, reference)
+        rendered = render_tables(apply_plans(tables, plans, job_folders), accuracy, reference)
     maps = harm_maps(tables)
-    print(f"\n{formats.terminal(sheets, shutil.get_terminal_size((120, 0)).columns)}\n", flush=True)
+    print(f"\n{to_terminal(rendered, shutil.get_terminal_size((120, 0)).columns)}\n", flush=True)
     for harm in maps:
         print(harm.verdict)
     out.mkdir(parents=True, exist_ok=True)
-    write_text(out / "tables.md", formats.markdown(sheets))
-    write_text(out / "tables.tex", latex.document(sheets))
-    write_text(out / "tables.csv", formats.comma_separated(whole))
-    with drawing():
-        plots = [[*plots_of(sheet), *sample_plots(sheet, features)] for sheet in sheets]
-        write_text(out / "report.html", page(sheets, plots, maps))
-        write_for_paper(out / "paper", sheets, plots, maps)
-    print(f"tables: {out / 'tables'}.md, .tex and .csv\nreport: {out / 'report.html'}")
+    write_text(out / "tables.md", to_markdown(rendered))
+    write_text(out / "tables.csv", to_csv(complete))
+    with paper_style():
+        plots = [[*plot_errors(table), *plot_samples(table.table, features)] for table in rendered]
+        write_text(out / "report.html", render_page(rendered, plots, maps))
+        write_for_paper(out / "paper", rendered, plots, maps)
+    print(f"tables: {out / 'tables'}.md and .csv\nreport: {out / 'report.html'}")
     print(f"for a paper: {out / 'paper'}")

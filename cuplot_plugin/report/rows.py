@@ -14,6 +14,7 @@ from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.base.text import shown
 from cuplot_plugin.config.build import changed
+from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.storage.results import (
     RESULTS,
@@ -26,83 +27,92 @@ from cuplot_plugin.storage.results import (
 from cuplot_plugin.sweep.tables import TablePlan
 
 BUNDLE = "bundle.json"
-# A row spans these, or they cannot change a count.
+NON_LEARNING = ("source", "norm_test")  # These methods make no update.
+# The runs of one row may differ in these keys: a row spans them, or they change no prediction.
 _WITHIN_A_ROW = {"RNG_SEED", "CORRUPTION.TYPE", "TEST.KEEP_SAMPLES", "CUDNN.BENCHMARK"}
 
 
 @dataclass(frozen=True)
 class Run:
+    """The record of one finished run."""
+
     path: Path
     record: dict[str, Any]
-    copies: list[Path] = field(default_factory=list)  # the folders of all records that equal it
+    folders: list[Path] = field(default_factory=list)  # Its own folder, and those of its copies.
 
     @cached_property
     def errors(self) -> dict[str, float]:
-        """In percent, by column. A domain that comes again is numbered."""
-        seen: Counter[str] = Counter()
+        """Return the error in percent for each column. A domain that comes again is numbered."""
+        visits: Counter[str] = Counter()
         errors = {}
         for domain in self.record["domains"]:
             name = name_of(domain)
-            seen[name] += 1
-            errors[name + f" ({seen[name]})" * (seen[name] > 1)] = 100 * error_rate(domain)
+            visits[name] += 1
+            column = name if visits[name] == 1 else f"{name} ({visits[name]})"
+            errors[column] = 100 * error_rate(domain)
         return errors
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return {k: v for k, v in self.record["settings"].items() if k not in _WITHIN_A_ROW}
+        """Return the settings that all the runs of a row share."""
+        settings = {k: v for k, v in self.record["settings"].items() if k not in _WITHIN_A_ROW}
+        if not settings.get("LAYERS.EARLY_LR"):
+            # This key then has no effect, and its default differs between releases.
+            settings.pop("LAYERS.EARLY_PATCHES", None)
+        return settings
 
     @cached_property
     def row_key(self) -> str:
+        """Return a text that is equal for runs that may share a row."""
         record = self.record
         facts = [record["tuning"], record["data"]["origin"], record["used_source_data"]]
-        facts += [_note(self), telling_code(record)]
-        # Without the defaults, so that a record from before a key was added joins a newer one.
+        facts += [self.description, telling_code(record)]
+        # Defaults are left out, so that a record from before a key was added joins a newer one.
         return json.dumps([changed(self.settings), self.stream, *facts], sort_keys=True)
 
     @property
+    def description(self) -> str:
+        return str(self.record["config"].get("DESC", ""))
+
+    @property
     def stream(self) -> list[str]:
-        """Its domains in order; or none, if a reset makes each a run of its own."""
+        """Return the domains in order, or none if resets make their order irrelevant."""
         if "reset_each_shift" in self.settings["SETTING"]:
             return []
         return streamed_names(self.record["domains"])
 
     @property
     def has_one_model(self) -> bool:
-        """Not so with one domain left out, where each target has a model of the others."""
+        """Return whether one model serves the whole row, unlike in leave-one-domain-out."""
         domains = self.record["domains"]
         return len(domains) > 1 or bool(domains[0]["severity"]) or "parts" in domains[0]
 
-    def agrees_with(self, other: "Run") -> bool:
-        """Whether the two can be averaged, or set side by side, as one method's."""
+    def can_share_row(self, other: "Run") -> bool:
+        """Return whether two runs with one `row_key` also had the same weights and data."""
         mine, theirs = self.record, other.record
-        shared = self.errors.keys() & other.errors.keys()
-        same_seed = mine["seed"] == theirs["seed"]
-        if (shared or self.has_one_model) and mine["model"] != theirs["model"]:
+        shared_columns = self.errors.keys() & other.errors.keys()
+        if (shared_columns or self.has_one_model) and mine["model"] != theirs["model"]:
             return False
-        hashes = [record["data"]["sha256"] for record in (mine, theirs)]
-        if any(hashes[0][name] != hashes[1][name] for name in hashes[0].keys() & hashes[1].keys()):
+        if not hashes_agree(mine["data"]["sha256"], theirs["data"]["sha256"]):
             return False
-        drawn = self.settings["CORRUPTION.NUM_EX"] != -1 or self.settings.get("CORRUPTION.CLASSES")
-        if shared and not same_seed and not drawn:
-            return mine["data"].get("images_sha256") == theirs["data"].get("images_sha256")
-        return not (shared and same_seed)
+        if not shared_columns:
+            return True
+        if mine["seed"] == theirs["seed"]:
+            return False  # A cell holds one value for each seed.
+        if self.settings["CORRUPTION.NUM_EX"] != -1 or self.settings.get("CORRUPTION.CLASSES"):
+            return True  # Each seed draws other images.
+        return mine["data"].get("images_sha256") == theirs["data"].get("images_sha256")
 
 
 @dataclass
 class Row:
+    """Runs that differ only in their seed, or in which of the table's domains they cover."""
+
     runs: list[Run]
     label: str = ""
-    details: list[tuple[str, str]] = field(default_factory=list)  # a key, if any, and its value
-    name: str = ""  # that a study gives it
-
-    @property
-    def is_oracle(self) -> bool:
-        return bool(self.record["tuning"]["selection"] == "oracle")
-
-    def labelled(self, name: str, details: Sequence[tuple[str, str]] | None = None) -> str:
-        pairs = self.details if details is None else details
-        words = [f"{key}={value}" if key else value for key, value in pairs]
-        return name + f" ({', '.join(words)})" * bool(words) + " [oracle]" * self.is_oracle
+    # What tells it from its method's other rows, as (config key or "", value).
+    details: list[tuple[str, str]] = field(default_factory=list)
+    name: str = ""  # A study's table may give it one.
 
     @property
     def record(self) -> dict[str, Any]:
@@ -113,24 +123,47 @@ class Row:
         return self.runs[0].settings
 
     @property
+    def method(self) -> str:
+        return str(self.record["method"])
+
+    @property
+    def is_oracle(self) -> bool:
+        return bool(self.record["tuning"]["selection"] == "oracle")
+
+    @property
     def seeds(self) -> list[int]:
         return sorted({run.record["seed"] for run in self.runs})
 
     @cached_property
     def cells(self) -> dict[str, dict[int, float]]:
-        """Errors by column, and then by seed."""
+        """Return the errors by column, and then by seed."""
         cells: dict[str, dict[int, float]] = defaultdict(dict)
         for run in self.runs:
             for column, error in run.errors.items():
                 cells[column][run.record["seed"]] = error
         return dict(cells)
 
+    def format_label(self, name: str, details: Sequence[tuple[str, str]]) -> str:
+        """Return a label such as `tent + filter (OPTIM.LR=0.1) [oracle]`.
+
+        Every label is made here, so that none can leave out extra layers or oracle tuning.
+        """
+        label = with_extra_layers(name, self.settings)
+        if details:
+            words = [f"{key}={value}" if key else value for key, value in details]
+            label += f" ({', '.join(words)})"
+        if self.is_oracle:
+            label += " [oracle]"
+        return label
+
 
 @dataclass
 class Table:
+    """The rows of one data set on one kind of stream."""
+
     title: str
     rows: list[Row] = field(default_factory=list)
-    plan: TablePlan | None = None  # if a study chose its rows
+    plan: TablePlan | None = None  # This is set if a study chose the rows.
 
     @cached_property
     def columns(self) -> list[str]:
@@ -139,80 +172,88 @@ class Table:
         return list(dict.fromkeys(column for run in longest_first for column in run.errors))
 
 
+def hashes_agree(first: dict[Any, str], second: dict[Any, str]) -> bool:
+    """Return whether two sets of hashes are equal wherever both have one."""
+    return all(first[name] == second[name] for name in first.keys() & second.keys())
+
+
 def find_runs(paths: Sequence[Path]) -> list[Run]:
-    """A record that is there twice, as copies are, counts once."""
-    runs: dict[str, Run] = {}
-    for file in (file for path in paths for file in _record_files(path)):
-        run = Run(file, record := read_results(file))
-        same = [run.row_key, *(record[key] for key in ("seed", "domains", "data", "model"))]
-        key = json.dumps(same, sort_keys=True)
-        run.copies.extend([*(runs[key].copies if key in runs else ()), file.parent])
-        if key in runs and not record["settings"].get("TEST.KEEP_SAMPLES"):
-            runs[key].copies.append(file.parent)
-        else:
-            runs[key] = run
-    if not runs:
+    """Read all the records under `paths`. Copies of one record count once."""
+    copies: dict[str, list[Run]] = defaultdict(list)
+    for path in paths:
+        for file in _find_record_files(path):
+            run = Run(file, read_results(file))
+            facts = [run.record[key] for key in ("seed", "domains", "data", "model")]
+            copies[json.dumps([run.row_key, *facts], sort_keys=True)].append(run)
+    if not copies:
         raise InputError(
             f"There is no {RESULTS} in {', '.join(map(str, paths))}. Give the SAVE_DIR of "
             "finished runs."
         )
-    return list(runs.values())
+    runs = []
+    for equal in copies.values():
+        with_samples = [run for run in equal if run.record["settings"].get("TEST.KEEP_SAMPLES")]
+        kept = with_samples[-1] if with_samples else equal[0]
+        kept.folders.extend(run.path.parent for run in equal)
+        runs.append(kept)
+    return runs
+
+
+def _find_record_files(path: Path) -> Iterator[Path]:
+    if not path.exists():
+        raise InputError(f"There is no {path}. Give the SAVE_DIR of finished runs.")
+    if path.is_file():
+        yield path
+    for folder, subfolders, files in os.walk(path):
+        # Bundles are skipped, because their runs may have been repeated since they were copied.
+        subfolders[:] = sorted(sub for sub in subfolders if not Path(folder, sub, BUNDLE).exists())
+        if RESULTS in files:
+            yield Path(folder, RESULTS)
 
 
 def tables_of(runs: Sequence[Run]) -> list[Table]:
+    """Group runs into labelled rows, and the rows into tables."""
     tables: dict[str, Table] = {}
-    rows: dict[tuple[str, ...], list[Row]] = defaultdict(list)  # by key, and by key and model
-    for run in sorted(runs, key=_order):
-        table = tables.setdefault(_title(run), Table(_title(run)))
-        key = table.title, run.row_key
-        with_model = *key, json.dumps(run.record["model"], sort_keys=True)
-        alike = rows[with_model if run.has_one_model else key]
-        row = next((row for row in alike if all(map(run.agrees_with, row.runs))), None)
-        if row is None:
-            row = Row([])
-            for listed in (rows[key], rows[with_model], table.rows):
-                listed.append(row)
-        row.runs.append(run)
+    # This index spares comparing each run with every row.
+    candidates: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for run in sorted(runs, key=_sort_key):
+        title = ", ".join([run.settings["CORRUPTION.DATASET"], *stream_kinds(run)])
+        table = tables.setdefault(title, Table(title))
+        any_model = (title, run.row_key)
+        this_model = (*any_model, json.dumps(run.record["model"], sort_keys=True))
+        for row in candidates[this_model if run.has_one_model else any_model]:
+            if all(run.can_share_row(other) for other in row.runs):
+                row.runs.append(run)
+                break
+        else:
+            row = Row([run])
+            table.rows.append(row)
+            candidates[any_model].append(row)
+            candidates[this_model].append(row)
     for table in tables.values():
         label_rows(table.rows)
     return [tables[title] for title in sorted(tables)]
 
 
-def _record_files(path: Path) -> Iterator[Path]:
-    if not path.exists():
-        raise InputError(f"There is no {path}. Give the SAVE_DIR of finished runs.")
-    if path.is_file():
-        yield path
-    for folder, inner, files in os.walk(path):
-        # A bundle holds copies, which may be of runs that have been repeated since.
-        inner[:] = sorted(name for name in inner if not Path(folder, name, BUNDLE).exists())
-        if RESULTS in files:
-            yield Path(folder, RESULTS)
-
-
-def _title(run: Run) -> str:
-    return ", ".join([run.settings["CORRUPTION.DATASET"], *stream_kinds(run)])
-
-
 def stream_kinds(run: Run) -> list[str]:
-    """What sets its stream apart so far that it gets a table of its own."""
+    """Return the properties of a run's stream that give it a table of its own."""
     settings = run.settings
     kinds = [kind for kind in ("gradual", "mixed_domains") if kind in settings["SETTING"]]
-    kinds += ["mixed severities"] * settings["CORRUPTION.MIX_SEVERITIES"]
-    classes, junk = (settings.get(f"CORRUPTION.{key}", 0) for key in ("CLASSES", "JUNK"))
-    kinds += [f"{classes} classes"] * bool(classes) + [f"{100 * junk:g}% junk"] * bool(junk)
-    repeats = settings.get("CORRUPTION.REPEATS", 1)
-    kinds += [f"each image {repeats} times"] * (repeats > 1)
-    kinds += ["source validation"] * (settings["TEST.SPLIT"] == "validation")
+    if settings["CORRUPTION.MIX_SEVERITIES"]:
+        kinds.append("mixed severities")
+    if classes := settings.get("CORRUPTION.CLASSES"):
+        kinds.append(f"{classes} classes")
+    if share := settings.get("CORRUPTION.JUNK"):
+        kinds.append(f"{100 * share:g}% junk")
+    if (repeats := settings.get("CORRUPTION.REPEATS", 1)) > 1:
+        kinds.append(f"each image {repeats} times")
+    if settings["TEST.SPLIT"] == "validation":
+        kinds.append("source validation")
     return kinds
 
 
-def _note(run: Run) -> str:
-    return str(run.record["config"].get("DESC", ""))
-
-
-def _order(run: Run) -> list[Any]:
-    """The baselines without learning first, and CUPLOT last; numbers in their own order."""
+def _sort_key(run: Run) -> list[Any]:
+    """Put the methods that do not learn first and CUPLOT last, and sort numbers by value."""
     method = run.record["method"]
     rank = {"source": 0, "norm_test": 1, "cuplot": 3}.get(method, 2)
     values = [
@@ -222,45 +263,51 @@ def _order(run: Run) -> list[Any]:
     return [rank, method, values, run.record["seed"], list(run.errors)]
 
 
-def code_name(row: Row) -> str:
-    """Short, and the same for rows that ran the same code of the method's and the user's."""
+def label_rows(rows: Sequence[Row]) -> None:
+    """Label each row with its method, and with whatever tells it from that method's other rows."""
+    by_method: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        by_method[row.method].append(row)
+    for same_method in by_method.values():
+        _label_rows_of_one_method(same_method)
+
+
+def _label_rows_of_one_method(rows: Sequence[Row]) -> None:
+    varying = {key for key in varying_keys(rows) if not key.startswith("TUNING.")}
+    paths: dict[tuple[str, str], set[str]] = defaultdict(set)  # by `row_key` and config key
+    code_hashes: dict[str, set[str]] = defaultdict(set)  # by architecture
+    for row in rows:
+        code_hashes[row.settings["MODEL.ARCH"]].add(_code_hash(row))
+        for key, path in _input_paths(row).items():
+            paths[row.runs[0].row_key, key].add(path)
+    for row in rows:
+        run, details = row.runs[0], []
+        if row.method.removesuffix(SUFFIX) == "program":
+            details.append(("", "reconstruction"))
+        if run.description:
+            details.append(("", run.description))
+        details += [(k, shown(v) or "unset") for k, v in row.settings.items() if k in varying]
+        details += [(k, v) for k, v in _input_paths(row).items() if len(paths[run.row_key, k]) > 1]
+        if len(code_hashes[row.settings["MODEL.ARCH"]]) > 1:
+            details.append(("", f"code {_code_hash(row)}"))
+        row.details = details
+        row.label = row.format_label(row.method, details)
+
+
+def _code_hash(row: Row) -> str:
+    """Return a short hash of the method's revision and of the user's code."""
     code = [telling_code(row.record), row.record["model"].get("code_sha256")]
     return hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:6]
 
 
-def _paths(row: Row) -> dict[str, str]:
-    """All that tells rows apart where only their data or weights differ."""
+def _input_paths(row: Row) -> dict[str, str]:
+    """Return the paths that can tell rows apart when only their data or weights differ."""
     config = row.record["config"]
     return {"DATA_DIR": config["DATA_DIR"], "MODEL.CKPT_PATH": config["MODEL"]["CKPT_PATH"]}
 
 
-def label_rows(rows: Sequence[Row]) -> None:
-    """The method, and whatever tells the row from others of that method."""
-    by_method: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_method[row.record["method"]].append(row)
-    for method, alike in by_method.items():
-        varying = varying_keys(alike)
-        paths: dict[tuple[str, str], set[str]] = defaultdict(set)  # of rows that are else twins
-        codes: dict[str, set[str]] = defaultdict(set)
-        for row in alike:
-            codes[row.settings["MODEL.ARCH"]].add(code_name(row))
-            for key, path in _paths(row).items():
-                paths[row.runs[0].row_key, key].add(path)
-        for row in alike:
-            run, own = row.runs[0], row.settings
-            words = ["reconstruction"] * (method.removesuffix(SUFFIX) == "program")
-            words += [_note(run)] if _note(run) else []
-            named = {k: shown(v) or "unset" for k, v in own.items() if k in varying}
-            named |= {k: v for k, v in _paths(row).items() if len(paths[run.row_key, k]) > 1}
-            row.details = [("", word) for word in words]
-            row.details += [(k, v) for k, v in named.items() if not k.startswith("TUNING.")]
-            row.details += [("", f"code {code_name(row)}")] * (len(codes[own["MODEL.ARCH"]]) > 1)
-            row.label = row.labelled(method)
-
-
 def varying_keys(rows: Sequence[Row]) -> set[str]:
-    """A record from before a key was added counts as having its default."""
+    """Return the keys whose values differ between rows. An absent key counts as its default."""
     values: dict[str, set[Any]] = defaultdict(set)
     for row in rows:
         for key, value in (DEFAULTS | row.settings).items():

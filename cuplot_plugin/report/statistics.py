@@ -1,24 +1,35 @@
-"""Means over seeds, and the paper's test between two methods."""
+"""Means over seeds, and comparisons of a row with the reference row."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import NamedTuple
 
 from scipy.stats import rankdata, wilcoxon
 
 from cuplot_plugin.report.rows import Row
 
-LEVEL = 0.05
-FEWEST = 6  # pairs with which p can be under LEVEL: its least is 2 / 2ⁿ
+SIGNIFICANCE = 0.05
+MIN_PAIRS = 6  # With n pairs, the smallest p is 2 / 2ⁿ, so fewer are never significant.
 TOO_FEW = "too few domains"
-_MOST_FOR_EXACT = 50  # pairs
+_MAX_PAIRS_FOR_EXACT = 50
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(NamedTuple):
+    """A mean over seeds and its sample standard deviation, which one seed does not have."""
+
     mean: float
-    deviation: float | None  # the sample standard deviation; None for one seed
+    deviation: float | None
     seeds: int
+
+
+class Difference(NamedTuple):
+    mean: float
+    standard_error: float
+
+
+class Wilcoxon(NamedTuple):
+    verdict: str  # This is the reference's "win", "tie" or "loss", or else TOO_FEW.
+    p: float
 
 
 def summarise(values: Iterable[float]) -> Summary:
@@ -26,45 +37,59 @@ def summarise(values: Iterable[float]) -> Summary:
     return Summary(fmean(values), stdev(values) if len(values) > 1 else None, len(values))
 
 
+def summarise_cell(row: Row, column: str) -> Summary | None:
+    """Return the row's error on one domain, or None if it was not run there."""
+    return summarise(row.cells[column].values()) if column in row.cells else None
+
+
 def row_mean(row: Row) -> Summary:
-    """Over the seeds that have all the row's domains; without any, of the cells' means."""
+    """Return the mean error over the seeds that cover all of the row's domains.
+
+    If no seed does, this is the mean of the cells' means, with no deviation.
+    """
     cells = row.cells.values()
-    whole = [seed for seed in row.seeds if all(seed in cell for cell in cells)]
-    if not whole:
+    complete_seeds = [seed for seed in row.seeds if all(seed in cell for cell in cells)]
+    if not complete_seeds:
         return Summary(fmean(fmean(cell.values()) for cell in cells), None, 1)
-    return summarise(fmean(cell[seed] for cell in cells) for seed in whole)
+    return summarise(fmean(cell[seed] for cell in cells) for seed in complete_seeds)
 
 
-def difference(reference: Row | None, row: Row) -> tuple[float, float] | None:
-    """The row's mean error less the reference's, paired by seed, and its standard error.
+def paired_difference(reference: Row | None, row: Row, accuracy: bool) -> Difference | None:
+    """Return the row's mean error, or accuracy, minus the reference's, paired by seed.
 
-    None unless both have the same domains, in full for two seeds or more.
+    It is None unless both rows have the same domains, in full for two seeds or more.
     """
     if reference is None or row is reference or reference.cells.keys() != row.cells.keys():
         return None
     pairs = [(cell, reference.cells[column]) for column, cell in row.cells.items()]
     seeds = [seed for seed in row.seeds if all(seed in a and seed in b for a, b in pairs)]
+    if len(seeds) < 2:
+        return None
     gaps = [fmean(a[seed] - b[seed] for a, b in pairs) for seed in seeds]
-    return (fmean(gaps), stdev(gaps) / len(gaps) ** 0.5) if len(gaps) > 1 else None
+    return Difference(-fmean(gaps) if accuracy else fmean(gaps), stdev(gaps) / len(gaps) ** 0.5)
 
 
-def signed_ranks(reference: Sequence[float], other: Sequence[float]) -> tuple[str, float]:
-    """Wilcoxon's two-sided test on paired errors: the reference's win, tie or loss, and p."""
-    gains = [round(b - a, 9) for a, b in zip(reference, other, strict=True) if round(b - a, 9)]
-    undecided = "tie" if len(reference) >= FEWEST else TOO_FEW
-    if not gains:
-        return undecided, 1.0
-    p = float(wilcoxon(gains, method="exact" if len(gains) <= _MOST_FOR_EXACT else "auto").pvalue)
-    ranks = rankdata([abs(gain) for gain in gains])
-    balance = sum(rank if gain > 0 else -rank for rank, gain in zip(ranks, gains, strict=True))
-    return undecided if p >= LEVEL else "win" if balance > 0 else "loss", p
+def signed_rank_test(reference: Sequence[float], other: Sequence[float]) -> Wilcoxon:
+    """Run Wilcoxon's two-sided test on paired errors. Equal pairs are dropped."""
+    gaps = [round(b - a, 9) for a, b in zip(reference, other, strict=True)]
+    gaps = [gap for gap in gaps if gap != 0]
+    method = "exact" if len(gaps) <= _MAX_PAIRS_FOR_EXACT else "auto"
+    p = float(wilcoxon(gaps, method=method).pvalue) if gaps else 1.0
+    if p >= SIGNIFICANCE:
+        return Wilcoxon("tie" if len(reference) >= MIN_PAIRS else TOO_FEW, p)
+    ranks = rankdata([abs(gap) for gap in gaps])
+    balance = sum(rank if gap > 0 else -rank for rank, gap in zip(ranks, gaps, strict=True))
+    return Wilcoxon("win" if balance > 0 else "loss", p)
 
 
-def against(reference: Row | None, row: Row) -> tuple[str, float] | None:
-    """Paired by domain, on the means over seeds. None if they share fewer than two."""
+def compare_by_domain(reference: Row | None, row: Row) -> Wilcoxon | None:
+    """Test the two rows' means over seeds, paired by domain, if they share two domains or more."""
     if reference is None or row is reference:
         return None
     shared = [column for column in reference.cells if column in row.cells]
     if len(shared) < 2:
         return None
-    return signed_ranks(*([fmean(r.cells[c].values()) for c in shared] for r in (reference, row)))
+    return signed_rank_test(
+        [fmean(reference.cells[column].values()) for column in shared],
+        [fmean(row.cells[column].values()) for column in shared],
+    )

@@ -11,11 +11,11 @@ from PIL import Image
 
 from cuplot_plugin.cli import main
 from cuplot_plugin.report import rows
-from cuplot_plugin.report.latex import fragment
+from cuplot_plugin.report.latex import to_latex
 from cuplot_plugin.report.names import short_columns
 from cuplot_plugin.sweep.study import read_study
 from tests.report.records import write_record
-from tests.report.test_report import AWKWARD, sheet_of
+from tests.report.test_report import AWKWARD, table_of
 from tests.support import ROOT
 
 STUDY = """
@@ -43,7 +43,8 @@ TABLES = """
 
 
 def lines_of(latex):
-    return [line.removesuffix(r" \\").split(" & ") for line in latex.splitlines() if " & " in line]
+    lines = [line.removesuffix(r"\\") for line in latex.splitlines() if line.endswith(r"\\")]
+    return [[cell.strip() for cell in line.split(" & ")] for line in lines]
 
 
 @pytest.mark.usefixtures("command", "_jobs_in_this_process")
@@ -55,7 +56,7 @@ def test_a_study_chooses_orders_and_names_its_rows(capsys):
     assert [line[0] for line in first] == ["Method", r"Ours \& co", "Unadapted"]
     assert (first[0][1:], order[0][1:]) == (["Fog", "Snow", "Mean"], ["Mean"])
     assert [line[0] for line in order[1:]] == ["At random", "By gradient"]
-    means = {row.label: row.record for row in sheet_of(paper.parent).table.rows}
+    means = {row.label: row.record for row in table_of(paper.parent).table.rows}
     assert f"{means['cuplot (CURRICULUM.CRITERION=random)']['mean_error']:.2f}" in order[1][1]
     assert f"{means['source']['mean_error']:.2f}" in first[2][-1]
     assert len(lines_of((paper / "cifar10_c.tex").read_text())) == 6  # no row is lost
@@ -109,7 +110,7 @@ def test_a_fragment_has_the_fields_names_and_hides_nothing(tmp_path):
             fields = {"settings": {"OPTIM.LR": rate}, "tuning": {"selection": "oracle"}}
             errors = [20 + 2 * more + at for at in range(6 if rate == 0.1 else 5)]
             write_record(tmp_path, "shot_im", errors, seed, predict="before", **fields)
-    latex = fragment(sheet_of(tmp_path))
+    latex = to_latex(table_of(tmp_path))
     header, rival, partial, ours = lines_of(latex)
     assert " ".join(header[:8]) == "Method Predicts Gauss. Shot Impul. Defoc. Glass Motion"
     assert header[8:] == ["Mean", r"$\Delta$", "$p$"]
@@ -129,8 +130,10 @@ def test_columns_name_a_severity_only_among_several():
 def test_a_fragment_with_awkward_names_compiles_with_booktabs_alone(tmp_path):
     names = [AWKWARD, '[a] -- "þ"']
     write_record(tmp_path, AWKWARD, [10, 20], names=names)
+    for start in range(0, 256, 16):  # These rows have every character of Latin-1.
+        write_record(tmp_path, "".join(map(chr, range(start, start + 16))), [10, 20], names=names)
     write_record(tmp_path, "[b]", [10, 20], names=names)
-    (tmp_path / "table.tex").write_text(fragment(sheet_of(tmp_path)), "utf-8")
+    (tmp_path / "table.tex").write_text(to_latex(table_of(tmp_path)), "utf-8")
     page = (
         r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
     )
@@ -148,9 +151,9 @@ def test_too_few_domains_are_no_tie_and_the_unadapted_model_has_no_collapse(tmp_
     for method in ("source", "tent"):
         write_record(tmp_path, method, [90, 90], domains=domains)
     write_record(tmp_path, "cuplot", [10, 20])
-    sheet = sheet_of(tmp_path)
-    assert sheet.header[-1] == "Mean"
-    assert sheet.notes[-2:] == [
+    table = table_of(tmp_path)
+    assert table.header[-1] == "Mean"
+    assert table.notes[-2:] == [
         "Predictions collapsed to a few classes in row 2.",
         "There are too few domains for Wilcoxon's test, which needs 6.",
     ]
@@ -166,7 +169,7 @@ def test_the_work_of_grouping_grows_as_the_rows_do(tmp_path, varied):
             write_record(tmp_path / str(count), "cuplot", [number], **{varied: values[varied]})
         counter = mock.Mock(side_effect=rows.Run.settings.func)
         with mock.patch.object(rows.Run, "settings", property(counter)):
-            assert len(sheet_of(tmp_path / str(count)).lines) == count
+            assert len(table_of(tmp_path / str(count)).lines) == count
         return counter.call_count
 
     assert readings(40) <= 4.2 * readings(10)

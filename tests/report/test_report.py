@@ -2,16 +2,15 @@ import base64
 import csv
 import re
 import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from cuplot_plugin.cli import main
+from cuplot_plugin.report.rendered_table import render_tables
 from cuplot_plugin.report.rows import find_runs, tables_of
-from cuplot_plugin.report.sheet import sheets_of
-from cuplot_plugin.report.statistics import signed_ranks
+from cuplot_plugin.report.statistics import signed_rank_test
 from cuplot_plugin.storage.results import TRACE
 from tests.report.records import write_record
 from tests.support import noise, write_classes
@@ -22,22 +21,25 @@ BN = "55.63 58.14 54.38 64.50 55.53 63.92 65.13 43.27 67.74 58.67 48.19 42.50 56
 AWKWARD = r"=1+1 <script>a</script> | $x_^2$ \input{none} & 50% #é日"
 
 
-def sheet_of(folder):
-    (sheet,) = sheets_of(tables_of(find_runs([folder])), False, None)
-    return sheet
+def table_of(folder):
+    (table,) = render_tables(tables_of(find_runs([folder])), False, None)
+    return table
 
 
 def test_table_18_gives_the_papers_p_value(tmp_path):
     for method, accuracies in (("cuplot", CUPLOT), ("norm_test", BN)):
         write_record(tmp_path, method, [100 - float(value) for value in accuracies.split()])
-    assert sheet_of(tmp_path).lines[0][-1] == "win [6.1e-05]"
+    assert table_of(tmp_path).lines[0][-1] == "win [6.1e-05]"
 
 
 def test_signed_ranks_on_small_cases():
-    assert signed_ranks([1, 2, 3, 4, 5, 6], [0] * 6) == ("loss", pytest.approx(2 / 2**6))
-    assert signed_ranks([0] * 5, [1, 2, 3, 4, 5]) == ("too few domains", pytest.approx(2 / 2**5))
-    assert signed_ranks([1, 2] * 3, [1, 2] * 3) == ("tie", 1)
-    assert signed_ranks([0] * 6, [1, -2, 3, -4, 5, -6])[0] == "tie"
+    assert signed_rank_test([1, 2, 3, 4, 5, 6], [0] * 6) == ("loss", pytest.approx(2 / 2**6))
+    assert signed_rank_test([0] * 5, [1, 2, 3, 4, 5]) == (
+        "too few domains",
+        pytest.approx(2 / 2**5),
+    )
+    assert signed_rank_test([1, 2] * 3, [1, 2] * 3) == ("tie", 1)
+    assert signed_rank_test([0] * 6, [1, -2, 3, -4, 5, -6])[0] == "tie"
 
 
 def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
@@ -46,12 +48,12 @@ def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
     copied = write_record(tmp_path, "cuplot", [20, 30], seed=2, settings=reset)
     shutil.copytree(copied.parent, tmp_path / "copy")
     write_record(tmp_path, "tent", [12], settings=reset)
-    sheet = sheet_of(tmp_path)
-    assert [line[4:] for line in sheet.lines] == [
+    table = table_of(tmp_path)
+    assert [line[4:] for line in table.lines] == [
         ["1", "12.00", "missing", "12.00 (1 domains)"],
         ["2", "15.00 ± 7.07", "30.00 ± 0.00", "22.50 ± 3.54"],
     ]
-    assert sheet.best == {(0, 5), (1, 6), (1, 7)}  # a partial mean is never the best
+    assert table.best == {(0, 5), (1, 6), (1, 7)}  # a partial mean is never the best
 
 
 @pytest.mark.parametrize(
@@ -59,8 +61,8 @@ def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
     [
         ({"settings": {"TEST.BATCH_SIZE": 64}}, "TEST.BATCH_SIZE: 200 in row 1; 64 in row 2"),
         ({"settings": {"MIXED_PRECISION": True}}, "MIXED_PRECISION"),
-        ({"settings": {"LAYERS.FILTER_LR": 0.7}}, "the input filter's rate (LAYERS.FILTER_LR): "),
-        ({"settings": {"LAYERS.EARLY_LR": 0.7}}, "the early layers' own rate (LAYERS.EARLY_LR): "),
+        ({"settings": {"LAYERS.FILTER_LR": 0.7}}, "the input filter's learning rate (LAYERS."),
+        ({"settings": {"LAYERS.EARLY_LR": 0.7}}, "the early layers' learning rate (LAYERS."),
         ({"settings": {"OPTIM.BETA": 0.7}}, "Adam's momentum (OPTIM.BETA): "),
         ({"model": {"sha256": "0"}}, "weights"),
         ({"model": {"mean": [0.5]}}, "preprocessing"),
@@ -76,7 +78,7 @@ def test_seeds_are_averaged_and_a_missing_cell_is_shown(tmp_path):
 def test_a_difference_in_protocol_is_named(tmp_path, change, named):
     write_record(tmp_path, "deyo", [10, 20])
     write_record(tmp_path, "tent", [10, 20], **change)
-    (note,) = sheet_of(tmp_path).notes
+    (note,) = [note for note in table_of(tmp_path).notes if "rows differ" in note]
     assert note.startswith(f"The rows differ in {named}")
 
 
@@ -87,7 +89,7 @@ def test_a_difference_in_protocol_is_named(tmp_path, change, named):
 def test_runs_that_differ_in_more_than_the_seed_are_never_averaged(tmp_path, change):
     write_record(tmp_path, "tent", [10, 20])
     write_record(tmp_path, "tent", [30, 40], seed=2, **change)
-    assert sorted(line[-1] for line in sheet_of(tmp_path).lines) == ["15.00", "35.00"]
+    assert sorted(line[-1] for line in table_of(tmp_path).lines) == ["15.00", "35.00"]
 
 
 def test_samples_of_two_folders_are_never_averaged_and_are_named(run, tmp_path):
@@ -95,7 +97,7 @@ def test_samples_of_two_folders_are_never_averaged_and_are_named(run, tmp_path):
     write_classes(tmp_path / "other", noise(30, seed=1), [n % 10 for n in range(30)])
     for seed, folder in enumerate(("source", "other", "other")):
         run("source", f"{words} DATA_DIR {folder} RNG_SEED {seed}")
-    assert {line[1]: line[4] for line in sheet_of(tmp_path / "output").lines} == {
+    assert {line[1]: line[4] for line in table_of(tmp_path / "output").lines} == {
         "source (DATA_DIR=source)": "1",
         "source (DATA_DIR=other)": "2",
     }
@@ -108,7 +110,7 @@ def test_each_target_of_a_left_out_domain_joins_one_row(tmp_path):
         write_record(
             tmp_path, "tent", [0], settings=settings, domains=[domain], model={"sha256": name}
         )
-    assert [line[5:] for line in sheet_of(tmp_path).lines] == [["10.00", "30.00", "20.00"]]
+    assert [line[5:] for line in table_of(tmp_path).lines] == [["10.00", "30.00", "20.00"]]
 
 
 @pytest.fixture(scope="module")
@@ -136,14 +138,7 @@ def test_users_names_stay_text(awkward):
         line for line in (awkward / "tables.md").read_text("utf-8").splitlines() if "|" in line
     ]
     assert {len(re.split(r"(?<!\\)\|", line)) for line in lines if line[0] == "|"} == {10}
-    assert r"\input" not in (awkward / "tables.tex").read_text("utf-8")
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_the_latex_compiles(awkward):
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "tables.tex"]
-    result = subprocess.run(command, cwd=awkward, capture_output=True)
-    assert result.returncode == 0, result.stdout[-1000:]
+    assert r"\input" not in (awkward / "paper" / "cifar100_c.tex").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -167,8 +162,8 @@ def test_differences_are_paired_by_seed(tmp_path):
         write_record(tmp_path, "cuplot", [ours], seed)
         if theirs:
             write_record(tmp_path, "tent", [theirs], seed)
-    sheet = sheet_of(tmp_path)
-    assert (sheet.header[-1], sheet.lines[0][-1]) == ("Difference", "+2.00 ± 1.00")
+    table = table_of(tmp_path)
+    assert (table.header[-1], table.lines[0][-1]) == ("Difference", "+2.00 ± 1.00")
     assert main(["report", str(tmp_path), "--accuracy"]) == 0
     assert "-2.00 ± 1.00" in (tmp_path / "tables.md").read_text()
     line = list(csv.DictReader((tmp_path / "tables.csv").read_text("utf-8-sig").splitlines()))[1]
@@ -178,7 +173,7 @@ def test_differences_are_paired_by_seed(tmp_path):
 def test_a_record_from_before_a_key_existed_joins_its_row(tmp_path):
     write_record(tmp_path, "cuplot", [10])
     write_record(tmp_path, "cuplot", [20], seed=2, settings={"LAYERS.FILTER_LR": 0.0})
-    assert [line[4] for line in sheet_of(tmp_path).lines] == ["2"]
+    assert [line[4] for line in table_of(tmp_path).lines] == ["2"]
 
 
 def test_junk_is_not_scored_and_gets_a_table_of_its_own(run, capsys):
@@ -195,16 +190,16 @@ def test_the_reference_is_the_row_that_the_ablations_vary(tmp_path):
         [{}, {"LAYERS.FILTER_LR": 0}, {"CURRICULUM.CRITERION": "entropy"}]
     ):
         write_record(tmp_path, "cuplot", [error], settings=full | change)
-    assert sheet_of(tmp_path).reference.record["mean_error"] == 0
-    (sheet,) = sheets_of(tables_of(find_runs([tmp_path])), False, "2")
-    assert sheet.reference is sheet.table.rows[1]
+    assert table_of(tmp_path).reference.record["mean_error"] == 0
+    (table,) = render_tables(tables_of(find_runs([tmp_path])), False, "2")
+    assert table.reference is table.table.rows[1]
 
 
 def test_seeds_that_draw_other_classes_share_a_row(tmp_path):
     for seed in (1, 2):
         data = {"images_sha256": {"fog": str(seed)}}
         write_record(tmp_path, "tent", [10], seed, settings={"CORRUPTION.CLASSES": 5}, data=data)
-    assert [line[4] for line in sheet_of(tmp_path).lines] == ["2"]
+    assert [line[4] for line in table_of(tmp_path).lines] == ["2"]
 
 
 def test_junk_does_not_count_against_pseudo_labels(run):

@@ -60,7 +60,7 @@ def test_the_test_stream_can_be_chosen_on_only_as_an_oracle(run, capsys):
     assert tune("--cfg tuned/tent.yaml --on validation SOURCE.DIR source") == 0
     assert run("tent", "--cfg tuned/tent.yaml SAVE_DIR final")[0]["tuning"]["trials"] == 6
     assert main(["report", "final"]) == 0
-    for name in ("tables.md", "tables.tex", "tables.csv", "report.html"):
+    for name in ("tables.md", "paper/cifar10_c.tex", "tables.csv", "report.html"):
         assert "oracle" in Path("final", name).read_text()
 
 
