@@ -31,6 +31,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--constants", choices=("cifar", "imagenet"), help="default: imagenet from 96 px on"
     )
     parser.add_argument(
+        "--format", choices=("jpeg", "png"), help="default: jpeg with ImageNet-C's constants"
+    )
+    parser.add_argument(
         "--class-order",
         choices=("number", "text"),
         default="",
@@ -48,7 +51,9 @@ def execute(arguments: Namespace) -> None:
     severities = [one for word in arguments.severities or [SEVERITIES] for one in word]
     check_recipe(names, seed)
     clean = read_clean_images(arguments.images, out, arguments.side, arguments.class_order)
-    note = regenerate(clean, out, names, seed, severities, arguments.constants)
+    note = regenerate(
+        clean, out, names, seed, severities, arguments.constants, image_format=arguments.format
+    )
     classes = len(clean.ranked) or int(clean.samples.labels.max()) + 1
     print(
         f"{out} has its corruptions, with the {note['constants']} constants. Images: {len(clean)}; "

@@ -1,7 +1,12 @@
-"""Writing corruptions of clean images, in CIFAR-C's layout or in ImageNet-C's."""
+"""Write corruptions of clean images, as CIFAR-C's arrays or as ImageNet-C's folders.
+
+A folder's note (see `provenance`) holds its recipe, which is everything that decides its pixels.
+A later call may add to the folder only if its recipe is the same.
+"""
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,14 +28,21 @@ from cuplot_plugin.data.clean_images import CleanImages
 from cuplot_plugin.data.corruptions.filters import SIDE
 from cuplot_plugin.data.corruptions.registry import APPROXIMATED, CORRUPTIONS, SEVERITIES, corrupt
 from cuplot_plugin.data.provenance import NOTE, read_note, write_note
-from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.storage.files import replacing, sha256
+from cuplot_plugin.storage.locks import wait_for_lock
 
-_LARGE = 96  # the typical shorter side from which ImageNet-C's constants are used
-_UNSTATED = {"constants": "cifar", "layout": "arrays"}  # in a note that lacks them
+_IMAGENET_FROM_SIDE = 96  # ImageNet-C's constants are the default from this median shorter side.
+_NOTE_DEFAULTS = {"constants": "cifar", "layout": "arrays", "image_format": "png"}
+_SUFFIXES = {"jpeg": ".jpg", "png": ".png"}
+_PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
+    "jpeg": {"quality": 85, "optimize": True},  # These are the settings of ImageNet-C's generator.
+    "png": {"compress_level": 1},
+}
+_logger = logging.getLogger(__name__)
 
 
 def check_recipe(names: Sequence[str], seed: int) -> None:
+    """Refuse an unknown corruption or a negative seed."""
     for name in names:
         if name not in CORRUPTIONS:
             raise unknown("corruption", name, CORRUPTIONS)
@@ -46,41 +58,81 @@ def regenerate(
     severities: Sequence[int] = SEVERITIES,
     constants: str | None = None,
     layout: str | None = None,
+    image_format: str | None = None,
 ) -> dict[str, Any]:
-    """Write `names` into `folder`, and return its note. The same inputs add to what is there.
+    """Write the corruptions that `folder` lacks, and return its note.
 
-    Unless they are given, the constants and the layout follow from the images' sizes.
+    `plan_note` chooses the constants, the layout and the image format where they are not given.
     """
     check_recipe(names, seed)
-    _next_note(clean, folder, seed, severities, constants, layout)  # so that a refusal adds no file
+    plan = partial(plan_note, clean, folder, seed, severities, constants, layout, image_format)
+    plan()  # A refusal comes before any file is made.
     folder.mkdir(parents=True, exist_ok=True)
-    with in_turn(folder / ".corrupting.lock"):
-        note = _next_note(clean, folder, seed, severities, constants, layout)  # with the other's
-        _remove_leftovers(folder)
-        write_note(folder, note)  # first, so that an interrupted folder is still known as ours
+    with wait_for_lock(folder / ".corrupting.lock"):
+        note = plan()  # Another process may have written here while we waited.
+        _remove_partial_files(folder)
+        write_note(folder, note)  # The note comes first, so an interrupted folder is known as ours.
         if note["layout"] == "arrays":
             _write_arrays(clean, folder, names, note)
-        else:
-            _write_folders(clean, folder, list(dict.fromkeys(product(names, severities))), note)
+            return note
+        if (note["constants"], note["image_format"], image_format) == ("imagenet", "png", None):
+            _logger.warning(
+                f"{folder} holds PNG files, so the new ones are PNG too. The released ImageNet-C "
+                "is JPEG, which is harder. For that, corrupt into an empty folder."
+            )
+        _write_folders(clean, folder, list(dict.fromkeys(product(names, severities))), note)
     return note
 
 
-def _next_note(
+def plan_note(
     clean: CleanImages,
     folder: Path,
     seed: int,
-    severities: Sequence[int],
-    constants: str | None,
-    layout: str | None,
+    severities: Sequence[int] = SEVERITIES,
+    constants: str | None = None,
+    layout: str | None = None,
+    image_format: str | None = None,
 ) -> dict[str, Any]:
-    earlier = _UNSTATED | read_note(folder)
-    is_cifar = set(clean.survey[0]) == {(SIDE, SIDE)}
-    if earlier["origin"] == "regenerated" and holds_corruptions(folder):
-        layout = layout or earlier["layout"]
-    layout = layout or ("arrays" if is_cifar and set(severities) == {*SEVERITIES} else "folders")
-    recipe = recipe_of(clean, seed, constants, layout)
-    refuse_other_content(folder, recipe)
-    if layout == "arrays" and not is_cifar:
+    """Return the note that `folder` would get, or refuse if it holds another recipe's files.
+
+    The defaults follow the images' sizes, but a folder keeps the layout and format that it has.
+    """
+    existing = _NOTE_DEFAULTS | read_note(folder)
+    if existing["origin"] == "regenerated" and holds_corruptions(folder):
+        layout = layout or existing["layout"]
+        image_format = image_format or existing["image_format"]
+
+    sizes, clean_sha256 = clean.survey
+    is_cifar_sized = set(sizes) == {(SIDE, SIDE)}
+    if constants is None:
+        constants = "imagenet" if median(map(min, sizes)) >= _IMAGENET_FROM_SIDE else "cifar"
+    if layout is None:
+        fits_arrays = is_cifar_sized and set(severities) == set(SEVERITIES)
+        layout = "arrays" if fits_arrays and image_format is None else "folders"
+    recipe = {
+        "origin": "regenerated",
+        "clean_sha256": clean_sha256,
+        "seed": seed,
+        "constants": constants,
+        "layout": layout,
+    }
+    if layout == "folders":
+        listing = json.dumps([clean.names, clean.ranked, sizes])
+        recipe["names_sha256"] = hashlib.sha256(listing.encode()).hexdigest()
+        # The released ImageNet-C is JPEG, and the released CIFAR-C is lossless.
+        recipe["image_format"] = image_format or ("jpeg" if constants == "imagenet" else "png")
+    elif image_format == "jpeg":
+        raise InputError(f"{folder} holds arrays, not JPEG files. Choose another --out.")
+
+    differences = [key for key, value in recipe.items() if existing.get(key) != value]
+    if differences and holds_corruptions(folder):
+        key = differences[0]
+        what = "clean images, or their size" if "sha256" in key else key.replace("_", " ")
+        raise InputError(
+            f"{folder} already holds corruptions that differ in their {what}. Choose another "
+            "--out, or for a study another DATA_DIR; or delete those corruptions first."
+        )
+    if layout == "arrays" and not is_cifar_sized:
         raise InputError(
             f"{folder} takes images of {SIDE} × {SIDE} px only. For others, use "
             "CORRUPTION.DATASET folder_c."
@@ -95,88 +147,71 @@ def _next_note(
         "class_order": clean.class_order,
         "ranked_classes": len(clean.ranked) or None,
         "approximated": APPROXIMATED,
-        "files": earlier["files"] if recipe.items() <= earlier.items() else {},
+        "files": {} if differences else existing["files"],
     }
-
-
-def _remove_leftovers(folder: Path) -> None:
-    """Of a call that was killed as it wrote. The folder may hold other things too."""
-    images = (f"{name}/**/.*.png" for name in CORRUPTIONS)
-    for written in (f".{NOTE}", ".*.npy", *images):
-        for leftover in folder.glob(f"{written}.*.partial"):
-            leftover.unlink()
-
-
-def recipe_of(clean: CleanImages, seed: int, constants: str | None, layout: str) -> dict[str, Any]:
-    sizes, digest = clean.survey
-    recipe = {
-        "origin": "regenerated",
-        "clean_sha256": digest,
-        "seed": seed,
-        "constants": constants or ("imagenet" if median(map(min, sizes)) >= _LARGE else "cifar"),
-        "layout": layout,
-    }
-    if layout == "folders":
-        listed = json.dumps([clean.names, clean.ranked, sizes])
-        recipe["names_sha256"] = hashlib.sha256(listed.encode()).hexdigest()
-    return recipe
-
-
-def refuse_other_content(folder: Path, recipe: dict[str, Any]) -> None:
-    earlier = _UNSTATED | read_note(folder)
-    differing = [key for key, value in recipe.items() if earlier.get(key) != value]
-    if differing and holds_corruptions(folder):
-        what = "clean images, or their size" if "sha256" in differing[0] else differing[0]
-        raise InputError(
-            f"{folder} already holds corruptions that differ in their {what}. Choose another "
-            "--out, or for a study another DATA_DIR; or delete those corruptions first."
-        )
 
 
 def holds_corruptions(folder: Path) -> bool:
+    """Return whether the folder has any corruption, in either layout."""
     return any(folder.glob("*.npy")) or any((folder / name).exists() for name in CORRUPTIONS)
+
+
+def _remove_partial_files(folder: Path) -> None:
+    """Delete what a killed call left half-written, and nothing else that the folder holds."""
+    images = [f"{name}/**/.*{suffix}" for name, suffix in product(CORRUPTIONS, _SUFFIXES.values())]
+    for pattern in (f".{NOTE}", ".*.npy", *images):
+        for path in folder.glob(f"{pattern}.*.partial"):
+            path.unlink()
 
 
 def _write_arrays(
     clean: CleanImages, folder: Path, names: Sequence[str], note: dict[str, Any]
 ) -> None:
-    images, files = np.stack(list(clean)), note["files"]
+    """Write each `<corruption>.npy`, with its five severities one after another."""
+    images, hashes = np.stack(list(clean)), note["files"]
 
     def save(name: str, array: NDArray[Any]) -> None:
         with replacing(folder / name) as scratch, scratch.open("wb") as file:
             np.save(file, array)
-        files[name] = sha256(folder / name)
+        hashes[name] = sha256(folder / name)
         write_note(folder, note)
 
     save("labels.npy", np.tile(clean.samples.labels, len(SEVERITIES)))
     for name in tqdm(names, desc="corrupting", unit="corruption", disable=None, leave=False):
         path = folder / f"{name}.npy"
-        if not (path.exists() and files.get(path.name) == sha256(path)):
-            at = partial(corrupt, images, name, seed=note["seed"], constants=note["constants"])
-            save(path.name, np.concatenate([at(severity) for severity in SEVERITIES]))
+        if path.exists() and hashes.get(path.name) == sha256(path):
+            continue
+        levels = [corrupt(images, name, s, note["seed"], note["constants"]) for s in SEVERITIES]
+        save(path.name, np.concatenate(levels))
 
 
 def _write_folders(
     clean: CleanImages, folder: Path, parts: list[tuple[str, int]], note: dict[str, Any]
 ) -> None:
-    """As `<corruption>/<severity>/<class>/<image>.png`. Each image is read once for all."""
+    """Write `<corruption>/<severity>/<class>/<image>`, reading each clean image only once."""
+    image_format = note["image_format"]
     classes = dict.fromkeys([*clean.ranked, *(name.partition("/")[0] for name in clean.names)], 0)
-    for (name, severity), inner in product(parts, classes):  # an empty one keeps the ranks
-        (folder / name / str(severity) / inner).mkdir(parents=True, exist_ok=True)
+    # An empty class gets its folder too, since labels may be the folders' ranks.
+    for (name, severity), class_name in product(parts, classes):
+        (folder / name / str(severity) / class_name).mkdir(parents=True, exist_ok=True)
 
-    def write(at: int, image: NDArray[np.uint8], part: tuple[str, int]) -> None:
-        # The old suffix stays, or a.jpg and a.png would be one file.
-        if not (path := folder / part[0] / str(part[1]) / f"{clean.names[at]}.png").exists():
-            (pixels,) = corrupt(image[None], *part, note["seed"], note["constants"], part=at)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as scratch:
-                Image.fromarray(pixels).save(scratch, "PNG", compress_level=1)
+    def write(index: int, image: NDArray[np.uint8], part: tuple[str, int]) -> None:
+        name, severity = part
+        # The clean file's suffix stays in the name, or a.jpg and a.png would become one file.
+        path = folder / name / str(severity) / (clean.names[index] + _SUFFIXES[image_format])
+        if path.exists():
+            return
+        (pixels,) = corrupt(image[None], *part, note["seed"], note["constants"], part=index)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            Image.fromarray(pixels).save(scratch, image_format, **_PILLOW_OPTIONS[image_format])
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-        for at, image in enumerate(tqdm(clean, "corrupting", leave=False, disable=None)):
-            list(threads.map(partial(write, at, image), parts))
+        for index, image in enumerate(tqdm(clean, "corrupting", leave=False, disable=None)):
+            list(threads.map(partial(write, index, image), parts))
     for name, severity in parts:
-        if (key := domain_name(name, severity)) not in note["files"]:  # an edit stays unvouched
+        # A finished domain keeps its first hash, so that files edited since then stay unverified.
+        if domain_name(name, severity) not in note["files"]:
             written = class_samples(folder / name / str(severity), classes)
-            note["files"][key] = written.digest(np.arange(len(written)))
+            note["files"][domain_name(name, severity)] = written.digest(np.arange(len(written)))
     write_note(folder, note)

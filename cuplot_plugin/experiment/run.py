@@ -111,6 +111,8 @@ class _Run:
             course: dict[str, Any] = self._noted() | {"seconds": seconds}
             for at, (total, samples) in course.pop("shift", {}).items():
                 domains[int(at)]["shift"] = round(total / samples, 4)
+            if "class_samples" in domains[0]:
+                course["class_names"] = run.data.class_names
             write_trace(folder / TRACE, self._cfg, run, tally)
             record = make_record(self._cfg, run.fingerprint, domains, course, run.device)
             write_json(folder / RESULTS, record)

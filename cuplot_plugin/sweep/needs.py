@@ -18,12 +18,7 @@ from cuplot_plugin.data.clean_images import (
 )
 from cuplot_plugin.data.corruptions.registry import BENCHMARK, CORRUPTIONS, SEVERITIES
 from cuplot_plugin.data.provenance import read_note
-from cuplot_plugin.data.regenerate import (
-    holds_corruptions,
-    recipe_of,
-    refuse_other_content,
-    regenerate,
-)
+from cuplot_plugin.data.regenerate import holds_corruptions, plan_note, regenerate
 from cuplot_plugin.data.sets.cifar_c import CifarC
 from cuplot_plugin.data.sets.cifar_releases import find_folder, release_of
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
@@ -39,7 +34,7 @@ _OF_THE_DATA = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES", "CORRUPTION.CLASS
 @dataclass(frozen=True)
 class Needs:
     models: Sequence[Job] = ()  # configs for `cuplot train`
-    clean_images: Path | None = None  # as `cuplot corrupt` takes them
+    clean_images: Sequence[Path] = ()  # as `cuplot corrupt` takes them
     side: int | None = None  # its --side, unless a folder that is there has its own
 
 
@@ -60,7 +55,8 @@ class Corruptions:
     def check(self) -> None:
         """What is there must be of the same images. A published set is not downloaded for this."""
         if self.clean_images.exists() and holds_corruptions(self.folder):
-            refuse_other_content(self.folder, recipe_of(*self._recipe(), self.layout))
+            clean, seed, constants = self._recipe()
+            plan_note(clean, self.folder, seed, constants=constants, layout=self.layout)
 
     def write(self) -> None:
         clean, seed, constants = self._recipe()
@@ -109,8 +105,6 @@ def absent_checkpoint(job: Job) -> Path | None:
 
 def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[Corruptions]:
     """Nothing is added to a folder of other origin, such as the released set."""
-    if needs.clean_images is None:
-        return []
     missing: dict[Path, Corruptions] = {}
     for cfg in (job.cfg for job in jobs):
         request = data_request(cfg)
@@ -118,17 +112,19 @@ def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[Corruptions]:
         if kind is CifarC:
             release, layout = release_of(request.name), "arrays"
             folder = find_folder(release, request.root) or request.root / release.folder
-            if str(needs.clean_images) in CLEAN_CIFAR.keys() - {release.source}:
-                continue
+            clean_images = _clean_images_for(needs, release.source)
         elif kind is CorruptedFolder:
             folder, layout = request.root, "folders"
+            clean_images = _clean_images_for(needs, None)
         else:
+            continue
+        if clean_images is None:
             continue
         note = read_note(folder)
         if note["origin"] != "regenerated" and holds_corruptions(folder):
             continue
         severities = SEVERITIES if "gradual" in cfg.SETTING else cfg.CORRUPTION.SEVERITY
-        lack = Corruptions(needs.clean_images, needs.side, folder, layout)
+        lack = Corruptions(clean_images, needs.side, folder, layout)
         lack = missing.setdefault(folder, lack)
         chosen = request.chosen([*CORRUPTIONS, *kind.ungraded], BENCHMARK)
         for name in (name for name in chosen if name in CORRUPTIONS):
@@ -141,9 +137,19 @@ def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[Corruptions]:
                 lack.severities |= set(severities)
     for lack in missing.values():
         if lack.names:
-            check_source(needs.clean_images)
+            check_source(lack.clean_images)
         lack.check()
     return [lack for lack in missing.values() if lack.names]
+
+
+def _clean_images_for(needs: Needs, published: str | None) -> Path | None:
+    """Return the images to corrupt: a CIFAR set's `published` ones, or else the user's own."""
+    if published is not None and Path(published) in needs.clean_images:
+        return Path(published)
+    own = [path for path in needs.clean_images if str(path) not in CLEAN_CIFAR]
+    if published is None:  # `folder_c` takes a CIFAR set too, if the study names nothing else.
+        return next(iter([*own, *needs.clean_images]), None)
+    return next(iter(own), None)
 
 
 def _for_job(model: Job, job: Job) -> Job:

@@ -139,11 +139,12 @@ def _needs(path: Path, node: yaml.Node | None, settings: dict[str, Any]) -> Need
                 f"{path} needs the model of {model.name}, which names no file to train into. Give "
                 "that config a MODEL.CKPT_PATH that ends in .safetensors."
             )
-    if "corruptions" not in named:
-        return Needs(models)
-    source = yaml_nodes.text(named["corruptions"])
+    clean_images = [
+        Path(source) if source in CLEAN_CIFAR else _beside(path, source)
+        for source in map(yaml_nodes.text, _listed(named.get("corruptions")))
+    ]
     side = _SIDE.parse("needs.side", yaml_nodes.text(named["side"])) if "side" in named else None
-    return Needs(models, Path(source) if source in CLEAN_CIFAR else _beside(path, source), side)
+    return Needs(models, clean_images, side)
 
 
 def _beside(path: Path, name: str) -> Path:

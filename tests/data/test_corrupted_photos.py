@@ -1,5 +1,6 @@
 """`cuplot corrupt` on images that are not CIFAR's, and runs on what it writes."""
 
+import io
 import shlex
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from PIL import Image
 from cuplot_plugin.cli import main
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.data import regenerate
-from cuplot_plugin.data.provenance import read_note
+from cuplot_plugin.data.provenance import read_note, write_note
 from cuplot_plugin.experiment import inputs
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.models.preprocess import InputFormat, Preprocessed
@@ -19,6 +20,7 @@ from tests.support import noise, tiny_net
 SIZES = {"ant/a.jpg": (120, 100), "ant/a.png": (600, 900), "bee/é b.JPG": (1, 1)}
 SIZES["bee/summer/c.png"] = (100, 100)
 FEW = ["--corruptions", "gaussian_noise,frost", "--severities", "5"]
+LOSSLESS = [*FEW, "--format", "png"]
 FOLDER_C = "CORRUPTION.DATASET folder_c DATA_DIR out CORRUPTION.SEVERITY 5"
 
 
@@ -40,7 +42,7 @@ def written(name, out="out"):
 
 
 def test_each_image_is_kept_at_a_size_that_suits_the_constants():
-    assert corrupt(*FEW) == 0
+    assert corrupt(*LOSSLESS) == 0
     shapes = [written(name).shape[:2] for name in SIZES]
     assert shapes == [(100, 120), (336, 224), (8, 8), (100, 100)]
     assert np.median(np.abs(written("ant/a.png") - 128.0)) == pytest.approx(
@@ -62,7 +64,7 @@ def test_the_command_that_it_prints_runs_and_is_marked_as_regenerated(run, capsy
     words = f"{FOLDER_C} CORRUPTION.TYPE frost"
     data = run("source", words)[0]["data"]
     assert (data["origin"], data["approximated"]) == ("regenerated", ["frost"])
-    Image.fromarray(noise(1)[0]).save("out/frost/5/ant/a.jpg.png")
+    Image.fromarray(noise(1)[0]).save("out/frost/5/ant/a.jpg.jpg")
     assert run("source", words)[0]["data"]["origin"] == "unverified"
 
 
@@ -75,7 +77,7 @@ def test_the_printed_command_runs_on_arrays_too_and_a_folder_keeps_its_layout(ca
 
 
 def test_labels_keep_their_ranks_and_a_model_gets_the_corrupted_pixels(caplog):
-    assert corrupt(*FEW) == 0
+    assert corrupt(*LOSSLESS) == 0
     cfg = load_config("folder/source.yaml", FOLDER_C.split())
     data = inputs.data_set(cfg)
     samples = data.samples("gaussian_noise", 5)
@@ -87,6 +89,40 @@ def test_labels_keep_their_ranks_and_a_model_gets_the_corrupted_pixels(caplog):
     model = Preprocessed(tiny_net(), InputFormat())  # which names no size
     framed = inputs.stream_frame(cfg, data, model, inputs.image_side(data, model))(samples.read(0))
     assert np.array_equal(framed.permute(1, 2, 0), written("ant/a.jpg")[:, 10:110])
+
+
+def test_imagenet_cs_corruptions_are_saved_as_its_generator_saves_them():
+    assert corrupt(*FEW, out="jpeg") == corrupt(*LOSSLESS) == 0
+    expected = io.BytesIO()
+    Image.fromarray(written("ant/a.png")).save(expected, "JPEG", quality=85, optimize=True)
+    assert Path("jpeg/gaussian_noise/5/ant/a.png.jpg").read_bytes() == expected.getvalue()
+
+
+def test_a_released_versions_png_folder_opens_and_never_gets_jpeg_files(run, capsys, caplog):
+    assert corrupt(*LOSSLESS) == 0
+    note = read_note(Path("out"))
+    del note["image_format"]
+    write_note(Path("out"), note)
+    assert run("source", f"{FOLDER_C} CORRUPTION.TYPE frost")[0]["data"]["origin"] == "regenerated"
+    assert corrupt("--corruptions", "fog", "--format", "jpeg") == 2
+    assert "differ in their image format" in capsys.readouterr().err
+    assert corrupt("--corruptions", "fog", "--severities", "5") == 0
+    assert "holds PNG files" in caplog.text
+    assert {path.suffix for path in Path("out").glob("*/5/ant/*")} == {".png"}
+    assert set(read_note(Path("out"))["files"]) == {"gaussian_noise5", "frost5", "fog5"}
+
+
+def test_clean_images_beside_the_corruptions_are_a_domain(run, command, capsys):
+    assert corrupt(*FEW) == 0
+    words = f"{FOLDER_C} CORRUPTION.TYPE clean,frost"
+    assert main(["run", *command("source", words)]) == 2
+    assert "There is no out/clean" in capsys.readouterr().err
+    Path("photos").rename("out/clean")
+    record = run("source", words)[0]
+    clean, frost = record["domains"]
+    assert (clean["name"], clean["severity"], frost["severity"]) == ("clean", 0, 5)
+    assert clean["class_samples"] == frost["class_samples"] == [2, *[0] * 8, 2]
+    assert (record["class_names"][9], record["data"]["origin"]) == ("bee", "regenerated")
 
 
 def test_an_interrupted_folder_is_refused_until_it_is_finished(command, monkeypatch, capsys):

@@ -129,7 +129,7 @@ def class_folders(root, names=("cat", "Dog", "ant")):
 def test_the_command_writes_the_released_layout_and_marks_it(tmp_path):
     out = tmp_path / "CIFAR-100-C"
     assert main(["corrupt", class_folders(tmp_path / "clean"), "--out", str(out)]) == 0
-    assert {path.stem for path in out.iterdir()} == {*CORRUPTIONS, "labels", "provenance"}
+    assert {path.stem for path in out.glob("[!.]*")} == {*CORRUPTIONS, "labels", "provenance"}
     assert np.load(out / "labels.npy").tolist() == [2, 0, 1] * 10  # Dog, ant, cat
     assert np.array_equal(np.load(out / "fog.npy")[12:18], corrupt(PIXELS, "fog", 3, seed=0))
     record = CorruptionFolder(out, ["fog", "frost"], 3).provenance(RELEASES["cifar100_c"])

@@ -36,6 +36,7 @@ CORRUPTIONS: dict[str, Callable[..., Images]] = {
     )
 }
 BENCHMARK, HELD_OUT = tuple(CORRUPTIONS)[:15], tuple(CORRUPTIONS)[15:]
+CLEAN = "clean"  # This names the uncorrupted images, where a stream has them as a domain.
 APPROXIMATED = ("frost", "spatter")
 SEVERITIES = (1, 2, 3, 4, 5)
 _CHUNK = 250  # images at a time; part of what a seed means

@@ -6,13 +6,11 @@ from typing import Any
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
 from cuplot_plugin.data.corruptions.filters import SIDE
-from cuplot_plugin.data.corruptions.registry import BENCHMARK, HELD_OUT
+from cuplot_plugin.data.corruptions.registry import BENCHMARK, CLEAN, HELD_OUT
 from cuplot_plugin.data.samples import Indices, Samples
 from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
 from cuplot_plugin.data.sets.cifar_releases import fetch_folder, find_folder, release_of
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, Part
-
-CLEAN = "clean"  # the domain of the test images as they were published
 
 
 class CifarC(ImageSet):

@@ -1,4 +1,7 @@
-"""The user's own images under corruptions: `<corruption>/<severity>/<class>/<image>`."""
+"""The user's own images under corruptions, laid out as `<corruption>/<severity>/<class>/<image>`.
+
+The clean images may stand beside them, as `clean/<class>/<image>`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +13,7 @@ from torchvision.transforms.v2 import functional as F
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.class_folders import class_samples
-from cuplot_plugin.data.corruptions.registry import BENCHMARK, CORRUPTIONS, HELD_OUT
+from cuplot_plugin.data.corruptions.registry import BENCHMARK, CLEAN, CORRUPTIONS, HELD_OUT
 from cuplot_plugin.data.image_files import subfolders
 from cuplot_plugin.data.provenance import read_note
 from cuplot_plugin.data.samples import Indices, Samples
@@ -19,19 +22,22 @@ from cuplot_plugin.data.sets.own_folder import OwnImages
 
 
 class CorruptedFolder(OwnImages):
+    """The data set `folder_c`, which reads the folders that `cuplot corrupt` writes."""
+
     graded = True
     domains: Sequence[str] = BENCHMARK
     held_out = HELD_OUT
+    ungraded = (CLEAN,)
 
     def __init__(self, request: DataRequest) -> None:
         super().__init__(request)
         root = request.root
         self._folders = {
-            (name, int(inner.name)): inner
+            (name, int(level.name)): level
             for name in CORRUPTIONS
             if (root / name).is_dir()
-            for inner in subfolders(root / name)
-            if inner.name.isdecimal()
+            for level in subfolders(root / name)
+            if level.name.isdecimal()
         }
         if not self._folders:
             raise InputError(
@@ -41,18 +47,24 @@ class CorruptedFolder(OwnImages):
             )
         self._note = read_note(root)
         present = list(dict.fromkeys(name for name, _ in self._folders))
-        self.domains = request.chosen(
-            CORRUPTIONS, [n for n in present if n in BENCHMARK] or present
-        )
-        finished = [part for part in self._folders if self._is_finished(part)]
-        self._find_classes(self._folders.values(), *(finished or list(self._folders))[0])
+        default = [name for name in present if name in BENCHMARK] or present
+        self.domains = request.chosen([*CORRUPTIONS, CLEAN], default)
+        first = next(filter(self._is_finished, self._folders), next(iter(self._folders)))
+        self._find_classes(self._folders.values(), *first)
         self.side = min(self.first_image.shape[1:])
 
     def frame(self, image: Tensor, side: int) -> Tensor:
-        """The central square, as in ImageNet-C: resizing would smooth a corruption away."""
+        """Crop the central square, as in ImageNet-C. Squashing would smooth a corruption away."""
         return F.center_crop(F.resize(image, [side]), [side])
 
     def samples(self, domain: str, severity: int) -> Samples:
+        if domain == CLEAN:
+            if not (self.folder / CLEAN).is_dir():
+                raise InputError(
+                    f"There is no {self.folder / CLEAN}. Put the class folders that you corrupted "
+                    f"there, or leave {CLEAN} out of CORRUPTION.TYPE."
+                )
+            return class_samples(self.folder / CLEAN, self.folder_labels, upright=True)
         part = domain, severity
         if part not in self._folders or not self._is_finished(part):
             raise InputError(
@@ -64,13 +76,15 @@ class CorruptedFolder(OwnImages):
 
     def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
         record, note = super().provenance(streamed), self._note
-        if note["origin"] == "regenerated" and all(
-            samples.digest(np.arange(len(samples))) == note["files"].get(domain_name(*part))
-            for part, (samples, _) in streamed.items()
-        ):
-            approximated = [name for name in note["approximated"] if name in self.domains]
-            record |= {"origin": "regenerated", "approximated": approximated}
-        return record
+        corrupted = {part: samples for part, (samples, _) in streamed.items() if part[0] != CLEAN}
+        if note["origin"] != "regenerated" or not corrupted:
+            return record
+        for part, samples in corrupted.items():
+            if samples.digest(np.arange(len(samples))) != note["files"].get(domain_name(*part)):
+                return record
+        approximated = [name for name in note["approximated"] if name in self.domains]
+        return record | {"origin": "regenerated", "approximated": approximated}
 
     def _is_finished(self, part: Part) -> bool:
+        """Return whether a domain is whole. The note lists ours only once they are."""
         return self._note["origin"] != "regenerated" or domain_name(*part) in self._note["files"]
