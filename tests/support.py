@@ -49,8 +49,33 @@ def tiny_net(classes=5, seed=0):
     return model.eval()
 
 
+def tiny_vit(library):
+    """Return a float64 vision transformer of timm or torchvision, for images of 8 × 8 pixels."""
+    torch.manual_seed(0)
+    if library == "timm":
+        import timm  # here, since it is slow to import and most tests do without
+
+        sizes = {"img_size": 8, "patch_size": 2, "embed_dim": 12, "depth": 2, "num_heads": 2}
+        return timm.models.VisionTransformer(**sizes, num_classes=5).double().eval()
+    import torchvision
+
+    model = torchvision.models.VisionTransformer(8, 2, 2, 2, 12, 24, num_classes=5)
+    nn.init.normal_(model.heads.head.weight)
+    return model.double().eval()
+
+
+def find_part(method, kind):
+    """Return the method's one submodule of class `kind`, whatever its attribute is called."""
+    (part,) = (module for module in method.modules() if isinstance(module, kind))
+    return part
+
+
 def batches(count, size=12, seed=1):
     return torch.rand(count, size, 3, 8, 8, generator=torch.Generator().manual_seed(seed))
+
+
+def run_stream(tta, stream):
+    return torch.stack([tta(batch) for batch in stream])
 
 
 def source_batches(count=3):

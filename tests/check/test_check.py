@@ -17,14 +17,14 @@ from cuplot_plugin.check.labels import Gain
 from cuplot_plugin.check.trial import Trial, spread
 from cuplot_plugin.check.verdict import Verdict, judge, judge_by_labels
 from cuplot_plugin.cli import main
-from tests.methods.test_auto import CLEAN, FADED, TRUTH, trained
+from tests.digits import CLEAN, FADED, TRUTH, trained
 from tests.support import FIXTURES, ROOT
 
 NET = f"""
 import sys
 sys.path.insert(0, {str(ROOT)!r})
 from tests.gradients.oracle import Lambda
-from tests.methods.test_auto import trained
+from tests.digits import trained
 def build(): return Lambda(lambda m, x: m.net(x.mean(1, keepdim=True)), net=trained())
 """
 MODEL = "MODEL.ARCH net.py:build TEST.NUM_WORKERS 0"

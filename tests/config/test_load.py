@@ -9,8 +9,7 @@ from cuplot_plugin.config.build import build_method, ignored_keys
 from cuplot_plugin.config.load import SHIPPED, load_config, value_of
 from cuplot_plugin.config.routine import GENERATED, routine_configs
 from cuplot_plugin.config.schema import KEYS
-from tests.methods.test_recent_rivals import vit
-from tests.support import batches, seeded, tiny_net
+from tests.support import batches, seeded, tiny_net, tiny_vit
 
 TENT = "cfgs/cifar100_c/tent.yaml"
 CLEAN = "MODEL:\n  ADAPTATION: tent\n  EPISODIC: true\nOPTIM:\n  LR: 0.0001\nDESC: café\n"
@@ -46,7 +45,7 @@ def test_every_shipped_config_builds_the_method_that_it_is_named_for(path):
     assert named.startswith(cfg.MODEL.ADAPTATION)
     assert path.parent.name == cfg.CORRUPTION.DATASET
     assert ignored_keys(cfg) == []
-    model = vit("timm").float() if path.stem == "rem" else tiny_net()
+    model = tiny_vit("timm").float() if path.stem == "rem" else tiny_net()
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION)
     assert method(batches(1)[0]).isfinite().all()
 

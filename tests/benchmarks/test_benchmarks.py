@@ -1,0 +1,100 @@
+"""Each benchmark, in miniature."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import ablations, auto, check, export, methods, picture, score
+from benchmarks._measure import peak_megabytes
+from cuplot_plugin import adapt
+from cuplot_plugin.config.build import build_method
+from cuplot_plugin.config.load import load_config
+from tests.support import ROOT, assert_same, batches, tiny_net
+
+
+@pytest.mark.parametrize("config", methods.CONFIGS)
+def test_the_benchmark_times_the_shipped_configs(config):
+    name, options = methods.CONFIGS[config]
+    cfg = load_config(f"cifar100_c/{config}.yaml", ["CHANNELS_LAST", "false"])
+    ours, timed = (
+        build_method(cfg, tiny_net(), cfg.MODEL.ADAPTATION),
+        adapt(tiny_net(), name, **options),
+    )
+    for images in batches(2):
+        assert_same(timed(images), ours(images))
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "flags", "line"),
+    [
+        (score, [], "| net | 128 × 32 px |"),
+        (score, ["--alone"], "net | 128 × 32 px |"),
+        (methods, [], "÷ shot_im_online: "),
+    ],
+)
+def test_a_benchmark_prints_its_table(benchmark, flags, line, tmp_path, monkeypatch, capsys):
+    (tmp_path / "net.py").write_text(
+        "from tests.support import tiny_net\nnet = lambda: tiny_net(10)"
+    )
+    monkeypatch.setattr(
+        sys, "argv", ["", f"{tmp_path}/net.py:net", "--repeats=1", "--device=cpu", *flags]
+    )
+    benchmark.main()
+    assert line in capsys.readouterr().out
+
+
+def test_the_benchmark_of_cuplot_auto_prints_a_row_for_a_stream(command, monkeypatch, capsys):
+    monkeypatch.setattr(auto, "_BATCH", 4)
+    monkeypatch.setattr(auto, "_BATCHES", {"fog": 1})
+    words = "MODEL.ARCH net.py:ten CORRUPTION.DATASET cifar10_c"
+    monkeypatch.setattr(sys, "argv", ["", *words.split()])
+    auto.main()
+    assert "| fog | " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("variant", "sharpness", "is_shifted"),
+    [("FixedRate", 100, True), ("ByConfidence", 100, False), ("ByConfidence", 0.01, True)],
+)
+def test_an_ablation_decides_without_agreement(variant, sharpness, is_shifted):
+    model = tiny_net()
+    model[-1].weight.data *= sharpness
+    tta = adapt(model, getattr(ablations, variant))
+    tta(batches(1, 64)[0])
+    assert (tta.status().learned > 0) == is_shifted
+
+
+def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsys):
+    cell = "MODEL.ARCH: 'net.py:ten', CORRUPTION.TYPE: fog"
+    Path("cells.yaml").write_text(f"base: cifar10_c/cuplot_auto.yaml\nset: {{{cell}}}")
+    monkeypatch.setattr(check, "STUDY", "cells.yaml")
+    monkeypatch.setattr(sys, "argv", [""])
+    check.main()
+    assert "| cannot tell | folder/source.yaml |" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_exports_has_equal_errors_for_the_source(command, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", *command("source", "CORRUPTION.TYPE fog")[1:]])
+    export.main()
+    assert re.search(r"source\.yaml \| ([\d.]+) \| \1 \|", capsys.readouterr().out)
+
+
+def test_the_readmes_picture_is_drawn_from_the_results(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "docs" / "results.md", tmp_path)
+    monkeypatch.setattr(picture, "DOCS", tmp_path)
+    picture.main()
+    assert len(picture.changes()) == 8
+    for drawn in (tmp_path / "safety.svg", ROOT / "docs" / "safety.svg"):
+        assert all(stream in drawn.read_text() for stream in picture.changes())
+
+
+def test_peak_memory_is_the_most_held_at_once():
+    def work():
+        kept = torch.empty(250_000)
+        return [kept, *(len(torch.empty(500_000)) for _ in range(3))]
+
+    assert peak_megabytes(work, torch.device("cpu")) == pytest.approx(3)

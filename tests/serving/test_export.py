@@ -1,0 +1,119 @@
+"""The plain model that a method exports."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+
+from cuplot_plugin import Adapter, adapt
+from cuplot_plugin.core.recent import Recent
+from tests.digits import FADED, TRUTH, error, served, trained
+from tests.gradients.oracle import Lambda
+from tests.support import assert_same, batches, seeded, tiny_net
+from tests.variants import after, assert_is_plain, build, every_variant
+
+NOT_PLAIN = ("lame", "tast", "tast_bn")
+pytestmark = pytest.mark.filterwarnings("ignore:The export has the statistics of only")
+
+
+@every_variant
+def test_an_export_is_a_plain_copy_that_predicts_as_the_method(variant):
+    tta, images = after(build(variant), 1), batches(1)[0]
+    if variant in NOT_PLAIN:
+        with pytest.raises(ValueError, match=r"(neighbours|its batch).*predict\(\)"):
+            tta.export()
+        return
+    before, plain = tta.state_dict(), tta.export()
+    assert_same(tta.state_dict(), before)
+    assert_is_plain(plain)
+    alone = torch.cat([plain(image[None]) for image in images])
+    assert_close(alone, plain(images), atol=1e-4, rtol=0)
+    if variant not in ("cotta", "flip", "cuplot_auto"):  # which predict with other statistics
+        assert_close(alone, tta.predict(images), atol=1e-3, rtol=0)
+    after(tta)
+    assert_close(plain(images), alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "norm", "options"),
+    [
+        ("cuplot_auto", "batch", {}),
+        ("cuplot_auto", "group", {}),
+        ("norm_test", "batch", {}),
+        ("cuplot", "batch", {"filter_lr": 0.1, "flip": False}),
+        ("tent", "batch", {"robust": True}),
+    ],
+)
+def test_an_export_keeps_the_gain_one_image_at_a_time(name, norm, options):
+    tta = adapt(trained(norm), name, **options)
+    served(tta, FADED)
+    exported = error(served(tta.export(), FADED, 1))
+    assert exported <= error(served(tta, FADED)) + 1
+    assert exported < error(trained(norm)(FADED)) - 3
+
+
+def test_an_export_after_loading_asks_for_images():
+    tta, images = adapt(tiny_net(), "tent"), batches(1, 32)[0]
+    tta.load_state_dict(after(adapt(tiny_net(), "tent")).state_dict())
+    with pytest.raises(ValueError, match=r"export\(images\)"):
+        tta.export()
+    assert_close(tta.export(images)(images), tta.predict(images), atol=1e-4, rtol=0)
+    with pytest.warns(RuntimeWarning, match="only 1 images"):
+        tta.export(images[:1])
+
+
+def test_what_a_plain_model_cannot_do_is_refused():
+    class Halved(Adapter):
+        def predict_as_is(self, images):
+            return super().predict_as_is(images) / 2
+
+    with pytest.raises(ValueError, match="network_for_export"):
+        Halved(tiny_net()).export()
+    shared = nn.BatchNorm2d(3)
+    twice = nn.Sequential(shared, nn.ReLU(), shared, nn.Flatten(), nn.Linear(192, 5))
+    with pytest.raises(ValueError, match="shared BatchNorm"):
+        after(adapt(twice, "norm_test")).export()
+    with pytest.raises(ValueError, match="not simply those of a layer"):
+        after(adapt(Lambda(lambda m, x: m.net(x) * 2, net=tiny_net()), "t3a")).export()
+
+
+@seeded
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=6))
+def test_the_recent_images_are_the_latest(sizes):
+    recent, every = Recent(), torch.arange(float(sum(sizes)))[:, None]
+    for images in every.split(sizes):
+        recent.add(images)
+    assert_same(recent.images, every[-256:])
+    assert_same(recent.like(every, 63), every[-63:])
+
+
+def test_a_few_images_of_another_size_do_not_replace_the_recent_ones():
+    recent, small, large = Recent(), torch.rand(40, 2), torch.rand(32, 3)
+    recent.add(small), recent.add(large[:1])
+    assert_same(recent.images, small)
+    recent.add(large[1:])
+    assert_same(recent.images, large)
+
+
+def test_an_export_after_a_batch_of_one_class_warns_or_takes_other_images():
+    tta = adapt(trained(), "cuplot_auto")
+    adapted = error(served(tta, FADED))
+    for _ in range(4):
+        tta(FADED[TRUTH == 3][:64])
+    before = tta.state_dict()
+    with pytest.warns(UserWarning, match=r"few classes.*export\(images\)"):
+        tta.export()
+    assert error(tta.export(FADED[:256])(FADED)) < adapted + 1
+    assert_same(tta.state_dict(), before)
+
+
+def test_an_export_of_a_compiled_forward_is_a_copy():
+    model, images = tiny_net(), batches(1)[0]
+    model.forward = torch.compile(model.forward, backend="eager")
+    tta = after(adapt(model, "tent"), 3)
+    plain = tta.export()
+    expected = plain(images)
+    tta.unwrap()
+    assert_same(plain(images), expected)
