@@ -6,7 +6,7 @@ import sys
 import torch
 
 _COMMANDS = (
-    ("pytest", "tests/gradients/test_kernel.py"),
+    ("pytest", "tests/gradients/backends/test_kernel.py"),
     ("benchmarks.score", "resnext29", "resnet50", "vit_b32"),
     ("benchmarks.methods", "resnext29"),
 )

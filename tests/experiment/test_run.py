@@ -20,7 +20,7 @@ from cuplot_plugin.data.corruptions.registry import CORRUPTIONS
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
 from cuplot_plugin.models import robustbench
-from tests.data.test_folders import publish
+from tests.data.sets.test_cifar_c import publish
 from tests.support import ROOT, noise, tiny_net, write_arrays
 
 

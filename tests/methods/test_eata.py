@@ -58,7 +58,8 @@ def test_eata_is_its_plain_loop(with_source):
 
 def test_eatas_fisher_term_takes_channels_last_convolutions():
     models = tiny_net(), tiny_net().to(memory_format=torch.channels_last)
-    options = {"source": source_batches(), "early_lr": 0.01, "d_margin": 0.9, "optim_method": "SGD"}
+    options = {"source": source_batches(), "early_lr": 0.01, "optim_method": "SGD"}
+    options |= {"d_margin": 0.9, "fisher_alpha": 5}  # The default weight makes SGD diverge here.
     plain, last = (adapt(model, "eata", **options) for model in models)
     without = adapt(tiny_net(), "eata", **options | {"source": None})
     for images in batches(3):

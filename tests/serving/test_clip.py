@@ -54,14 +54,21 @@ UNFILTERED = {
     ],
 )
 def test_every_method_adapts_clip(name, tower):
-    tta = adapt(ZeroShot(tower), name, **QUICK.get(name, {}) | UNFILTERED.get(name, {}))
+    model = ZeroShot(tower)
+    with torch.no_grad():
+        # Random class vectors would put every image in one class, which gives nothing to learn.
+        features = model.clip.encode_image(IMAGES[0], normalize=True)
+        model.vectors = F.normalize(features - features.mean(0))[:5]
+        model.vectors -= (model.vectors @ features.mean(0))[:, None] * features.mean(0)
+        unadapted = model(IMAGES[1])
+    tta = adapt(model, name, **QUICK.get(name, {}) | UNFILTERED.get(name, {}))
     logits = torch.stack([tta(images) for images in IMAGES])
     assert logits.shape == (2, 12, 5)
     assert logits.isfinite().all()
-    if name == "cuplot_auto":  # which decides for itself whether to adapt
+    if name == "cuplot_auto":  # It measures the shift, and decides for itself whether to adapt.
         assert tta.status().shift is not None
     else:
-        assert torch.equal(logits[1], ZeroShot(tower)(IMAGES[1])) == (name == "source")
+        assert torch.allclose(logits[1], unadapted, rtol=0, atol=1e-5) == (name == "source")
         assert (tta.status().learned > 0) == (name not in ("lame", "norm_test", "source"))
 
 

@@ -161,8 +161,8 @@ def test_the_kernel_compiles_for_ampere_and_hopper(tmp_path):
     """In a process of its own, since this one may have chosen the interpreter."""
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     result = subprocess.run(
-        [sys.executable, "-m", "tests.gradients.compile_kernel"],
-        cwd=Path(__file__).parents[2],
+        [sys.executable, "-m", "tests.gradients.backends.compile_kernel"],
+        cwd=Path(__file__).parents[3],
         env=environment | {"TRITON_CACHE_DIR": str(tmp_path)},
         capture_output=True,
         text=True,
