@@ -22,12 +22,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
+    from cuplot_plugin.config.load import pairs
     from cuplot_plugin.sweep.cluster import parse_slurm
     from cuplot_plugin.sweep.launch import Where
     from cuplot_plugin.sweep.study import split_overrides
     from cuplot_plugin.sweep.tune import tune
 
-    slurm, forced = split_overrides(arguments.overrides)
+    slurm, forced = split_overrides(pairs(arguments.overrides))
     where = Where(
         arguments.jobs, parse_slurm(slurm) if arguments.slurm else None, rerun=arguments.rerun
     )

@@ -1,1 +1,1 @@
-"""The yacs schema, and reading configs and overrides against it. Private."""
+"""This private package has the yacs schema, and reads configs and overrides against it."""

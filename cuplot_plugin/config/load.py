@@ -1,7 +1,8 @@
 """Reading a config file and overrides into a checked yacs node.
 
-Values are read as text and then by their key's type, so `1e-3`, `0` for a rate and `fog` for a list
-mean what they look like. yacs's own merge refuses most of those.
+Values are read as text and then by their key's type, so `1e-3`, `0` for a learning rate and `fog`
+for a list mean what they look like. yacs's own merge refuses most of those. Until they become a
+node, settings are a flat dict by dotted key, such as `{"OPTIM.LR": 0.001}`.
 """
 
 import copy
@@ -16,7 +17,7 @@ import yaml
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError, unknown
-from cuplot_plugin.config import yaml_nodes
+from cuplot_plugin.config import yaml_files
 from cuplot_plugin.config.own_keys import (
     DATA_SET,
     METHOD,
@@ -25,45 +26,48 @@ from cuplot_plugin.config.own_keys import (
     tuning_digest,
 )
 from cuplot_plugin.config.schema import INSTEAD_OF_ZERO, KEYS, ONE_METHODS_KEYS
+from cuplot_plugin.config.yaml_files import MAX_DEPTH, Key, Value, as_pairs, as_text, errors_at
 from cuplot_plugin.core.registry import canonical_name
 
-SHIPPED = yaml_nodes.shipped("cfgs")
+SHIPPED = yaml_files.shipped_folder("cfgs")
+KEY_IN_PATH = re.compile(r"\{([A-Z][A-Z_.]*)\}")  # MODEL.CKPT_PATH may hold such placeholders.
 _BASE = "_BASE_"
-KEY_IN_PATH = re.compile(r"\{([A-Z][A-Z_.]*)\}")  # of MODEL.CKPT_PATH
-NODES = {key.partition(".")[0] for key in KEYS if "." in key}
+_NODES = {key.partition(".")[0] for key in KEYS if "." in key}
 
 
 @dataclass(frozen=True)
-class _Unparsed:
-    """A value whose key is one method's or data set's. It waits until those two are known."""
+class _Deferred:
+    """A value that cannot be parsed until the method and the data set are known.
 
-    written: str
+    Its key may be declared by either of them.
+    """
+
+    written_key: str
     value: Any
-    place: str = ""
-    beside: Mapping[str, Any] = field(default_factory=dict)  # what its file names as those two
+    owners: Mapping[str, Any] = field(default_factory=dict)  # Its file names these two.
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
+    """Return the frozen config of a file, under overrides such as `["OPTIM.LR", "1e-4"]`."""
     return config_of(read_values(name, overrides))
 
 
 def read_values(name: str | Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """What the file and the overrides set, by dotted key."""
-    return settled(
-        layered(read_file(name, may_be_empty=bool(overrides)), parse_overrides(overrides))
-    )
+    """Return the values that the file and the overrides set, without the defaults."""
+    in_file = read_file(name, may_be_empty=bool(overrides))
+    return resolve(merge(in_file, dict(parse_setting(*pair) for pair in pairs(overrides))))
 
 
 def read_file(name: str | Path, may_be_empty: bool = False) -> dict[str, Any]:
-    """Its values, which have yet to be `settled`."""
-    written = _read(yaml_nodes.locate(name, SHIPPED, "config file"), ())
-    if not (written or may_be_empty):
+    """Return the values of a file and its bases. They have yet to go through `resolve`."""
+    values = _read_with_bases(yaml_files.find_file(name, SHIPPED, "config file"), ())
+    if not (values or may_be_empty):
         raise InputError(f"{name} sets nothing. Start from a copy of a config in cfgs/.")
-    return written
+    return values
 
 
-def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later ones win. One that says how the settings were chosen says it of its own."""
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge settings, of which later ones win. A new TUNING.SELECTION drops the earlier digest."""
     values: dict[str, Any] = {}
     for layer in layers:
         if "TUNING.SELECTION" in layer:
@@ -72,39 +76,33 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def settled(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]] = ()) -> dict[str, Any]:
-    """With the keys of a user's method and data set parsed.
+def resolve(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]] = ()) -> dict[str, Any]:
+    """Parse the deferred values, now that the method and the data set are known.
 
-    A key of another of the user's, which its file or one of `others` names, is dropped aloud.
+    A key is dropped with a warning if it belongs to another method or data set of the user's,
+    which the key's own file or one of `others` names.
     """
-    specs, result = foreign_keys(values), {}
+    specs, result = KEYS | foreign_keys(values), {}
     for key, value in values.items():
-        if not isinstance(value, _Unparsed):
+        if not isinstance(value, _Deferred):
             result[key] = value
             continue
-        try:
-            if spec := specs.get(key, KEYS.get(key)):
-                result[key] = spec.parse(key, value.value)
-            elif any(key in foreign_keys(other) for other in (value.beside, *others)):
+        with errors_at(value.written_key):
+            if key in specs:
+                result[key] = specs[key].parse(key, value.value)
+            elif any(key in foreign_keys(other) for other in (value.owners, *others)):
                 warnings.warn(f"{values.get(METHOD, 'source')} does not use {key}", stacklevel=1)
             else:
-                known = [*KEYS, *specs]
-                same_leaf = [one for one in known if one.split(".")[-1] == key.split(".")[-1]]
-                raise unknown("config key", value.written, same_leaf or known)
-        except InputError as error:
-            raise InputError(f"{value.place}: " * bool(value.place) + str(error)) from error
+                same_leaf = [one for one in specs if one.split(".")[-1] == key.split(".")[-1]]
+                raise unknown("config key", value.written_key, same_leaf or specs)
     return result
 
 
-def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
-    return dict(parse_setting(key, value) for key, value in pairs(overrides))
-
-
 def config_of(values: Mapping[str, Any]) -> CfgNode:
-    """The defaults under checked `values`."""
+    """Return a frozen node with the resolved `values` over the defaults."""
     full = defaults_for(values) | dict(values)
 
-    def filled(match: re.Match[str]) -> str:
+    def fill_placeholder(match: re.Match[str]) -> str:
         if match[1] not in full:
             raise unknown("key in MODEL.CKPT_PATH", match[1], full)
         value = full[match[1]]
@@ -113,14 +111,14 @@ def config_of(values: Mapping[str, Any]) -> CfgNode:
         text = "+".join(map(str, value)) if isinstance(value, list) else Path(str(value)).name
         return re.sub(r"[^\w.+-]", "_", text)
 
-    path = KEY_IN_PATH.sub(filled, full["MODEL.CKPT_PATH"])
+    path = KEY_IN_PATH.sub(fill_placeholder, full["MODEL.CKPT_PATH"])
     cfg = CfgNode(nested(full | {"MODEL.CKPT_PATH": path}))
     cfg.freeze()
     return cfg
 
 
-def nested(values: dict[str, Any]) -> dict[str, Any]:
-    """From dotted keys to a dict for each node."""
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn dotted keys into a dict for each node."""
     tree: dict[str, Any] = {}
     for key, value in values.items():
         node, _, leaf = key.rpartition(".")
@@ -129,28 +127,33 @@ def nested(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def config_text(values: Mapping[str, Any], comment: str) -> str:
-    """A config file that needs no other."""
-    return f"# {comment}\n{yaml.safe_dump(nested(dict(values)), allow_unicode=True)}"
+    """Return the text of a config file that needs no other file."""
+    return f"# {comment}\n{yaml.safe_dump(nested(values), allow_unicode=True)}"
 
 
 def value_of(cfg: CfgNode, key: str) -> Any:
+    """Return the value of a dotted key."""
     node, _, leaf = key.rpartition(".")
     return (cfg[node] if node else cfg)[leaf]
 
 
-def parse_setting(written: str, value: Any, place: str = "") -> tuple[str, Any]:
-    if (key := written.upper()) not in KEYS or key in ONE_METHODS_KEYS:
-        return key, _Unparsed(written, value, place)
+def parse_setting(written_key: str, value: Value) -> tuple[str, Any]:
+    """Return the key in upper case, and its value, which is parsed now or else deferred."""
+    key = written_key.upper()
+    text = [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
+    if key not in KEYS or key in ONE_METHODS_KEYS:
+        return key, _Deferred(written_key, text)
     try:
-        parsed = KEYS[key].parse(key, value)
+        parsed = KEYS[key].parse(key, text)
     except InputError as error:
         if key not in INSTEAD_OF_ZERO:
             raise
         raise InputError(f"{error} {INSTEAD_OF_ZERO[key]}") from error
-    return key, canonical_name(parsed) if key == "MODEL.ADAPTATION" else parsed
+    return key, canonical_name(parsed) if key == METHOD else parsed
 
 
 def pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield the keys and values of a command line's `KEY VALUE` and `KEY=VALUE` words."""
     words = iter(overrides)
     for word in words:
         key, equals, joined = word.partition("=")
@@ -163,45 +166,47 @@ def pairs(overrides: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield key, value
 
 
-def _read(path: Path, including: tuple[Path, ...]) -> dict[str, Any]:
-    """The file's values, over those of its `_BASE_`."""
-    if path.resolve() in including:
+def dotted_pairs(mapping: Value, what: str) -> Iterator[tuple[Key, Value]]:
+    """Yield a file's keys and values, with those inside a node as `NODE.KEY`."""
+    for key, value in as_pairs(mapping, what):
+        if key.upper() in _NODES or isinstance(value, tuple):
+            with errors_at(key):
+                inner_pairs = as_pairs(value, key)
+            yield from ((Key(f"{key}.{leaf}").at(leaf.place), inner) for leaf, inner in inner_pairs)
+        else:
+            yield key, value
+
+
+def _read_with_bases(path: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
+    """Return a file's values over those of its `_BASE_`. `derived` are the files that led here."""
+    if path.resolve() in derived:
         raise InputError(f"{path} is its own {_BASE}. Remove one link of the circle.")
-    if len(including) > yaml_nodes.MOST_DEPTH:
-        raise InputError(
-            f"{path} is a {_BASE} over {yaml_nodes.MOST_DEPTH} files deep. Merge some."
-        )
-    values: dict[str, Any] = {}
-    for written, node in yaml_nodes.dotted(path, yaml_nodes.compose(path), "a config", NODES):
-        try:
-            if written.upper() == _BASE:
-                key, value = _BASE, yaml_nodes.text(node)
-            else:
-                key, value = parse_setting(
-                    written, yaml_nodes.value(node), yaml_nodes.place(path, node)
-                )
-            if key in values:
+    if len(derived) > MAX_DEPTH:
+        raise InputError(f"{path} is a {_BASE} over {MAX_DEPTH} files deep. Merge some.")
+    own: dict[str, Any] = {}
+    for written_key, value in dotted_pairs(yaml_files.read_yaml(path), "a config"):
+        with errors_at(written_key):
+            if (key := written_key.upper()) in own:
                 raise InputError(f"{key} is set twice. Remove one of the two.")
-        except InputError as error:
-            raise InputError(f"{yaml_nodes.place(path, node)}: {error}") from error
-        values[key] = value
-    own = values
+            own[key] = as_text(value) if key == _BASE else parse_setting(written_key, value)[1]
+    base = {}
     if _BASE in own:
-        values = layered(_read(_base_of(path, own.pop(_BASE)), (*including, path.resolve())), own)
-    named = {key: values[key] for key in (METHOD, DATA_SET) if key in values}
-    for key, value in values.items():
-        if isinstance(value, _Unparsed) and not value.beside:
-            values[key] = replace(value, beside=named)
+        base = _read_with_bases(_find_base(path, own.pop(_BASE)), (*derived, path.resolve()))
+    values = merge(base, own)
+    owners = {key: values[key] for key in (METHOD, DATA_SET) if key in values}
+    for key, setting in values.items():
+        if isinstance(setting, _Deferred) and not setting.owners:
+            values[key] = replace(setting, owners=owners)
     if own.get("TUNING.SELECTION", "none") != "none" and not own.get("TUNING.DIGEST"):
-        values["TUNING.DIGEST"] = tuning_digest(settled(values))
+        values["TUNING.DIGEST"] = tuning_digest(resolve(values))
     return values
 
 
-def _base_of(path: Path, name: str) -> Path:
+def _find_base(path: Path, name: str) -> Path:
     if (path.parent / name).is_file():
         return path.parent / name
     try:
-        return yaml_nodes.locate(name, SHIPPED, "config")
+        return yaml_files.find_file(name, SHIPPED, "config")
     except InputError as error:
         raise InputError(
             f"The {_BASE} of {path} is {path.parent / name}, which does not exist. Give it "

@@ -1,9 +1,10 @@
-"""docs/keys.md, made from the schema. `make reference` writes it out."""
+"""Generating docs/keys.md from the schema. `make reference` writes it out."""
 
 import sys
 from itertools import groupby
 
 from cuplot_plugin.base.options import Option
+from cuplot_plugin.base.text import shown
 from cuplot_plugin.config.schema import DEFAULTS, KEYS
 
 _TOP = """\
@@ -15,6 +16,7 @@ files and overrides.
 
 
 def render() -> str:
+    """Return the page, which has a table for each node."""
     lines = [_TOP]
     for node, keys in groupby(sorted(KEYS, key=_node), _node):
         lines += [f"## {node or 'Top level'}\n", "| Key | Default | Meaning |", "|---|---|---|"]
@@ -31,7 +33,7 @@ def _default(key: str) -> str:
     value = DEFAULTS[key]
     if isinstance(value, list):
         value = ", ".join(map(str, value))
-    return f"`{str(value).lower() if isinstance(value, bool) else value}`" * (value != "")
+    return f"`{shown(value)}`" if value != "" else ""
 
 
 def _meaning(spec: Option) -> str:

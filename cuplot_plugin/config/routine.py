@@ -1,4 +1,4 @@
-"""The configs that several data sets share, from cfgs/_routine.yaml. `make configs` writes them."""
+"""Generating the configs that data sets share from cfgs/_routine.yaml, for `make configs`."""
 
 import textwrap
 from pathlib import Path
@@ -13,7 +13,9 @@ GENERATED = "# Generated from ../_routine.yaml."
 
 
 def routine_configs() -> dict[Path, str]:
-    table, files = yaml.safe_load((SHIPPED / "_routine.yaml").read_bytes()), {}
+    """Return the text of each generated config, by its path."""
+    table = yaml.safe_load((SHIPPED / "_routine.yaml").read_bytes())
+    files = {}
     for name, entries in table["configs"].items():
         for entry in entries:
             data_sets, note = entry.pop("for"), entry.pop("note", "")
@@ -24,9 +26,10 @@ def routine_configs() -> dict[Path, str]:
             for group in data_sets:
                 for data_set in table["groups"].get(group, [group]):
                     files[SHIPPED / data_set / f"{name}.yaml"] = text
-    for data_set, model in table["like"].items():
+    for data_set, original in table["like"].items():
         for name in METHODS.shipped:
-            values = nested({"_BASE_": f"../{model}/{name}.yaml", "CORRUPTION.DATASET": data_set})
+            base = f"../{original}/{name}.yaml"
+            values = nested({"_BASE_": base, "CORRUPTION.DATASET": data_set})
             text = yaml.safe_dump(values, sort_keys=False)
             files[SHIPPED / data_set / f"{name}.yaml"] = f"{GENERATED}\n{text}"
     return files

@@ -211,7 +211,8 @@ TRAIN_KEYS = {
     "TRAIN.VALIDATE_EVERY": Option(0, "Steps between validations. 0: the recipe's.", least=0),
     "TRAIN.SEED": Option(0, "Seeds new weights, batches and augmentation.", least=0, below=2**32),
 }
-INSTEAD_OF_ZERO = {  # for the keys that people set to 0, to turn something off
+# People set these keys to 0 to turn something off, so their errors say what to do instead.
+INSTEAD_OF_ZERO = {
     "SOURCE.PERCENTAGE": "For no source images, set SOURCE.ENABLED false.",
     "OPTIM.STEPS": "For no learning, set MODEL.ADAPTATION source or norm_test.",
     "CORRUPTION.SEVERITY": "For CIFAR's uncorrupted images, set CORRUPTION.TYPE clean.",
@@ -220,6 +221,7 @@ INSTEAD_OF_ZERO = {  # for the keys that people set to 0, to turn something off
 METHOD_KEYS = specs_of(
     group for kind in METHODS.shipped.values() for group in traits_of(kind).groups
 )
+# Each of these is declared by one shipped method, so a user's method may declare it differently.
 ONE_METHODS_KEYS = specs_of(
     group for kind in METHODS.shipped.values() for group in own_options(kind)
 )

@@ -26,7 +26,7 @@ from cuplot_plugin.models.load import check_name
 from cuplot_plugin.storage.files import write_json, write_text
 from cuplot_plugin.storage.results import RESULTS, DamagedRecordError, read_results
 
-MOST_JOBS = 10_000
+MAX_JOBS = 10_000
 MANIFEST = "study.json"
 CONFIG, OUTPUT, FAILURE = "config.yaml", "output.txt", "failure.txt"  # in a run's folder
 _FORMAT_VERSION = 1

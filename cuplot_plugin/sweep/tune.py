@@ -8,13 +8,13 @@ from typing import Any
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.config.build import is_as_tuned
-from cuplot_plugin.config.load import config_of, config_text, layered, read_file, settled
+from cuplot_plugin.config.load import config_of, config_text, merge, read_file, resolve
 from cuplot_plugin.config.own_keys import tuning_digest
 from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.experiment.checks import check_writable
 from cuplot_plugin.storage.files import write_text
 from cuplot_plugin.storage.results import RESULTS, read_results, streamed_names
-from cuplot_plugin.sweep.jobs import MOST_JOBS, Job, Placed
+from cuplot_plugin.sweep.jobs import MAX_JOBS, Job, Placed
 from cuplot_plugin.sweep.launch import Where, folder_of, launch, show_status
 from cuplot_plugin.sweep.search import trials
 
@@ -43,8 +43,8 @@ def tune(
     where: Where,
 ) -> bool:
     """Write a tuned copy of each config into `out`. Returns whether every trial finished."""
-    if not 0 < budget * len(configs) <= MOST_JOBS:
-        raise InputError(f"That is {budget * len(configs):,} trials. Ask for 1 to {MOST_JOBS:,}.")
+    if not 0 < budget * len(configs) <= MAX_JOBS:
+        raise InputError(f"That is {budget * len(configs):,} trials. Ask for 1 to {MAX_JOBS:,}.")
     check_writable(out, "--out")
     files = [read_file(name) for name in configs]
     searches = [
@@ -68,8 +68,8 @@ def tune(
 def _apart(
     written: dict[str, Any], forced: dict[str, Any], files: list[dict[str, Any]]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A file's values and the overrides, both settled by the method that they name together."""
-    values = settled(layered(written, forced), files)
+    """A file's values and the overrides, both resolve by the method that they name together."""
+    values = resolve(merge(written, forced), files)
     kept = {key: written[key] if key in forced else values[key] for key in written if key in values}
     return kept, {key: values[key] for key in forced if key in values}
 
@@ -77,7 +77,7 @@ def _apart(
 def _search(
     path: Path, written: dict[str, Any], forced: dict[str, Any], on: str | None, budget: int
 ) -> _Search:
-    cfg = config_of(values := layered(written, forced))
+    cfg = config_of(values := merge(written, forced))
     if path.exists() and _WRITTEN_BY.encode() not in path.read_bytes().partition(b"\n")[0]:
         raise InputError(f"{path} exists, and tuning did not write it. Choose another --out.")
     held_out = list(data_set_class(cfg.CORRUPTION.DATASET).held_out)
@@ -99,14 +99,14 @@ def _search(
     label = {"TUNING.SELECTION": "oracle" if "oracle" in (on, cfg.TUNING.SELECTION) else on}
     tried = trials(cfg, budget, set(forced))
     jobs = [
-        Job(f"{path.stem} trial {number}", layered(values, stream, label, trial))
+        Job(f"{path.stem} trial {number}", merge(values, stream, label, trial))
         for number, trial in enumerate(tried, start=1)
     ]
     history = {
         "TUNING.TRIALS": cfg.TUNING.TRIALS * is_as_tuned(cfg) + len(tried),
         "TUNING.DOMAINS": cfg.TUNING.DOMAINS,
     }
-    return _Search(path, layered(written, kept, label, history), tried, jobs)
+    return _Search(path, merge(written, kept, label, history), tried, jobs)
 
 
 def _choose(search: _Search, placed: Sequence[Placed]) -> None:

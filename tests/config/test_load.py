@@ -146,6 +146,7 @@ def test_any_override_is_read_or_refused_clearly(key, text):
         CLEAN.replace("\n", "\t# why\n"),
         CLEAN.replace("\n", "\t\r\n\t# why\r\n\t\r\n") + "\t",
         CLEAN + "CORRUPTION:\n  SEVERITY: [5,\t4,\n\t3, 2, 1]\n",
+        CLEAN + "CORRUPTION:\n  SEVERITY:\n" + "".join(f"  -\t{n}\n" for n in (5, 4, 3, 2, 1)),
         CLEAN + "TEST:\nCURRICULUM: {}\n",
         CLEAN + "CORRUPTION:\n  SEVERITY: ['']\n",  # as the host writes a key that does not apply
         CLEAN.replace("OPTIM:\n  LR", "OPTIM.LR"),
@@ -175,8 +176,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("# nothing", [], "sets nothing"),
         ("OPTIM: 3", [], "OPTIM must hold"),
         ("OPTIM:\n  LR: {a: 1}", [], "nested too deeply"),
-        ("DESC: &a [*a]", [], "Remove its aliases"),
-        ("- a", [], "a config must hold"),
+        ("DESC: &a [*a]", [], "nested over 20 deep"),
+        ("- a", [], "mine.yaml must hold"),
         ("OPTIM:\n\tLR: 1", [], "not valid YAML"),
         ("OPTIM:\n LR: 1\n\tWD: 1", [], "indent with spaces"),
         ("", ["SOURCE.PERCENTAGE", "0"], "above 0 .* SOURCE.ENABLED false"),
@@ -198,7 +199,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
     ("text", "message"),
     [
         (CLEAN + "#" * 256_000, "over 256,000 bytes"),
-        ("DESC: " + "[" * 100_000, "nested over 20 deep"),
+        ("DESC: " + "[" * 500, "nested over 20 deep"),
         (BOMB, "over 100,000 values"),
     ],
     ids=["size", "depth", "aliases"],

@@ -110,3 +110,10 @@ def test_unadapted_adds_one_job_for_each_stream_whatever_the_method(tmp_path):
 
     assert list(unadapted("method tent").values()) == [1, 2]
     assert unadapted(f"method tent {own}") == unadapted("method tent")
+
+
+def test_a_tables_row_may_be_chosen_by_a_key_that_a_method_declares(tmp_path):
+    grid = "grid: {CUPLOT.FLIP: [true, false]}\n"
+    tables = "tables:\n  main:\n    rows: {A: {CUPLOT.FLIP: no}, B: 'true'}"
+    study = read(tmp_path, f"base: cifar10_c/cuplot.yaml\n{grid}{tables}")
+    assert study.tables[0].rows == {"A": [1], "B": [0]}
