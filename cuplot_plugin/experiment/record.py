@@ -4,7 +4,6 @@ import hashlib
 import json
 import platform
 import sys
-from importlib import metadata
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,6 +17,7 @@ from cuplot_plugin.config.build import changed, is_as_tuned, read_settings
 from cuplot_plugin.core.registry import method_name
 from cuplot_plugin.experiment.code import adopts
 from cuplot_plugin.models.huggingface import is_saved_model
+from cuplot_plugin.storage.packages import imported_versions
 from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
 from cuplot_plugin.version import __version__
 
@@ -36,7 +36,6 @@ LOCAL_KEYS = {
     "SOURCE.DIR",
     "SOURCE.NUM_WORKERS",
 }
-_PACKAGES = ("torch", "torchvision", "numpy", "pillow", "timm", "robustbench")
 
 
 def settings_of(cfg: CfgNode) -> dict[str, Any]:
@@ -77,7 +76,6 @@ def make_record(
     device: torch.device,
 ) -> dict[str, Any]:
     """`course` is what the run noted as it went."""
-    installed = {package.name.lower(): package.version for package in metadata.distributions()}
     cuda = device.type == "cuda"
     return {
         "format_version": FORMAT_VERSION,
@@ -90,7 +88,7 @@ def make_record(
         **course,
         **fingerprint,
         "versions": {"cuplot_plugin": __version__, "python": platform.python_version()}
-        | {name: installed[name] for name in _PACKAGES if name in installed},
+        | imported_versions(),
         "device": {
             "type": device.type,
             "name": torch.cuda.get_device_name() if cuda else platform.machine(),
