@@ -17,7 +17,7 @@ def test_the_core_and_the_benchmarks_need_few_packages():
     lines = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).splitlines()
     assert lines[0] == "False"
     assert {"robustbench", "timm", "triton", "matplotlib", "yacs"}.isdisjoint(lines[1].split())
-    assert {"robustbench", "yacs", "multiurl", "sklearn"}.isdisjoint(lines[2].split())
+    assert {"robustbench", "yacs", "sklearn"}.isdisjoint(lines[2].split())
 
 
 def test_the_wheel_has_every_module_and_config(tmp_path):

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from cuplot_plugin.base.errors import InputError, first_line
-from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.storage.files import scratch_beside
+from cuplot_plugin.storage.locks import wait_for_lock
 
 _logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ def unpacked(archive: Path, depth: int) -> Iterator[Path]:
 
     Move out what is to be kept. The rest goes when the block ends.
     """
-    with in_turn(archive.with_name(f".{archive.name}.unpacking.lock")):
+    with wait_for_lock(archive.with_name(f".{archive.name}.unpacking.lock")):
         for leftover in archive.parent.glob(f".{glob.escape(archive.name)}.*.partial"):
             shutil.rmtree(leftover, ignore_errors=True)  # gigabytes, of a process that was killed
         yield from _staged(archive, depth)

@@ -107,5 +107,5 @@ def _released(drive_id: str, path: Path) -> dict[str, Tensor]:
         except InputError as error:
             aside = path.replace(path.with_name(f"{path.name}.damaged"))
             _logger.warning("%s It was moved to %s.", error, aside)
-    download(_DRIVE.format(drive_id), path, check=read_weights)
+    download(_DRIVE.format(drive_id), path)
     return read_weights(path)

@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.core import adapter
 from cuplot_plugin.core.origin import KEY, Origin
-from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.experiment.resume import remove_leftovers
 from cuplot_plugin.models.checkpoint import weights_sha256
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.prediction.bare_state import BareState
+from cuplot_plugin.storage.locks import lock_file_for, wait_for_lock
 from cuplot_plugin.storage.tensor_files import read_note, write_tensors
 
 
@@ -38,7 +38,7 @@ def taking_turns(path: Path | None) -> Iterator[None]:
         yield
         return
     real = path.resolve()
-    with in_turn(real.with_name(f".{real.name}.lock")):
+    with wait_for_lock(lock_file_for(real)):
         remove_leftovers(real)
         yield
 

@@ -1,4 +1,4 @@
-"""Writing and hashing files, so that nothing half-written is ever trusted."""
+"""Writing files atomically, so that a half-written file is never read, and hashing them."""
 
 import hashlib
 import json
@@ -10,19 +10,22 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+_TIMESTAMP_RESOLUTION_NS = 2e9  # This is the coarsest among common file systems.
+
 
 def scratch_beside(path: Path) -> Path:
-    """An unused name on the same file system as `path`, so that a rename onto it is atomic."""
+    """Return an unused path in the folder of `path`, so that renaming it to `path` is atomic."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` if the block succeeds, and goes if it does not."""
+    """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not."""
     scratch = scratch_beside(path)
     try:
         yield scratch
-        with scratch.open("rb+") as file:  # or a power cut could keep the name and lose the bytes
+        # Without this flush, a power cut could keep the new name and lose the bytes.
+        with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
     finally:
@@ -30,22 +33,33 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str, errors: str = "backslashreplace") -> None:
+    """Write UTF-8 text atomically. `errors` has the meaning that it has for `open`."""
     with replacing(path) as scratch:
         scratch.write_text(text, "utf-8", errors, newline="")
 
 
 def write_json(path: Path, content: object) -> None:
+    """Write indented JSON atomically."""
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
+def is_web_page(path: Path) -> bool:
+    """Return whether the file starts like HTML, which servers send in place of a refused file."""
+    with path.open("rb") as file:
+        start = file.read(1024).removeprefix(b"\xef\xbb\xbf")  # This is UTF-8's byte order mark.
+    return start.lstrip().lower().startswith((b"<!doctype", b"<html"))
+
+
 def sha256(path: Path) -> str:
-    stat = path.stat()
-    fresh = time.time_ns() - stat.st_ctime_ns < 2e9  # a coarse clock would hide another change
-    return _sha256(path.resolve(), stat.st_ino, time.time_ns() if fresh else stat.st_ctime_ns)
+    """Return a file's SHA-256. It is cached, because the jobs of a study share their files."""
+    stat, now = path.stat(), time.time_ns()
+    # A file that has only just changed could change again without getting a new timestamp.
+    is_recent = now - stat.st_ctime_ns < _TIMESTAMP_RESOLUTION_NS
+    return _cached_sha256(path.resolve(), stat.st_ino, now if is_recent else stat.st_ctime_ns)
 
 
 @lru_cache(4096)
-def _sha256(path: Path, inode: int, changed: int) -> str:
-    """Remembered, since the jobs of a study share their files."""
+def _cached_sha256(path: Path, inode: int, timestamp: int) -> str:
+    """Hash the file. The last two arguments only serve as the cache's key."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,7 +1,6 @@
 """Calls that write into one data folder at once, or are killed as they write."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +9,6 @@ from cuplot_plugin.data import regenerate
 from cuplot_plugin.data.archives import unpacked
 from cuplot_plugin.data.clean_images import read_clean_images
 from cuplot_plugin.data.provenance import read_note
-from cuplot_plugin.data.turns import in_turn
 from cuplot_plugin.storage.files import scratch_beside
 from tests.support import noise, wait_for, write_classes
 
@@ -49,18 +47,6 @@ def test_the_next_call_removes_what_a_killed_one_left_and_nothing_else(clean, tm
     (anothers := scratch_beside(out / "predictions.csv")).touch()
     regenerate.regenerate(clean, out, ["pixelate"], 0, [5])
     assert list(out.rglob("*.partial")) == [anothers]
-
-
-def test_many_take_turns_and_leave_no_lock(tmp_path):
-    def work(_):
-        with in_turn(tmp_path / "lock"):
-            (tmp_path / "alone").mkdir()  # which fails if another is inside
-            time.sleep(0.005)
-            (tmp_path / "alone").rmdir()
-
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(work, range(24)))
-    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_next_unpacking_removes_a_killed_one(tmp_path):

@@ -182,7 +182,7 @@ class TestReleasedWeights:
         self.served.write_text("<html>Too many users</html>")
         with pytest.raises(InputError, match=f"web page.*put it at {self.cached}"):
             self.build()
-        assert list(self.cached.parent.iterdir()) == []
+        assert list(self.cached.parent.glob("net*")) == []
         torch.save(self.weights, self.served)
         for _ in range(2):
             assert_same(self.build().state_dict(), self.weights)

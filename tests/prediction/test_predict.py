@@ -264,7 +264,7 @@ def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predic
         os.umask(before)
     assert Path("state").stat().st_mode & 0o777 == 0o640
     waiting = threading.Event()
-    monkeypatch.setattr("cuplot_plugin.data.turns._logger.warning", lambda _: waiting.set())
+    monkeypatch.setattr("cuplot_plugin.storage.locks._logger.warning", lambda _: waiting.set())
     with ThreadPoolExecutor(2) as threads:
         with taking_turns(Path("state")):
             words = "--load-state state --save-state state"

@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from torch import Tensor
 from torchvision.transforms.v2 import functional as F
 
@@ -24,6 +23,7 @@ from cuplot_plugin.data.provenance import read_note, write_note
 from cuplot_plugin.data.samples import FileSamples, Indices, Samples
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, Part
 from cuplot_plugin.storage.download import download
+from cuplot_plugin.storage.locks import wait_for_lock
 
 _FOLDER = "ImageNet-C"
 ARCHIVE_URL = "https://zenodo.org/records/2235448/files/{}.tar"
@@ -141,7 +141,7 @@ class ImageNetC(ImageSet):
                     digest = self._listed(level, names).digest(np.arange(len(names)))
                     digests[domain_name(corruption, int(level.name))] = digest
             self.folder.mkdir(exist_ok=True)
-            with FileLock(self.folder / ".lock"):
+            with wait_for_lock(self.folder / ".lock"):
                 files = read_note(self.folder)["files"] | digests
                 write_note(self.folder, {"origin": "official", "files": files})
                 for corruption in set(corruptions) - set(_corruption_folders(self.folder)):

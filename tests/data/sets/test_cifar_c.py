@@ -48,7 +48,7 @@ def test_a_cut_download_is_discarded_and_a_retry_mends_it(release, server, tmp_p
     archive.write_bytes(whole[:5000])
     with pytest.raises(InputError, match="damaged"):
         fetch_folder(release, tmp_path / "data")
-    assert list((tmp_path / "data").iterdir()) == []
+    assert [path.suffix for path in (tmp_path / "data").iterdir()] == [".lock"]
     archive.write_bytes(whole)
     (tmp_path / "data" / archive.name).write_bytes(whole[:100])  # as another tool may leave it
     assert (fetch_folder(release, tmp_path / "data") / "fog.npy").exists()
