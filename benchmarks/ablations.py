@@ -21,7 +21,7 @@ class FixedRate(CuplotAuto):
         self, logits: Tensor, samples: SampleGradients, summed: Sequence[Tensor]
     ) -> _Found:
         if not summed:  # a probe
-            samples.tape.release()
+            samples.tape.close()
             return Agreement(1, 0), ()
         return Agreement(0.005, 0), super()._backward(logits, samples, summed)[1]
 

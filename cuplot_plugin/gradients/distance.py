@@ -1,13 +1,12 @@
-"""‖G − g_i‖₁ (Eq. 4 to 6): choosing a path for each parameter, and adding the paths up."""
+"""‖G − g_i‖₁ (Eq. 4 to 6): each parameter takes its rule or the slow path, and the parts add up."""
 
 import warnings
-from collections import Counter
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.graph import Node, get_gradient_edge
+from torch.autograd.graph import get_gradient_edge
 
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.modules import (
@@ -20,15 +19,10 @@ from cuplot_plugin.base.modules import (
 )
 from cuplot_plugin.gradients.backends.choice import Backend
 from cuplot_plugin.gradients.forms import Products
-from cuplot_plugin.gradients.graph import graph_of, hides_layers
-from cuplot_plugin.gradients.layout import rows_per_sample
-from cuplot_plugin.gradients.one_by_one import (
-    Differentiate,
-    by_accumulation,
-    by_autograd,
-    one_by_one,
-)
+from cuplot_plugin.gradients.graph import graph_of, has_reentrant_checkpoint
+from cuplot_plugin.gradients.layout import check_rules
 from cuplot_plugin.gradients.rules.layer import Rows
+from cuplot_plugin.gradients.slow_path import slow_distances
 from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.gradients.tape import Call, Tape
 
@@ -45,14 +39,22 @@ def gradient_distance(
     *,
     backend: str = "auto",
 ) -> Tensor:
-    """The (n,) distances ‖G − g_i‖₁, over the parameters that require grad.
+    """Return the (n,) distances ‖G − g_i‖₁ between each sample's gradient g_i and the batch's G.
 
-    `loss_fn` maps the model's logits to (n,) losses. g_i is the gradient of sample i's loss, and
-    G is their "mean" or "sum". Where samples interact, through batch statistics or through
-    `loss_fn`, g_i is sample i's share of the batch's gradient; `exact=True` takes one backward
-    pass per sample there instead. The model's weights, buffers, modes and `.grad` stay as they are.
+    Args:
+        model: Any module. Its parameters that require grad are scored. Its weights, buffers, modes
+            and `.grad` stay as they are.
+        inputs: The batch of n samples.
+        loss_fn: A function from the model's logits to the (n,) losses.
+        reference: Whether G is the "mean" or the "sum" of the g_i.
+        exact: Where samples interact, through batch statistics or `loss_fn`, g_i is by default
+            sample i's part of the batch's gradient. True takes the gradient of sample i's loss
+            there instead, at one backward pass per sample.
+        backend: "torch", "triton", or "auto", which is Triton on CUDA and PyTorch elsewhere.
 
-    `backend` is "torch", "triton", or "auto": Triton on CUDA, and PyTorch elsewhere.
+    Example:
+        >>> loss_fn = lambda logits: F.cross_entropy(logits, logits.argmax(1), reduction="none")
+        >>> most_consistent_first = gradient_distance(model, images, loss_fn).argsort()
     """
     if reference not in REFERENCES:
         raise unknown("reference", reference, REFERENCES)
@@ -67,7 +69,7 @@ def gradient_distance(
 
 
 class Scorer:
-    """Scores the forward pass made under `tape`, once, and leaves its graph for a training step."""
+    """Scores the forward pass made inside `with self.tape`, and keeps its graph for a step."""
 
     def __init__(
         self, model: nn.Module, inputs: Tensor, parameters: Collection[Tensor], backend: Backend
@@ -89,92 +91,82 @@ class Scorer:
         reference: str,
         exact: bool,
     ) -> Tensor:
-        """The distances of the samples in `index`, from their losses alone and their own G."""
-        count, mean = len(self._inputs), reference == "mean"
-        every_loss = checked_losses(loss_fn, logits, count)
-        if not every_loss.requires_grad:
+        """Return the distances of the samples in `index` from their own G. Call it only once."""
+        all_losses = checked_losses(loss_fn, logits, len(self._inputs))
+        if not all_losses.requires_grad:
             raise InputError(
                 "The losses do not depend on the parameters. Do not detach the logits in loss_fn, "
                 "or run the model under no_grad."
             )
-        losses = every_loss if index is None else every_loss[index]
-        total = at_least_float32(torch.zeros_like(losses))
-        try:
+        losses = all_losses if index is None else all_losses[index]
+        total, mean = at_least_float32(torch.zeros_like(losses)), reference == "mean"
+        with closing(self.tape):
             if len(losses) == 1:  # G = g_1
                 return total
-            graph = graph_of(losses)
-            if hides_layers(graph):
-                differentiate = partial(by_accumulation, list(self._model.parameters()))
-                return self._slowly(losses, self._parameters, mean, differentiate, exact)
-            served = set()
-            if not (exact and (self.tape.mixes_samples or _couples(every_loss, logits))):
-                served = self._add_by_rule(total, losses, graph, Rows(count, index), mean, exact)
-            used = (p for p in self._parameters if get_gradient_edge(p).node in graph)
-            rest = [parameter for parameter in used if parameter not in served]
-            return total + self._slowly(losses, rest, mean, by_autograd, exact) if rest else total
-        finally:
-            self.tape.release()
+            graph, remaining = graph_of(losses), self._parameters
+            if not has_reentrant_checkpoint(graph):
+                remaining = [p for p in remaining if get_gradient_edge(p).node in graph]
+                if not (exact and (self.tape.mixes_samples or _mixes_samples(all_losses, logits))):
+                    calls = self.tape.sole_uses(graph)
+                    done = self._add_by_rules(total, losses, calls, index, mean, exact)
+                    remaining = [p for p in remaining if p not in done]
+            if not remaining:
+                return total
+            self._backend.used.add("per-sample")
+            if not exact:
+                self._warn_of_slow_path(remaining)
+            with torch.autocast(losses.device.type, enabled=False):
+                return total + slow_distances(self._model, losses, remaining, mean)
 
-    def _add_by_rule(
+    def _add_by_rules(
         self,
         total: Tensor,
         losses: Tensor,
-        graph: Counter[Node],
-        rows: Rows,
+        calls: Mapping[Tensor, Call],
+        index: Tensor | None,
         mean: bool,
         exact: bool,
     ) -> set[Tensor]:
-        """Add the part of every parameter that a rule is right for, and return those."""
-        calls = self.tape.sole_uses(graph)
-        layout = rows_per_sample(self._model, self._inputs, calls, afresh=exact)
-        ruled = {p for p, each in layout.items() if 0 < calls[p].rows == each * rows.count}
-        idle = calls.keys() - layout.keys()  # these need no layout while they get no gradient
+        """Add to `total` the part of each parameter whose rule applies, and return those."""
+        rows = Rows(len(self._inputs), index)
+        has_rule = check_rules(self._model, self._inputs, calls, use_cache=not exact)
+        # The probe gave these no gradient. They add nothing, unless they get one now.
+        unreached = calls.keys() - has_rule.keys()
 
         def visit(call: Call, grad_output: Tensor) -> None:
             for use in call.uses:
-                if use.parameter in ruled:
+                if has_rule.get(use.parameter):
                     form = use.describe(grad_output, rows)
                     total.add_(self._backend.distances(form, mean).to(total.device))
-                elif use.parameter in idle and grad_output.any():
-                    idle.remove(use.parameter)
+                elif use.parameter in unreached and grad_output.any():
+                    unreached.remove(use.parameter)
 
         with torch.autocast(losses.device.type, enabled=False):
-            self.tape.replay(losses.sum(), visit)
-        return ruled | idle
+            self.tape.backward(losses.sum(), visit)
+        return unreached | {parameter for parameter in has_rule if has_rule[parameter]}
 
-    def _slowly(
-        self,
-        losses: Tensor,
-        parameters: list[Tensor],
-        mean: bool,
-        differentiate: Differentiate,
-        asked_for: bool,
-    ) -> Tensor:
-        self._backend.used.add("per-sample")
-        if not asked_for:
-            name = next((n for n, p in self._model.named_parameters() if p is parameters[0]), "one")
-            warnings.warn(
-                "The score takes a backward pass for each sample, as no one-pass rule fits "
-                f"{name} ({len(parameters)} parameters in all). To avoid that, "
-                "freeze them, or set CURRICULUM.PARAMETERS to norm or head.",
-                stacklevel=2,
-            )
-        with torch.autocast(losses.device.type, enabled=False):
-            return one_by_one(losses, parameters, mean, differentiate)
+    def _warn_of_slow_path(self, parameters: list[Tensor]) -> None:
+        names = {parameter: name for name, parameter in self._model.named_parameters()}
+        warnings.warn(
+            "The score takes a backward pass for each sample, as no one-pass rule fits "
+            f"{names.get(parameters[0], 'one')} ({len(parameters)} parameters in all). To avoid "
+            "that, freeze them, or set CURRICULUM.PARAMETERS to norm or head.",
+            stacklevel=2,
+        )
 
 
 def over_class_vectors(
     logits: Tensor, features: Tensor, loss_fn: LossFunction, index: Tensor
 ) -> Products:
-    """g_i = ∂ℓ_i/∂logits × featuresᵀ, for a head that may have no parameter to watch."""
+    """Describe g_i = ∂ℓ_i/∂logits × featuresᵀ, for a head that may have no parameter to watch."""
     logits = at_least_float32(logits.detach()).requires_grad_()
-    (delta,) = torch.autograd.grad(
-        checked_losses(loss_fn, logits, len(logits))[index].sum(), logits
-    )
+    losses = checked_losses(loss_fn, logits, len(logits))
+    (delta,) = torch.autograd.grad(losses[index].sum(), logits)
     return Products.pointwise(delta[index, None], features.detach()[index, None])
 
 
 def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:
+    """Return `loss_fn(logits)`, which must hold one loss for each of `count` samples."""
     losses = loss_fn(logits)
     if not isinstance(losses, Tensor) or losses.shape != (count,):
         raise InputError(
@@ -184,8 +176,8 @@ def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:
     return losses
 
 
-def _couples(losses: Tensor, logits: object) -> bool:
-    """Whether a sample's loss may depend on another sample's logits."""
+def _mixes_samples(losses: Tensor, logits: object) -> bool:
+    """Return whether a sample's loss may depend on another sample's logits."""
     if not isinstance(logits, Tensor) or logits.shape[:1] != losses.shape:
         return True
     for sample, loss in enumerate(losses):

@@ -1,4 +1,7 @@
-"""The two forms that every rule's per-sample gradient takes. Rules write them; back ends read."""
+"""The two forms in which a rule describes per-sample gradients g_i to a back end.
+
+δ is ∂L/∂output of a layer, x is its input, and m is the number of samples that are scored.
+"""
 
 from dataclasses import dataclass
 
@@ -16,18 +19,18 @@ class Products:
     inputs: Tensor  # (m, *input positions, input channels)
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
-    padding: tuple[int, ...]  # before the first position
+    padding: tuple[int, ...]  # It counts the zeros before the first position.
     dilation: tuple[int, ...]
     groups: int = 1
 
     @classmethod
     def pointwise(cls, delta: Tensor, inputs: Tensor, groups: int = 1) -> "Products":
-        """Of (m, positions, channels) tensors, with a kernel of one position."""
+        """Describe (m, positions, channels) tensors that meet through a kernel of size 1."""
         return cls(delta, inputs, (1,), (1,), (0,), (1,), groups)
 
     @property
     def is_channelwise(self) -> bool:
-        """Whether each output channel meets its own input channel only."""
+        """Return whether each output channel depends on its own input channel only."""
         return self.groups == self.delta.shape[-1] == self.inputs.shape[-1]
 
 

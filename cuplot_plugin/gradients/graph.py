@@ -5,7 +5,7 @@ from collections import Counter
 from torch import Tensor
 from torch.autograd.graph import Node, get_gradient_edge
 
-# These only rearrange a gradient's values, which no norm notices.
+# These nodes only rearrange a gradient's values, so they leave its norm as it is.
 _RESHAPES = {
     f"{name}Backward0"
     for name in ("View", "UnsafeView", "ReshapeAlias", "Unsqueeze", "Permute", "Transpose", "T")
@@ -13,7 +13,7 @@ _RESHAPES = {
 
 
 def graph_of(output: Tensor) -> Counter[Node]:
-    """Every node behind `output`, with the number of edges that lead to it."""
+    """Return every node behind `output`, with the number of edges that lead to it."""
     root = get_gradient_edge(output).node
     edges, pending = Counter([root]), [root]
     while pending:
@@ -25,14 +25,14 @@ def graph_of(output: Tensor) -> Counter[Node]:
     return edges
 
 
-def hides_layers(graph: Counter[Node]) -> bool:
-    """Re-entrant checkpointing does, and it allows `backward` only."""
+def has_reentrant_checkpoint(graph: Counter[Node]) -> bool:
+    """Return whether a re-entrant checkpoint hides some of the model's layers from the graph."""
     return any(node.name() == "CheckpointFunctionBackward" for node in graph)
 
 
 def leaf_behind(tensor: Tensor) -> tuple[Tensor | None, list[Node]]:
-    """The leaf that `tensor` is a mere reshaping of, if any, and the nodes down to it."""
+    """Return the leaf that `tensor` merely reshapes, or None, and the nodes that lead to it."""
     path = [get_gradient_edge(tensor).node]
-    while path[-1].name() in _RESHAPES and (behind := path[-1].next_functions[0][0]) is not None:
-        path.append(behind)
+    while path[-1].name() in _RESHAPES and (parent := path[-1].next_functions[0][0]) is not None:
+        path.append(parent)
     return getattr(path[-1], "variable", None), path

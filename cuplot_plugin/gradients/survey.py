@@ -1,10 +1,9 @@
-"""One trial pass, forward and back, which shows what a model does to its gradients."""
+"""One trial pass, forward and backward, which shows how a model treats its gradients."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -13,72 +12,67 @@ from torch.utils._pytree import tree_leaves
 
 from cuplot_plugin.base.errors import is_out_of_memory
 from cuplot_plugin.base.modules import NEED_AN_INPUT_GRADIENT, output_of, trial_pass
-from cuplot_plugin.gradients.graph import graph_of, hides_layers
-from cuplot_plugin.gradients.one_by_one import by_accumulation
+from cuplot_plugin.gradients.graph import graph_of, has_reentrant_checkpoint
+from cuplot_plugin.gradients.slow_path import differentiate
+from cuplot_plugin.gradients.slow_path import gradients_of as gradients_of
 
 
 @dataclass(frozen=True)
 class Survey:
-    recomputes: bool = False  # layers run again in the backward pass, as under checkpointing
-    still: tuple[str, ...] = ()  # parameters that require grad and get none, though their layer ran
+    recomputes: bool = False  # Layers run again in the backward pass, as under checkpointing.
+    still: tuple[str, ...] = ()  # These parameters require grad and their layer ran, but got none.
 
 
-_known: WeakKeyDictionary[nn.Module, Survey] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[nn.Module, Survey] = WeakKeyDictionary()
 
 
 def survey(model: nn.Module, inputs: Tensor) -> Survey:
-    """From here on, `output_of` gives the model's re-entrant checkpoints a gradient."""
-    if model not in _known:
+    """Return what a trial pass on two of the inputs shows. The pass runs once for each model.
+
+    If the model has re-entrant checkpoints, `output_of` makes its inputs require grad from then on.
+    The layers inside a checkpoint would otherwise get no gradient.
+    """
+    if model not in _cache:
         try:
-            _known[model] = _surveyed(model, inputs[:2])
-        except (RuntimeError, AssertionError, ValueError) as error:  # the real pass will tell
+            _cache[model] = _run_trial(model, inputs[:2])
+        except (RuntimeError, AssertionError, ValueError) as error:
             if is_out_of_memory(error):
                 raise
-            return Survey()
-    return _known[model]
+            return Survey()  # The real pass reports the error, unless it was the batch's size.
+    return _cache[model]
 
 
-def gradients_of(
-    model: nn.Module, loss: Tensor, parameters: Sequence[Tensor], retain: bool = False
-) -> list[Tensor]:
-    """As torch.autograd.grad, which re-entrant checkpoints refuse. It is 0 for what is unused."""
-    if model not in NEED_AN_INPUT_GRADIENT:
-        return list(torch.autograd.grad(loss, parameters, None, retain, materialize_grads=True))
-    found = zip(
-        parameters, by_accumulation(list(model.parameters()), loss, parameters), strict=True
-    )
-    return [torch.zeros_like(p) if gradient is None else gradient for p, gradient in found]
+def differentiable_outputs(model: nn.Module, inputs: Tensor) -> list[Tensor]:
+    """Run the model, and return the tensors that require grad, however its output nests them."""
+    leaves = tree_leaves(output_of(model, inputs))
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.requires_grad]
 
 
 @torch.enable_grad()
-def _surveyed(model: nn.Module, inputs: Tensor) -> Survey:
-    learning = {name: p for name, p in model.named_parameters() if p.requires_grad}
+def _run_trial(model: nn.Module, inputs: Tensor) -> Survey:
+    trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
     inputs = inputs.detach().clone().requires_grad_(inputs.is_floating_point())
     with trial_pass(model, inputs), _counting_calls(model) as calls:
-        leaves = tree_leaves(output_of(model, inputs))
-        outputs = [y.float().sum() for y in leaves if isinstance(y, Tensor) and y.requires_grad]
-        if not (outputs and learning):
+        outputs = differentiable_outputs(model, inputs)
+        if not (outputs and trainable):
             return Survey()
-        total, forward = torch.stack(outputs).sum(), calls.copy()
-        if hides_layers(graph_of(total)):
+        forward_calls = calls.copy()
+        total = torch.stack([output.float().sum() for output in outputs]).sum()
+        if has_reentrant_checkpoint(graph_of(total)):
             NEED_AN_INPUT_GRADIENT.add(model)
-            gradients = by_accumulation(list(model.parameters()), total, list(learning.values()))
-        else:
-            gradients = torch.autograd.grad(total, list(learning.values()), allow_unused=True)
-    ran = {parameter for layer in forward for parameter in layer.parameters(recurse=False)}
-    pairs = zip(learning.items(), gradients, strict=True)
-    return Survey(calls != forward, tuple(name for (name, p), g in pairs if g is None and p in ran))
+        gradients = differentiate(model, total, list(trainable.values()), retain=False)
+    used = {parameter for layer in forward_calls for parameter in layer.parameters(recurse=False)}
+    pairs = zip(trainable, gradients, strict=True)
+    without_gradient = [name for name, grad in pairs if grad is None and trainable[name] in used]
+    return Survey(calls != forward_calls, tuple(without_gradient))
 
 
 @contextmanager
 def _counting_calls(model: nn.Module) -> Iterator[Counter[nn.Module]]:
     calls = Counter[nn.Module]()
-
-    def count(layer: nn.Module, _: Any) -> None:
-        calls[layer] += 1
-
     with ExitStack() as hooks:
         for layer in model.modules():
-            if not isinstance(layer, torch.jit.ScriptModule):  # which takes no hooks
-                hooks.enter_context(layer.register_forward_pre_hook(count))
+            if not isinstance(layer, torch.jit.ScriptModule):  # TorchScript takes no hooks.
+                hook = layer.register_forward_pre_hook(lambda module, _: calls.update([module]))
+                hooks.enter_context(hook)
         yield calls

@@ -1,1 +1,1 @@
-"""Back ends: each turns a described per-sample gradient into ‖G − g_i‖₁. Private."""
+"""Each back end turns a description of per-sample gradients into the distances ‖G − g_i‖₁."""

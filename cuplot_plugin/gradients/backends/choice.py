@@ -1,8 +1,7 @@
-"""Choosing a back end for each layer, and trusting a kernel only once it has been checked."""
+"""Choosing a back end for each layer. A Triton kernel is used only once it has matched PyTorch."""
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import fields
 from importlib.util import find_spec
 
 import torch
@@ -15,11 +14,11 @@ from cuplot_plugin.gradients.forms import Form
 BACKENDS = ("auto", "torch", "triton")
 # TF32 and half-precision products keep 8 to 11 bits. A wrong index is off by far more.
 _TOLERANCE = 1e-2
-_verdicts: dict[Hashable, bool] = {}  # by layer shape: whether the kernel is right for it
+_kernel_is_correct: dict[Hashable, bool] = {}  # The keys are the shapes and types of layers.
 
 
 class Backend:
-    """`auto` falls back to PyTorch where a kernel fails; `triton` raises there instead."""
+    """The user's choice of back end. Where a kernel fails, `auto` takes PyTorch instead."""
 
     def __init__(self, name: str) -> None:
         if name not in BACKENDS:
@@ -28,42 +27,14 @@ class Backend:
         self.used: set[str] = set()
 
     def distances(self, form: Form, mean: bool) -> Tensor:
-        """The (m,) distances ‖G − g_i‖₁ over one parameter."""
+        """Return the (m,) distances ‖G − g_i‖₁ over one parameter. G is the mean or the sum."""
+        result = None
         if self._name == "triton":
-            return self._with_triton(form, mean)
-        if self._name == "torch" or not _triton_serves(form.delta.device):
-            return self._with_pytorch(form, mean)
-        shape = _shape_of(form)
-        if shape not in _verdicts:
-            return self._with_check(form, mean, shape)
-        return (self._with_triton if _verdicts[shape] else self._with_pytorch)(form, mean)
-
-    def _with_pytorch(self, form: Form, mean: bool) -> Tensor:
-        self.used.add("torch")
-        return torch_backend.distances(form, mean)
-
-    def _with_triton(self, form: Form, mean: bool) -> Tensor:
-        result = _triton_distances(form, mean)
-        if result is None:
-            return self._with_pytorch(form, mean)
-        self.used.add("triton")
-        return result
-
-    def _with_check(self, form: Form, mean: bool, shape: Hashable) -> Tensor:
-        expected = torch_backend.distances(form, mean)
-        try:
             result = _triton_distances(form, mean)
-        except Exception as error:  # a compiler, a driver or a card can fail in any way
-            result = None
-            _distrust(shape, f"failed ({first_line(error)})")
-        if result is not None and expected.isfinite().all() and expected.any():
-            if (result - expected).abs().max() <= _TOLERANCE * expected.max():
-                _verdicts[shape] = True
-                self.used.add("triton")
-                return result
-            _distrust(shape, "disagrees with PyTorch")
-        self.used.add("torch")  # with a zero or NaN gradient, the check waits for another batch
-        return expected
+        elif self._name == "auto" and _triton_serves(form.delta.device):
+            result = _verified_triton_distances(form, mean)
+        self.used.add("torch" if result is None else "triton")
+        return torch_backend.distances(form, mean) if result is None else result
 
 
 def _triton_serves(device: torch.device) -> bool:
@@ -74,25 +45,44 @@ def _triton_distances(form: Form, mean: bool) -> Tensor | None:
     try:
         from cuplot_plugin.gradients.backends.triton_backend import distances
     except ImportError as error:
-        raise InputError(
-            "Triton is not installed. Install it, or use the back end torch."
-        ) from error
+        message = "Triton is not installed. Install it, or use the back end torch."
+        raise InputError(message) from error
     return distances(form, mean)
 
 
-def _distrust(shape: Hashable, fault: str) -> None:
-    if all(_verdicts.values()):
+def _verified_triton_distances(form: Form, mean: bool) -> Tensor | None:
+    """Return the kernel's distances, or None if it is not known to be right for such a layer."""
+    key = tuple(
+        (value.shape, value.stride(), value.dtype, value.device)
+        if isinstance(value, Tensor)
+        else value
+        for value in vars(form).values()
+    )
+    if key in _kernel_is_correct:
+        return _triton_distances(form, mean) if _kernel_is_correct[key] else None
+    try:
+        result = _triton_distances(form, mean)
+    except Exception as error:  # A compiler, a driver or a card can fail in any way.
+        _reject_kernel(key, f"failed ({first_line(error)})")
+        return None
+    if result is None:
+        return None
+    expected = torch_backend.distances(form, mean)
+    if not (expected.isfinite().all() and expected.any()):
+        return None  # A zero or NaN gradient proves nothing, so the check waits for another batch.
+    if (result - expected).abs().max() <= _TOLERANCE * expected.max():
+        _kernel_is_correct[key] = True
+        return result
+    _reject_kernel(key, "disagrees with PyTorch")
+    return None
+
+
+def _reject_kernel(key: Hashable, fault: str) -> None:
+    if all(_kernel_is_correct.values()):  # Only the first fault gets a warning.
         warnings.warn(
             f"A Triton kernel {fault}. PyTorch scores such layers instead, so the results stay "
             "right. CURRICULUM.BACKEND torch skips the attempt.",
             RuntimeWarning,
             stacklevel=2,
         )
-    _verdicts[shape] = False
-
-
-def _shape_of(form: Form) -> Hashable:
-    values = (getattr(form, field.name) for field in fields(form))
-    return tuple(
-        (v.shape, v.stride(), v.dtype, v.device) if isinstance(v, Tensor) else v for v in values
-    )
+    _kernel_is_correct[key] = False

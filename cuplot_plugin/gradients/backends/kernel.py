@@ -1,7 +1,7 @@
-"""The Triton kernel. A program owns one tile of a parameter, and a run of samples.
+"""The Triton kernel. Each program takes one tile of a parameter, for a run of consecutive samples.
 
 It is launched twice. The first launch sums the run's gradients, for G. The second forms each g_i's
-tile on chip, subtracts G's, and stores one number. There are no atomics, so runs agree bit for bit.
+tile on chip, subtracts G's, and stores one number. It has no atomics, so it is deterministic.
 
 A parameter is seen as groups × outputs × width, where width joins kernel positions and input
 channels. Geometry comes as tuples for three axes; strides are (sample, three axes, channel).
@@ -16,8 +16,9 @@ def _unravel(index: tl.tensor, sizes: tl.tuple) -> tl.tuple:
     return index // (sizes[1] * sizes[2]), index // sizes[2] % sizes[1], index % sizes[2]
 
 
-@triton.jit(do_not_specialize=["samples", "run_length"])  # or a short last batch compiles anew
-def spread_kernel(
+# A short last batch would be compiled anew if the kernel were specialised on its size.
+@triton.jit(do_not_specialize=["samples", "run_length"])
+def distance_kernel(
     delta_ptr: tl.tensor,  # (samples, *delta_size, groups · outputs)
     inputs_ptr: tl.tensor,  # (samples, *input_size, groups · channels)
     reference_ptr: tl.tensor,  # (tiles, BLOCK_O, BLOCK_J): G, read if SCORE
@@ -35,7 +36,7 @@ def spread_kernel(
     delta_strides: tl.tuple,
     input_strides: tl.tuple,
     SCORE: tl.constexpr,
-    OUTER: tl.constexpr,  # outer products; otherwise each channel meets itself, and BLOCK_O is 1
+    OUTER: tl.constexpr,  # Without outer products, each channel meets itself and BLOCK_O is 1.
     HAS_INPUTS: tl.constexpr,
     PRECISION: tl.constexpr,
     BLOCK_O: tl.constexpr,
@@ -45,10 +46,10 @@ def spread_kernel(
     tile, run = tl.program_id(0), tl.program_id(1)
     width = channels * kernel[0] * kernel[1] * kernel[2]
     positions = delta_size[0] * delta_size[1] * delta_size[2]
-    across, down = tl.cdiv(width, BLOCK_J), tl.cdiv(outputs, BLOCK_O)
-    group = tile // (across * down)
-    o = tile // across % down * BLOCK_O + tl.arange(0, BLOCK_O)[:, None]  # (BLOCK_O, 1)
-    j = tile % across * BLOCK_J + tl.arange(0, BLOCK_J)[None, :]  # (1, BLOCK_J)
+    column_tiles, row_tiles = tl.cdiv(width, BLOCK_J), tl.cdiv(outputs, BLOCK_O)
+    group = tile // (column_tiles * row_tiles)
+    o = tile // column_tiles % row_tiles * BLOCK_O + tl.arange(0, BLOCK_O)[:, None]  # (BLOCK_O, 1)
+    j = tile % column_tiles * BLOCK_J + tl.arange(0, BLOCK_J)[None, :]  # (1, BLOCK_J)
     channel = group * channels + j % channels
     k0, k1, k2 = _unravel(j // channels, kernel)
     cell = tl.arange(0, BLOCK_O)[:, None] * BLOCK_J + tl.arange(0, BLOCK_J)[None, :]
@@ -64,25 +65,27 @@ def spread_kernel(
         for start in range(0, positions, BLOCK_L):
             position = start + tl.arange(0, BLOCK_L)
             p0, p1, p2 = _unravel(position, delta_size)
-            delta_at = p0 * delta_strides[1] + p1 * delta_strides[2] + p2 * delta_strides[3]
-            live = (position < positions)[:, None] & (j < width)  # (BLOCK_L, BLOCK_J)
+            delta_offset = p0 * delta_strides[1] + p1 * delta_strides[2] + p2 * delta_strides[3]
+            valid = (position < positions)[:, None] & (j < width)  # (BLOCK_L, BLOCK_J)
             if HAS_INPUTS:
                 i0 = p0[:, None] * stride[0] + k0 * dilation[0] - padding[0]
                 i1 = p1[:, None] * stride[1] + k1 * dilation[1] - padding[1]
                 i2 = p2[:, None] * stride[2] + k2 * dilation[2] - padding[2]
-                inside = live & (i0 >= 0) & (i1 >= 0) & (i2 >= 0)
+                inside = valid & (i0 >= 0) & (i1 >= 0) & (i2 >= 0)
                 inside &= (i0 < input_size[0]) & (i1 < input_size[1]) & (i2 < input_size[2])
-                input_at = i0 * input_strides[1] + i1 * input_strides[2] + i2 * input_strides[3]
-                x = tl.load(input_row + input_at + channel * input_strides[4], inside, other=0.0)
+                offset = i0 * input_strides[1] + i1 * input_strides[2] + i2 * input_strides[3]
+                x = tl.load(input_row + offset + channel * input_strides[4], inside, other=0.0)
             if OUTER:
-                own = (group * outputs + o) * delta_strides[4]
-                wanted = (o < outputs) & (position < positions)[None, :]
-                delta = tl.load(delta_row + own + delta_at[None, :], wanted, other=0.0)
+                delta_channel = delta_row + (group * outputs + o) * delta_strides[4]
+                mask = (o < outputs) & (position < positions)[None, :]
+                delta = tl.load(delta_channel + delta_offset[None, :], mask, other=0.0)
                 # Under autocast the input is still fp32 here; the layer saw it in δ's type.
                 gradient = tl.dot(delta, x.to(delta.dtype), gradient, input_precision=PRECISION)
             else:
-                own = channel * delta_strides[4]
-                terms = tl.load(delta_row + own + delta_at[:, None], live, other=0.0).to(tl.float32)
+                delta_channel = delta_row + channel * delta_strides[4]
+                terms = tl.load(delta_channel + delta_offset[:, None], valid, other=0.0).to(
+                    tl.float32
+                )
                 if HAS_INPUTS:
                     terms *= x.to(tl.float32)
                 gradient += tl.sum(terms, 0)[None, :]

@@ -29,7 +29,7 @@ def expand_rule(input: Tensor, *sizes: Any, **options: Any) -> Layer | None:
 
 
 def _is_shared(operand: Tensor, axes: int) -> bool:
-    """Whether every row of an output with that many axes gets the same values of `operand`."""
+    """Return whether `operand` is broadcast over the rows of an output with so many axes."""
     return operand.dim() < axes or operand.shape[:1] == (1,)
 
 
@@ -44,7 +44,7 @@ def _shared_and_batched(*operands: Any) -> tuple[Tensor, Tensor] | None:
 
 
 def _arrange(shared: Tensor, tensor: Tensor) -> Tensor:
-    """(rows, ...) -> (rows, the other axes that `shared` is broadcast along, its own values)."""
+    """Reshape (rows, ...) to (rows, positions that `shared` is broadcast to, its own values)."""
     sizes = (1,) * (tensor.dim() - shared.dim()) + shared.shape
-    own_last = sorted(range(tensor.dim()), key=lambda axis: sizes[axis] > 1)
-    return tensor.permute(own_last).reshape(len(tensor), -1, shared.numel())
+    own_axes_last = sorted(range(tensor.dim()), key=lambda axis: sizes[axis] > 1)
+    return tensor.permute(own_axes_last).reshape(len(tensor), -1, shared.numel())

@@ -21,20 +21,19 @@ def convolution_rule(
 ) -> Layer | None:
     def describe(grad_output: Tensor, rows: Rows) -> Products:
         kernel = tuple(weight.shape[2:])
-        strides, gaps = _per_axis(stride, len(kernel)), _per_axis(dilation, len(kernel))
+        strides, dilations = _per_axis(stride, len(kernel)), _per_axis(dilation, len(kernel))
         if padding == "same":
-            before = tuple(gap * (size - 1) // 2 for size, gap in zip(kernel, gaps, strict=True))
+            before = tuple(d * (k - 1) // 2 for k, d in zip(kernel, dilations, strict=True))
         else:
             before = _per_axis(0 if isinstance(padding, str) else padding, len(kernel))
         delta, inputs = rows.split(channels_last(grad_output)), rows.split(channels_last(input))
         if delta.shape[1] == 1:
-            return Products(delta[:, 0], inputs[:, 0], kernel, strides, before, gaps, groups)
-        # A sample's rows are one more axis, along which the kernel has one position.
-        return Products(
-            delta, inputs, (1, *kernel), (1, *strides), (0, *before), (1, *gaps), groups
-        )
+            return Products(delta[:, 0], inputs[:, 0], kernel, strides, before, dilations, groups)
+        # A sample with several rows gets one more axis, along which the kernel has size 1.
+        geometry = (1, *kernel), (1, *strides), (0, *before), (1, *dilations)
+        return Products(delta, inputs, *geometry, groups)
 
-    if input.dim() != weight.dim():  # one image, with no batch axis
+    if input.dim() != weight.dim():  # The input has no batch axis.
         return None
     return Layer([(weight, describe), (bias, shift(channels_last))], input)
 

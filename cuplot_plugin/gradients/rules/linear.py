@@ -10,17 +10,14 @@ def linear_rule(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> La
     def describe(grad_output: Tensor, rows: Rows) -> Products:
         return Products.pointwise(rows.positions(grad_output), rows.positions(input))
 
-    if (
-        input.dim() < 2
-        or weight.dim() != 2
-        or (bias is not None and bias.shape != weight.shape[:1])
-    ):
+    has_odd_bias = bias is not None and bias.shape != weight.shape[:1]
+    if input.dim() < 2 or weight.dim() != 2 or has_odd_bias:
         return None
     return Layer([(weight, describe), (bias, shift(lambda delta: delta))], input)
 
 
 def matmul_rule(input: Tensor, other: Tensor, out: Tensor | None = None) -> Layer | None:
-    """`input @ other`, as in CLIP's projection: a linear layer whose weight is transposed."""
+    """Treat `input @ other`, as in CLIP's projection, as a linear layer with weight otherᵀ."""
 
     def describe(grad_output: Tensor, rows: Rows) -> Products:
         return Products.pointwise(rows.positions(input), rows.positions(grad_output))

@@ -26,7 +26,7 @@ def batch_norm_rule(
     def normalise(x: Tensor) -> Tensor:
         if training:
             return F.batch_norm(x, None, None, training=True, eps=eps)
-        return F.batch_norm(x, _like(running_mean, x), _like(running_var, x), eps=eps)
+        return F.batch_norm(x, _cast_like(running_mean, x), _cast_like(running_var, x), eps=eps)
 
     return _affine(normalise, input, weight, bias, mixes_samples=training)
 
@@ -66,7 +66,7 @@ def layer_norm_rule(
     def normalise(x: Tensor) -> Tensor:
         return F.layer_norm(x, normalized_shape, eps=eps)
 
-    return _trailing(normalise, len(normalized_shape), input, weight, bias)
+    return _over_last_axes(normalise, len(normalized_shape), input, weight, bias)
 
 
 def rms_norm_rule(
@@ -78,17 +78,17 @@ def rms_norm_rule(
     def normalise(x: Tensor) -> Tensor:
         return F.rms_norm(x, list(normalized_shape), eps=eps)
 
-    return _trailing(normalise, len(normalized_shape), input, weight, None)
+    return _over_last_axes(normalise, len(normalized_shape), input, weight, None)
 
 
-def _trailing(
+def _over_last_axes(
     normalise: Callable[[Tensor], Tensor],
     axes: int,
     input: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
 ) -> Layer | None:
-    if input.dim() == axes:  # no batch axis
+    if input.dim() == axes:  # The input has no batch axis.
         return None
     return _affine(normalise, input, weight, bias, lambda tensor: tensor.flatten(-axes))
 
@@ -105,5 +105,5 @@ def _affine(
     return Layer([(weight, gamma), (bias, shift(arrange))], input, mixes_samples)
 
 
-def _like(statistic: Tensor | None, x: Tensor) -> Tensor | None:
+def _cast_like(statistic: Tensor | None, x: Tensor) -> Tensor | None:
     return None if statistic is None else statistic.to(x.dtype)

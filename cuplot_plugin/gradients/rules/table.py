@@ -1,4 +1,4 @@
-"""Which rule serves which torch function."""
+"""The table that gives each torch function its rule."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ from cuplot_plugin.gradients.rules.linear import linear_rule, matmul_rule
 RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
     F.linear: linear_rule,
     torch.matmul: matmul_rule,
-    Tensor.matmul: matmul_rule,  # and the operator @
+    Tensor.matmul: matmul_rule,  # The operator @ calls this.
     F.conv1d: convolution_rule,
     F.conv2d: convolution_rule,
     F.conv3d: convolution_rule,
@@ -26,12 +26,12 @@ RULES: dict[Callable[..., Tensor], Callable[..., Layer | None]] = {
     F.layer_norm: normalisation.layer_norm_rule,
     **dict.fromkeys(RMS_NORM_FUNCTIONS, normalisation.rms_norm_rule),
     torch.add: broadcast.add_rule,
-    Tensor.add: broadcast.add_rule,  # and the operator +
+    Tensor.add: broadcast.add_rule,  # The operator + calls this.
     torch.mul: broadcast.multiply_rule,
     Tensor.mul: broadcast.multiply_rule,
     Tensor.expand: broadcast.expand_rule,
 }
-# Functions that hide their layers, and how to compute each from functions that have a rule.
-SPELLED_OUT: dict[Callable[..., Any], Callable[..., Any]] = {
+# These functions hide their layers, so each is computed from functions that have a rule.
+DECOMPOSITIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     F.multi_head_attention_forward: attention.self_attention
 }

@@ -6,7 +6,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from cuplot_plugin.gradients.backends.kernel import spread_kernel
+from cuplot_plugin.gradients.backends.kernel import distance_kernel
 from cuplot_plugin.gradients.backends.triton_backend import plan
 from cuplot_plugin.gradients.forms import Products, Sums
 
@@ -43,12 +43,12 @@ if __name__ == "__main__":
             launch = plan(form)
             for score in (False, True):
                 own = {"reference_ptr": sums, "out_ptr": sums, "run_length": 1 if score else 4}
-                compiled = spread_kernel.warmup(
+                compiled = distance_kernel.warmup(
                     grid=(1,), SCORE=score, **own, **launch.arguments, **launch.constants
                 )
                 for samples in (1, 7, 16):  # so no later batch or stage waits for the compiler
                     other = own | launch.arguments | {"samples": samples, "run_length": samples}
-                    again = spread_kernel.warmup(
+                    again = distance_kernel.warmup(
                         grid=(1,), SCORE=score, **other, **launch.constants
                     )
                     assert again is compiled

@@ -51,9 +51,9 @@ if DEVICE == "cpu":  # the interpreter is slow: each half type gets one memory f
 
 
 @pytest.fixture(autouse=True)
-def _full_precision_and_no_verdicts(monkeypatch):
+def _full_precision_and_no_verified_kernels(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    monkeypatch.setattr(choice, "_verdicts", {})
+    monkeypatch.setattr(choice, "_kernel_is_correct", {})
 
 
 @pytest.fixture(autouse=True)
@@ -148,9 +148,12 @@ class TestAuto:
             assert used == {"torch"}
             assert_close(distances, oracle(self.model, self.inputs))
 
-    def test_a_zero_gradient_vouches_for_nothing(self):
-        choice.Backend("auto").distances(Sums(torch.zeros(3, 2, 4, device=DEVICE)), True)
-        assert choice._verdicts == {}
+    def test_a_zero_gradient_does_not_verify_a_kernel(self, monkeypatch):
+        monkeypatch.setattr(triton_backend, "distances", lambda form, _: form.delta[:, 0, 0] * 0)
+        backend, delta = choice.Backend("auto"), torch.randn(3, 2, 4, device=DEVICE)
+        backend.distances(Sums(0 * delta), True)
+        with pytest.warns(RuntimeWarning, match="disagrees"):
+            assert backend.distances(Sums(delta), True).all()
 
 
 def test_auto_is_pytorch_on_the_cpu():
@@ -208,7 +211,7 @@ def test_cuplot_adapts_on_a_card_and_continues_from_its_state(mixed_precision):
     with warnings.catch_warnings(action="error", category=RuntimeWarning):  # as from a fallback
         for batch in batches[:2]:
             first(batch)
-    assert first._backend.used == {"triton"}
+    assert first.status().latest.backends == {"triton"}
     second.load_state_dict({key: value.cpu() for key, value in first.state_dict().items()})
     assert_close(second(batches[2]), first(batches[2]), rtol=0.05, atol=0.05)
 
