@@ -1,6 +1,6 @@
 """cuplot_auto without agreement. Its checks of balance and of confidence stay.
 
-cuplot sweep safety.yaml MODEL.ADAPTATION benchmarks/ablations.py:FixedRate
+cuplot sweep suite_short.yaml MODEL.ADAPTATION benchmarks/ablations.py:FixedRate
 """
 
 from collections.abc import Sequence

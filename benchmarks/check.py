@@ -1,6 +1,6 @@
-"""How well `cuplot check` chooses, on the safety test's streams. Labels only score its choice.
+"""How well `cuplot check` chooses, on the suite's streams. Labels only score its choice.
 
-The arguments override safety.yaml, whose models and data must be there.
+The arguments override suite_short.yaml, whose models and data must be there.
 """
 
 import sys
@@ -18,7 +18,7 @@ from cuplot_plugin.parts.statistics import batch_norm_layers
 from cuplot_plugin.sweep.jobs import Job
 from cuplot_plugin.sweep.study import read_study
 
-STUDY = "safety.yaml"
+STUDY = "suite_short.yaml"
 
 
 def main() -> None:

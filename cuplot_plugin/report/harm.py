@@ -1,24 +1,59 @@
-"""Gain and harm against the unadapted model, across all tables: the safety test's heat map."""
+"""Compare each run with the unadapted model on the same images, across all of a report's tables.
 
+A method gets one heat map, with a row for each kind of stream and a column for each model and set
+of domains. Where classes may be uneven, each cell also compares the recall of every class.
+"""
+
+import csv
+import io
 import json
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
-from cuplot_plugin.base.text import printable
+from cuplot_plugin.base.text import csv_cell, printable
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.report.rows import Row, Run, Table, label_rows, stream_kinds
+from cuplot_plugin.storage.files import write_text
 from cuplot_plugin.storage.results import name_of, telling_code
 
-HARM = 1.0  # points of error that count as harm
-STRONGEST = 10  # points, for a cell's colour
-_OF_THE_STREAM = ("SETTING", "CORRUPTION.", "TEST.DELTA_DIRICHLET", "TEST.SPLIT")
+HARM = 1.0  # A rise in error of more points than this counts as harm.
+STRONGEST = 10  # A change of this many points gets the strongest colour.
+_STREAM_KEYS = ("SETTING", "CORRUPTION.", "TEST.DELTA_DIRICHLET", "TEST.SPLIT")
+_METHOD_KEYS_IN_MODEL = ("MODEL.ADAPTATION", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES")
+_EVEN_DATA_SETS = ("cifar10_c", "cifar100_c", "cifar10_m35", "digits_c")
+
+Column = tuple[str, str]  # This is a model, and the domains that it was tested on.
+_Pair = tuple[Run, Run]  # This is the unadapted run, and the method's run on the same images.
+
+
+@dataclass(frozen=True)
+class Recall:
+    """The percentage of one class's images that were classified correctly."""
+
+    name: str
+    images: int
+    unadapted: float
+    adapted: float
+
+    @property
+    def change(self) -> float:
+        return self.adapted - self.unadapted
 
 
 @dataclass(frozen=True)
 class Cell:
-    change: float  # the error less the unadapted model's, in points
+    """The errors of one model on one stream, in percent and averaged over seeds."""
+
+    unadapted: float
+    adapted: float
+    recalls: list[Recall]  # This is empty for even classes, and for over 100 of them.
+
+    @property
+    def change(self) -> float:
+        return self.adapted - self.unadapted
 
     @property
     def is_harm(self) -> bool:
@@ -26,111 +61,213 @@ class Cell:
 
     @property
     def colour(self) -> str:
-        """Blue for gain and orange for harm, which colour-blind readers can tell apart."""
+        """Return blue for gain and orange for harm, which colour-blind readers can tell apart."""
+        hue = 25 if self.change > 0 else 210
         strength = min(abs(self.change) / STRONGEST, 1) ** 0.5
-        return f"hsl({25 if self.change > 0 else 210}, 80%, {100 - 35 * strength:.0f}%)"
+        return f"hsl({hue}, 80%, {100 - 35 * strength:.0f}%)"
 
 
 @dataclass(frozen=True)
 class HarmMap:
-    """Of one method with one set of options."""
+    """The cells of one method with one set of options, by stream and column."""
 
     method: str
-    streams: list[str]
-    columns: list[tuple[str, str]]  # a model, and its domains
-    cells: dict[tuple[str, tuple[str, str]], Cell]
+    cells: dict[tuple[str, Column], Cell]
+
+    @property
+    def streams(self) -> list[str]:
+        streams = {stream for stream, _ in self.cells}
+        return sorted(streams, key=lambda name: (not name.startswith("shuffled"), name))
+
+    @property
+    def columns(self) -> list[Column]:
+        return sorted({column for _, column in self.cells})
 
     @property
     def verdict(self) -> str:
+        """Return a summary that names the worst cell, and the class that loses most images."""
         (stream, column), worst = max(self.cells.items(), key=lambda item: item[1].change)
         harmed = sum(cell.is_harm for cell in self.cells.values())
-        return (
+        text = (
             f"{self.method} is over {HARM:g} point worse than the unadapted model in {harmed} of "
             f"{len(self.cells)} cells. Its worst is {worst.change:+.1f}: {', '.join(column)}, "
             f"{stream}."
         )
+        # Losses are ranked in images, since a class of two images can lose 50 points by chance.
+        losses = [
+            (recall.change * recall.images, place, recall)
+            for place, cell in self.cells.items()
+            for recall in cell.recalls
+            if recall.change < 0
+        ]
+        if losses:
+            _, (stream, column), recall = min(losses, key=lambda loss: loss[0])
+            text += (
+                f" The recall of {recall.name} falls from {recall.unadapted:.1f}% to "
+                f"{recall.adapted:.1f}% of {recall.images} images: {', '.join(column)}, {stream}."
+            )
+        return text
 
 
 def harm_maps(tables: Sequence[Table]) -> list[HarmMap]:
-    """For each method that has the unadapted model beside it in more than one cell."""
+    """Return a map for each method that has an unadapted run beside it in more than one cell."""
     runs = [run for table in tables for row in table.rows for run in row.runs]
     unadapted: dict[str, list[Run]] = defaultdict(list)
-    for run in filter(_is_unadapted, runs):
-        unadapted[_images_and_model(run)].append(run)
-    by_method: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
-        if run.record["method"] != "source" and _images_and_model(run) in unadapted:
-            facts = [changed(_of_the_method(run)), _code(run), run.record["tuning"]]
-            by_method[json.dumps(facts, sort_keys=True)].append(run)
-    rows = [Row([_as_method(own[0])]) for own in by_method.values()]
+        if run.record["method"] == "source" and not run.settings.get("TEST.FLIP_AVERAGE"):
+            unadapted[_inputs_key(run)].append(run)
+
+    by_method: dict[str, list[_Pair]] = defaultdict(list)
+    for run in runs:
+        candidates = unadapted.get(_inputs_key(run))
+        if run.record["method"] == "source" or not candidates:
+            continue
+        precision = run.settings["MIXED_PRECISION"]
+        same_precision = [one for one in candidates if one.settings["MIXED_PRECISION"] == precision]
+        facts = [changed(_method_settings(run)), _method_code(run), run.record["tuning"]]
+        by_method[json.dumps(facts, sort_keys=True)].append(
+            ((same_precision or candidates)[0], run)
+        )
+
+    rows = [Row([_without_inputs(pairs[0][1])]) for pairs in by_method.values()]
     label_rows(rows)
-    maps = [_map(r.label, own, unadapted) for r, own in zip(rows, by_method.values(), strict=True)]
-    return [one for one in maps if len(one.cells) > 1]
+    maps = [
+        HarmMap(printable(row.label), _make_cells(pairs))
+        for row, pairs in zip(rows, by_method.values(), strict=True)
+    ]
+    return [harm for harm in maps if len(harm.cells) > 1]
 
 
-def _map(label: str, runs: list[Run], unadapted: dict[str, list[Run]]) -> HarmMap:
-    # Seeds are averaged. Runs that differ in anything else get a cell each.
-    alike: dict[tuple[str, tuple[str, str]], dict[str, list[float]]] = defaultdict(dict)
+def write_harm_tables(folder: Path, maps: Sequence[HarmMap]) -> None:
+    """Write harm.csv with a line for each cell, and recall.csv with one for each class in it."""
+    place = ["method", "model", "domains", "stream"]
+    errors: list[list[object]] = [[*place, "unadapted_error", "error", "change"]]
+    recalls: list[list[object]] = [[*place, "class", "images", "unadapted_recall", "recall"]]
+    for harm in maps:
+        for (stream, column), cell in harm.cells.items():
+            names = [harm.method, *column, stream]
+            errors.append([*names, cell.unadapted, cell.adapted, cell.change])
+            recalls += [[*names, r.name, r.images, r.unadapted, r.adapted] for r in cell.recalls]
+    write_text(folder / "harm.csv", _to_csv(errors))
+    write_text(folder / "recall.csv", _to_csv(recalls))
+
+
+def _to_csv(lines: Iterable[list[object]]) -> str:
+    out = io.StringIO()
+    csv.writer(out).writerows(map(csv_cell, line) for line in lines)
+    return out.getvalue()
+
+
+def _make_cells(pairs: list[_Pair]) -> dict[tuple[str, Column], Cell]:
+    """Average the seeds. Runs that differ in anything else get numbered columns."""
+    data_sets = {run.settings["CORRUPTION.DATASET"] for _, run in pairs}
+    places: dict[tuple[str, str, str], dict[str, list[_Pair]]] = defaultdict(dict)
+    for source, run in pairs:
+        domains = _describe_domains(run)
+        if len(data_sets) > 1:
+            domains = f"{run.settings['CORRUPTION.DATASET']}: {domains}"
+        place = _describe_stream(run), printable(run.settings["MODEL.ARCH"]), printable(domains)
+        facts = [run.settings, _domains(run), run.record["model"], run.record["data"]["sha256"]]
+        places[place].setdefault(json.dumps(facts, sort_keys=True), []).append((source, run))
+
+    cells = {}
+    for (stream, model, domains), variants in places.items():
+        for number, seeds in enumerate(variants.values(), start=1):
+            column = model, domains if number == 1 else f"{domains} ({number})"
+            cells[stream, column] = Cell(
+                fmean(source.record["mean_error"] for source, _ in seeds),
+                fmean(run.record["mean_error"] for _, run in seeds),
+                _compare_recalls(seeds),
+            )
+    return cells
+
+
+def _compare_recalls(seeds: list[_Pair]) -> list[Recall]:
+    """Return the recall of each class that occurs, over all of a cell's domains and seeds."""
+    sources, runs = zip(*seeds, strict=True)
+    has_counts = all("class_samples" in run.record["domains"][0] for run in (*sources, *runs))
+    if not has_counts or runs[0].settings["CORRUPTION.DATASET"] in _EVEN_DATA_SETS:
+        return []
+    names = dict(enumerate(runs[0].record.get("class_names", ())))
+    unadapted_errors = _sum_by_class(sources, "class_errors")
+    errors = _sum_by_class(runs, "class_errors")
+    return [
+        Recall(
+            printable(names.get(label, f"class {label}")),
+            images,
+            100 * (images - unadapted_errors[label]) / images,
+            100 * (images - errors[label]) / images,
+        )
+        for label, images in _sum_by_class(runs, "class_samples").items()
+        if images
+    ]
+
+
+def _sum_by_class(runs: Iterable[Run], field: str) -> Counter[int]:
+    totals: Counter[int] = Counter()
     for run in runs:
-        half = run.settings["MIXED_PRECISION"]  # the same precision, where that has been run
-        peers = unadapted[_images_and_model(run)]
-        source = max(peers, key=lambda peer: peer.settings["MIXED_PRECISION"] == half)
-        change = run.record["mean_error"] - source.record["mean_error"]
-        place = _stream(run), (printable(run.settings["MODEL.ARCH"]), _domains(run))
-        same = [run.settings, _parts(run), run.record["model"], run.record["data"]["sha256"]]
-        alike[place].setdefault(json.dumps(same, sort_keys=True), []).append(change)
-    cells = {
-        (stream, (model, domains + f" ({number})" * (number > 1))): Cell(fmean(changes))
-        for (stream, (model, domains)), variants in alike.items()
-        for number, changes in enumerate(variants.values(), start=1)
-    }
-    streams, columns = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
-    return HarmMap(printable(label), streams, sorted(columns), cells)
+        for domain in run.record["domains"]:
+            totals.update(dict(enumerate(domain[field])))
+    return totals
 
 
-def _is_unadapted(run: Run) -> bool:
-    return run.record["method"] == "source" and not run.settings.get("TEST.FLIP_AVERAGE")
-
-
-def _images_and_model(run: Run) -> str:
-    """All that the unadapted model's error depends on, which the batch size is not part of."""
-    stream = {k: v for k, v in changed(run.settings).items() if k.startswith(_OF_THE_STREAM)}
+def _inputs_key(run: Run) -> str:
+    """Return all that the unadapted model's error depends on, which excludes the batch size."""
+    stream = {k: v for k, v in changed(run.settings).items() if k.startswith(_STREAM_KEYS)}
     record, code = run.record, telling_code(run.record)
-    facts = [stream, _parts(run), *(record[key] for key in ("seed", "model", "data"))]
+    facts = [stream, _domains(run), record["seed"], record["model"], record["data"]]
     return json.dumps([*facts, code.get("model"), code.get("data")], sort_keys=True)
 
 
-def _of_the_method(run: Run) -> dict[str, object]:
-    others = (*_OF_THE_STREAM, "TEST.BATCH_SIZE", "MODEL.")
-    kept = ("MODEL.ADAPTATION", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES")
-    return {k: v for k, v in run.settings.items() if k in kept or not k.startswith(others)}
+def _method_settings(run: Run) -> dict[str, object]:
+    """Return the settings that belong to the method, and not to its stream or model."""
+    others: tuple[str, ...] = (*_STREAM_KEYS, "TEST.BATCH_SIZE", "MODEL.")
+    if not run.record["used_source_data"]:
+        others += ("SOURCE.",)  # Any run on validation images records these keys.
+    settings = {
+        key: value
+        for key, value in run.settings.items()
+        if key in _METHOD_KEYS_IN_MODEL or not key.startswith(others)
+    }
+    return settings | {"SOURCE.ENABLED": run.record["used_source_data"]}
 
 
-def _code(run: Run) -> dict[str, object]:
+def _method_code(run: Run) -> dict[str, object]:
     return {k: v for k, v in telling_code(run.record).items() if k not in ("model", "data")}
 
 
-def _as_method(run: Run) -> Run:
-    """With nothing of its stream or model, so that its label names none of that."""
-    settings = _of_the_method(run) | {"MODEL.ARCH": "", "SETTING": "reset_each_shift"}
+def _without_inputs(run: Run) -> Run:
+    """Return the run without its stream and model, so that its label names neither."""
+    settings = _method_settings(run) | {"MODEL.ARCH": "", "SETTING": "reset_each_shift"}
     config = run.record["config"] | {"DATA_DIR": "", "MODEL": {"CKPT_PATH": ""}}
-    alone = {"settings": settings, "config": config, "model": {}, "code": _code(run)}
-    return Run(run.path, run.record | alone)
+    stripped = {"settings": settings, "config": config, "model": {}, "code": _method_code(run)}
+    return Run(run.path, run.record | stripped)
 
 
-def _stream(run: Run) -> str:
-    settings = run.settings
-    order = "in runs of a class" if settings["TEST.DELTA_DIRICHLET"] else "sorted by class"
-    kinds = [order] * ("correlated" in settings["SETTING"]) + stream_kinds(run)
-    is_reset = "reset_each_shift" in settings["SETTING"] and len(run.record["domains"]) > 1
-    resets = ["reset for each domain"] * is_reset
-    return ", ".join([*(kinds or ["shuffled"]), *resets, f"batch {settings['TEST.BATCH_SIZE']}"])
+def _describe_stream(run: Run) -> str:
+    settings, setting = run.settings, run.settings["SETTING"]
+    kinds = [kind for kind in stream_kinds(run) if kind != "source validation"]
+    if "correlated" in setting:
+        order = "correlated classes" if settings["TEST.DELTA_DIRICHLET"] else "sorted by class"
+        kinds.insert(0, order)
+    elif setting == "class_runs":
+        kinds.insert(0, "classes in runs")
+    elif setting == "mixed_domains_alternating":
+        kinds[kinds.index("mixed_domains")] = "alternating domains"
+    kinds = kinds or ["shuffled"]
+    if "reset_each_shift" in setting and len(run.record["domains"]) > 1:
+        kinds.append("reset for each domain")
+    return ", ".join([*kinds, f"batch {settings['TEST.BATCH_SIZE']}"])
 
 
-def _parts(run: Run) -> list[str]:
-    return [name_of(p) for domain in run.record["domains"] for p in domain.get("parts", [domain])]
+def _describe_domains(run: Run) -> str:
+    if run.settings["TEST.SPLIT"] == "validation":
+        return "source validation"
+    names = list(dict.fromkeys(_domains(run)))
+    return " and ".join(names) if len(names) < 3 else f"{len(names)} domains"
 
 
-def _domains(run: Run) -> str:
-    names = list(dict.fromkeys(_parts(run)))
-    return printable(" and ".join(names) if len(names) < 3 else f"{len(names)} domains")
+def _domains(run: Run) -> list[str]:
+    """Return the names of the domains in the stream, including the parts of a mixed one."""
+    domains = run.record["domains"]
+    return [name_of(part) for domain in domains for part in domain.get("parts", [domain])]

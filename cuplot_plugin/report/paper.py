@@ -64,7 +64,10 @@ def _draw_heat_map(harm: HarmMap) -> Figure:
     changes = np.full((len(harm.streams), len(harm.columns)), np.nan)
     names = [wrap_name(stream, 24) for stream in harm.streams]
     row_height = 0.08 + 0.11 * max(name.count("\n") + 1 for name in names)
-    figure = new_figure(1.4 + row_height * len(names), max(WIDTH, 1.4 + 0.37 * len(harm.columns)))
+    columns = [f"{model[-40:]}\n{domains[:40]}" for model, domains in harm.columns]
+    label_height = 0.07 * max(len(line) for column in columns for line in column.splitlines())
+    height = 0.3 + label_height + row_height * len(names)
+    figure = new_figure(height, max(WIDTH, 1.4 + 0.37 * len(columns)))
     axes = figure.subplots()
     for (stream, column), cell in harm.cells.items():
         y, x = harm.streams.index(stream), harm.columns.index(column)
@@ -75,7 +78,6 @@ def _draw_heat_map(harm: HarmMap) -> Figure:
     axes.imshow(
         changes.clip(-STRONGEST, STRONGEST), "RdBu_r", vmin=-limit, vmax=limit, aspect="auto"
     )
-    columns = [f"{model[-20:]}\n{domains[:20]}" for model, domains in harm.columns]
     axes.set_xticks(range(len(columns)), columns, rotation=90)
     axes.set_yticks(range(len(names)), names)
     axes.tick_params(length=0)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuplot_plugin.report.figures import paper_style
 from cuplot_plugin.report.formats import to_csv, to_markdown, to_terminal
-from cuplot_plugin.report.harm import harm_maps
+from cuplot_plugin.report.harm import harm_maps, write_harm_tables
 from cuplot_plugin.report.page import render_page
 from cuplot_plugin.report.paper import write_for_paper
 from cuplot_plugin.report.plots import plot_errors
@@ -50,6 +50,9 @@ def report(
     out.mkdir(parents=True, exist_ok=True)
     write_text(out / "tables.md", to_markdown(rendered))
     write_text(out / "tables.csv", to_csv(complete))
+    if maps:
+        write_harm_tables(out, maps)
+        print(f"against the unadapted model: {out / 'harm.csv'} and recall.csv")
     with paper_style():
         plots = [[*plot_errors(table), *plot_samples(table.table, features)] for table in rendered]
         write_text(out / "report.html", render_page(rendered, plots, maps))

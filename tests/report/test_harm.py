@@ -1,3 +1,6 @@
+import csv
+import json
+
 import pytest
 
 from cuplot_plugin.cli import main
@@ -58,3 +61,26 @@ def test_resets_get_their_own_row_and_precision_its_own_baseline(tmp_path):
         write_record(tmp_path, "tent", [53, 53], settings=stream)
     rows = ["shuffled, batch 200", "shuffled, reset for each domain, batch 200"]
     assert changes(tmp_path) == {"tent": dict.fromkeys(rows, 3)}
+
+
+def test_uneven_classes_get_their_recall_over_all_domains(tmp_path, capsys):
+    def write(method, class_errors, setting, data_set="pacs_guitar"):
+        settings = {"CORRUPTION.DATASET": data_set, "SETTING": setting}
+        path = write_record(tmp_path, method, [10, 10], settings=settings)
+        record = json.loads(path.read_text()) | {"class_names": ["other", "=<b>", "absent"]}
+        for domain, errors in zip(record["domains"], class_errors, strict=True):
+            domain |= {"class_samples": [90, 10, 0], "class_errors": [*errors, 0]}
+        path.write_text(json.dumps(record))
+
+    for setting, data_set in (("class_runs", "pacs_guitar"), ("continual", "cifar10_c")):
+        write("source", [(9, 1), (9, 1)], setting, data_set)
+        write("tent", [(0, 10), (9, 1)], setting, data_set)
+    assert main(["report", str(tmp_path)]) == 0
+    assert "recall of =<b> falls from 90.0% to 45.0% of 20 images" in capsys.readouterr().out
+    lines = list(csv.reader((tmp_path / "recall.csv").read_text().splitlines()))
+    assert [line[3:] for line in lines[1:]] == [
+        ["classes in runs, batch 200", "other", "180", "90.0", "95.0"],
+        ["classes in runs, batch 200", "'=<b>", "20", "90.0", "45.0"],
+    ]
+    page = (tmp_path / "report.html").read_text()
+    assert "=&lt;b&gt;</th><td>20</td><td>90.0</td><td>45.0</td><td>-45.0</td>" in page

@@ -3,7 +3,6 @@ _BASE_: _base.yaml
 MODEL:
   ARCH: timm/resnet18.tv_in1k
   INPUT_SIZE: 128
-  CKPT_PATH: "{CKPT_DIR}/suite/{CORRUPTION.DATASET}.safetensors"
 TRAIN:
   RECIPE: head
   PRETRAINED: true

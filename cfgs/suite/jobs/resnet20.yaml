@@ -1,5 +1,5 @@
 # The public ResNet-20, on regenerated CIFAR-10-C.
-_BASE_: _base.yaml
+_BASE_: _corrupted.yaml
 DATA_DIR: regenerated
 MODEL:
   ARCH: resnet20

@@ -1,5 +1,5 @@
 # The small ViT, on regenerated CIFAR-100-C. cifar100_c/small_vit.yaml trains it.
-_BASE_: _base.yaml
+_BASE_: _corrupted.yaml
 DATA_DIR: regenerated
 MODEL:
   ARCH: small_vit
