@@ -13,7 +13,7 @@ _PANELS = [f"{model}, {images}" for model in ("ResNet", "ViT") for images in ("c
 
 def changes() -> dict[str, list[list[float]]]:
     """By stream and panel, each method's. Streams that lack a panel are left out."""
-    section = (DOCS / "results.md").read_text("utf-8").partition("## Safety")[2]
+    section = (DOCS / "results.md").read_text("utf-8").partition("## The suite")[2]
     table = section[section.index("\n|") :].strip().partition("\n\n")[0].replace("−", "-")
     rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:])
     return {
