@@ -1,1 +1,1 @@
-"""Data sets, corruptions and streams. Private."""
+"""Data sets, corruptions and test streams. The package is private."""

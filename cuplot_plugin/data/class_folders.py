@@ -1,4 +1,4 @@
-"""Images whose label is the folder that they are in."""
+"""Images that are labelled by the folder that they are in."""
 
 import logging
 from collections.abc import Collection, Container, Iterable, Mapping
@@ -9,32 +9,32 @@ from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.data.image_files import files_under, images_in, log_skipped, subfolders
 from cuplot_plugin.data.samples import FileSamples
 
-_MOST_CLASSES = 100_000  # a higher number is a product's or a customer's, and no class index
+_MAX_CLASSES = 100_000  # A higher number is some kind of ID, and no class index.
 _logger = logging.getLogger(__name__)
 
 
 @cache
 def imagenet_labels() -> dict[str, int]:
-    """By WordNet id."""
-    from timm.data import ImageNetInfo  # seconds to import
+    """Return ImageNet's class indices by WordNet ID."""
+    from timm.data import ImageNetInfo  # Importing timm takes seconds.
 
     return {name: label for label, name in enumerate(ImageNetInfo("imagenet-1k").label_names())}
 
 
 def are_indices(names: Collection[str], order: str = "", classes: int = 0) -> bool:
-    """Whether class folders are named by their labels. `order` is CORRUPTION.CLASS_ORDER."""
+    """Return whether class folders are named by their labels. `order` is the CLASS_ORDER key."""
     if order == "text" or not all(map(str.isdecimal, names)):
         return False
-    return order == "number" or max(map(int, names), default=0) < max(classes, _MOST_CLASSES)
+    return order == "number" or max(map(int, names), default=0) < max(classes, _MAX_CLASSES)
 
 
 def labels_for(
     folders: Iterable[Path], classes: int, order: str = ""
 ) -> tuple[Mapping[str, int], int]:
-    """One list of labels for all the folders' class folders, and the number of classes.
+    """Return the labels that the class folders in all `folders` share, and the number of classes.
 
-    A label is a name's rank, unless the names say more: class indices, or ImageNet's ids.
-    `classes` is the number that the model has, or 0.
+    A label is the rank of a folder's name, unless the names are class indices or WordNet IDs.
+    `classes` is the number that the model has, or 0 if that is unknown.
     """
     folders = list(folders)
     names = sorted({inner.name for folder in folders for inner in subfolders(folder)})
@@ -53,9 +53,10 @@ def labels_for(
     if wordnet and set(names) <= set(imagenet_labels()):
         return imagenet_labels(), 1000
     if classes not in (0, len(names)):
+        shown = names if len(names) <= 8 else [*names[:8], "..."]
         raise InputError(
             f"There are {len(names)} class folders in {', '.join(map(str, folders))} "
-            f"({', '.join(names[:8])}{', ...' * (len(names) > 8)}), and {classes} classes are "
+            f"({', '.join(shown)}), and {classes} classes are "
             "expected. Labels are the folders' ranks, so they would shift. Keep one folder for "
             "each class, even an empty one, or name the folders by class index."
         )
@@ -63,7 +64,7 @@ def labels_for(
 
 
 def names_by_label(labels: Mapping[str, int]) -> list[str]:
-    """Empty if the folders are named by index, which says nothing more."""
+    """Return the class names in label order, or none if they are only the labels again."""
     by_index = all(name.isdecimal() and int(name) == label for name, label in labels.items())
     return [] if by_index else sorted(labels, key=labels.__getitem__)
 
@@ -75,23 +76,28 @@ def class_samples(
     without: Container[str] = (),
     ignored: Container[str] = (),
 ) -> FileSamples:
-    """`without` has the paths, from `folder`, of images to leave out.
+    """Return the images of the class folders, but for the relative paths in `without`.
 
-    A class folder with no label is refused, unless its name is among the `ignored`.
+    A class folder that has no label is an error, unless its name is among the `ignored`.
     """
-    found, skipped = [], []
-    for inner in subfolders(folder):
-        if inner.name not in labels:
-            if inner.name in ignored:
-                continue
-            raise InputError(f"{unknown('class folder', inner.name, labels)} It is in {folder}.")
-        images, others = files_under(inner)
-        found += [(f"{inner.name}/{name}", labels[inner.name]) for name in images]
-        skipped += [f"{inner.name}/{name}" for name in others]
+    classes = [inner.name for inner in subfolders(folder)]
+    for name in classes:
+        if name not in labels and name not in ignored:
+            raise InputError(f"{unknown('class folder', name, labels)} It is in {folder}.")
+    paths = list_images(folder, [name for name in classes if name in labels], without)
+    return FileSamples(folder, paths, [labels[path.partition("/")[0]] for path in paths], upright)
+
+
+def list_images(folder: Path, classes: Iterable[str], without: Container[str] = ()) -> list[str]:
+    """Return the paths <class>/<image> in these class folders, and warn of files left out."""
+    paths, skipped = [], []
+    for name in classes:
+        images, others = files_under(folder / name)
+        paths += [f"{name}/{image}" for image in images if f"{name}/{image}" not in without]
+        skipped += [f"{name}/{other}" for other in others]
     log_skipped(folder, skipped)
-    found = [(name, label) for name, label in found if name not in without]
-    if not found:
+    if not paths:
         raise InputError(f"There are no images at {folder}/<class>/<image>. Put them there.")
     if loose := images_in(folder):
         _logger.warning(f"left out {len(loose)} images of no class, such as {folder / loose[0]}")
-    return FileSamples(folder, [name for name, _ in found], [label for _, label in found], upright)
+    return paths

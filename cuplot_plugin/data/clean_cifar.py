@@ -14,12 +14,12 @@ from cuplot_plugin.data.safe_pickle import read_pickle
 from cuplot_plugin.data.samples import ArraySamples
 from cuplot_plugin.storage.download import download
 
-# For their addresses, checksums and file names. Their own readers unpickle without a guard.
+# We take only addresses, checksums and file names from these, as they unpickle without a guard.
 CLEAN_CIFAR: dict[str, Any] = {"cifar10": datasets.CIFAR10, "cifar100": datasets.CIFAR100}
 
 
 def clean_cifar(name: str, root: Path, split: str) -> ArraySamples:
-    """`split` is "train" or "test"."""
+    """Return the "train" or "test" split of "cifar10" or "cifar100", which is kept in `root`."""
     clean = CLEAN_CIFAR[name]
     names = [file for file, _ in getattr(clean, f"{split}_list")]
     folder = locate(root, [clean.base_folder], lambda folder: (folder / names[0]).is_file())

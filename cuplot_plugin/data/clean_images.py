@@ -1,7 +1,6 @@
 """Reading the labelled clean images that `cuplot corrupt` starts from."""
 
 import hashlib
-import logging
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,30 +13,29 @@ from torchvision.transforms.v2 import functional as F
 from tqdm import tqdm
 
 from cuplot_plugin.base.errors import InputError, first_line
-from cuplot_plugin.data.class_folders import are_indices
+from cuplot_plugin.data.class_folders import are_indices, list_images
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
-from cuplot_plugin.data.image_files import files_under, images_in, log_skipped, subfolders
+from cuplot_plugin.data.image_files import images_in, subfolders
 from cuplot_plugin.data.layout import like_domains
 from cuplot_plugin.data.provenance import NOTE
 from cuplot_plugin.data.samples import ArraySamples, FileSamples, Samples
 
 DEFAULT_SIDE = 224
-LEAST_SIDE = 8  # the filters need a few pixels to work on
+LEAST_SIDE = 8  # The corruptions' filters need a few pixels to work on.
 _FORMS = (
     "a folder of class folders, an .npz file with the arrays 'images' and 'labels', or one of "
     + " and ".join(CLEAN_CIFAR)
 )
-_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class CleanImages:
     samples: Samples
-    names: Sequence[str]  # <class>/<image>
-    ranked: Sequence[str] = ()  # all the class folders, where labels are their ranks
-    side: int = 0  # a longer shorter side is scaled down to it, unless it is 0
-    root: Path | None = None  # of the class folders
-    class_order: str = ""  # as CORRUPTION.CLASS_ORDER
+    names: Sequence[str]  # Each is <class>/<image>.
+    ranked: Sequence[str] = ()  # These are all the class folders, if labels are their ranks.
+    side: int = 0  # An image's shorter side is scaled down to this, unless it is 0.
+    root: Path | None = None  # It holds the class folders, if there are any.
+    class_order: str = ""  # This is the key CORRUPTION.CLASS_ORDER.
 
     @classmethod
     def of(cls, samples: Samples) -> "CleanImages":
@@ -47,7 +45,7 @@ class CleanImages:
         return len(self.samples)
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
-        """Each as (height, width, 3), read on demand."""
+        """Read and yield each image, as (height, width, 3)."""
         for image in map(self.samples.read, range(len(self))):
             shorter = min(image.shape[1:])
             if (wanted := max(LEAST_SIDE, min(shorter, self.side or shorter))) != shorter:
@@ -56,7 +54,7 @@ class CleanImages:
 
     @cached_property
     def survey(self) -> tuple[list[tuple[int, ...]], str]:
-        """Each image's height and width, and a hash of all pixels and labels."""
+        """Return each image's height and width, and a hash of all pixels and labels."""
         sizes, digest = [], hashlib.sha256()
         for image in tqdm(self, "reading images", leave=False, delay=2, disable=None):
             sizes.append(image.shape[:2])
@@ -73,7 +71,7 @@ def check_source(source: Path) -> None:
 def read_clean_images(
     source: Path, out: Path, side: int = DEFAULT_SIDE, class_order: str = ""
 ) -> CleanImages:
-    """A published set's name means its test images, which are kept beside `out`."""
+    """Read `source`. A CIFAR's name means its test images, which are downloaded beside `out`."""
     if side and side < LEAST_SIDE:
         raise InputError(f"--side is {side}. Give at least {LEAST_SIDE}, or 0 to scale nothing.")
     check_source(source)
@@ -110,7 +108,7 @@ def _has_classes(root: Path) -> bool:
 
 
 def _is_output(folder: Path, out: Path) -> bool:
-    """What we write, or wrote earlier, is no class."""
+    """Return whether `cuplot corrupt` writes or once wrote there, so that it is no class."""
     has_note = (folder / NOTE).exists() or any(folder.glob(f"*/{NOTE}"))
     return (has_note or out.is_relative_to(folder.resolve())) and not images_in(folder)
 
@@ -123,17 +121,11 @@ def _read_class_folders(root: Path, out: Path, order: str) -> CleanImages:
             f"{domains[0]}; or if that is a class, put its images directly in it."
         )
     classes = [folder.name for folder in folders]
-    numbered, found, skipped = are_indices(classes, order), [], []
-    for rank, name in enumerate(classes):
-        images, others = files_under(root / name)
-        found += [(image, int(name) if numbered else rank, f"{name}/{image}") for image in images]
-        skipped += [f"{name}/{other}" for other in others]
-    log_skipped(root, skipped)
-    if not found:
-        raise InputError(f"There are no images at {root}/<class>/<image>. Give {_FORMS}.")
-    if loose := images_in(root):
-        _logger.warning(f"left out {len(loose)} images of no class, such as {root / loose[0]}")
-    # By file name first: numbered files then come back in their data set's order.
-    _, labels, names = zip(*sorted(found), strict=True)
-    samples = FileSamples(root, names, labels, upright=True)
-    return CleanImages(samples, names, () if numbered else classes, root=root.resolve())
+    is_numbered = are_indices(classes, order)
+    label_of = {name: int(name) if is_numbered else rank for rank, name in enumerate(classes)}
+    # Sorting by file name first brings numbered files back into their data set's order.
+    parts = (path.split("/", 1) for path in list_images(root, classes))
+    rows = sorted((image, label_of[name], f"{name}/{image}") for name, image in parts)
+    _, labels, paths = zip(*rows, strict=True)
+    samples = FileSamples(root, paths, labels, upright=True)
+    return CleanImages(samples, paths, () if is_numbered else classes, root=root.resolve())

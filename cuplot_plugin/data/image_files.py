@@ -1,4 +1,4 @@
-"""Finding and decoding image files, among the junk that users' folders hold."""
+"""Finding and decoding image files, among the other files that users' folders hold."""
 
 import hashlib
 import logging
@@ -13,116 +13,119 @@ from torch import Tensor
 
 from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.base.text import printable
-from cuplot_plugin.data.pixels import WHITE_16, WhiteLevels, depth_of, is_see_through, rgb_of
+from cuplot_plugin.data.pixels import WHITE_16, WhiteLevels, depth_of, has_transparency, to_rgb
 
-# Whatever has one of these is an image, and is refused by name if Pillow cannot read it.
+# A file with one of these suffixes counts as an image, so it is an error if Pillow cannot read it.
 _EXTENSIONS = {
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
 }
-# Not all of Pillow's: EPS would run a program.
+# Pillow may try these formats only, since reading EPS would run a program.
 _FORMATS = ("JPEG", "PNG", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP")
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__", "Thumbs.db", "desktop.ini"}
-MOST_PIXELS = 80_000_000
+_MAX_PIXELS = 80_000_000
 _logger = logging.getLogger(__name__)
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """In a case-sensitive sort on every system, since a class's label is its rank."""
+    """Return the visible subfolders, sorted alike on every system, as labels are their ranks."""
     with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if entry.is_dir() and not _is_junk(entry.name)]
+        names = [entry.name for entry in entries if entry.is_dir() and not _is_hidden(entry.name)]
     return [folder / name for name in sorted(names)]
 
 
 def images_in(folder: Path) -> list[str]:
-    """The names of the images directly in it, sorted."""
+    """Return the sorted names of the images that lie directly in the folder."""
     return _files_in(folder)[0]
 
 
 def images_under(folder: Path) -> list[str]:
-    """The relative paths of the images at any depth. Other files are named in the log."""
+    """Return the relative paths of the images at any depth, and log the other files."""
     images, others = files_under(folder)
     log_skipped(folder, others)
     return images
 
 
-def files_under(folder: Path, above: tuple[Path, ...] = ()) -> tuple[list[str], list[str]]:
-    """The images, and the other files. Links are followed, but not in a circle."""
-    if folder.resolve() in above:
+def files_under(folder: Path, ancestors: tuple[Path, ...] = ()) -> tuple[list[str], list[str]]:
+    """Return the relative paths of the images, and of other files. Cyclic links are skipped."""
+    if folder.resolve() in ancestors:
         return [], []
     images, others = _files_in(folder)
     for inner in subfolders(folder):
-        inner_images, inner_others = files_under(inner, (*above, folder.resolve()))
+        inner_images, inner_others = files_under(inner, (*ancestors, folder.resolve()))
         images += [f"{inner.name}/{name}" for name in inner_images]
         others += [f"{inner.name}/{name}" for name in inner_others]
     return images, others
 
 
 def log_skipped(folder: Path, names: Sequence[str]) -> None:
-    """With one of each suffix, so that a thousand notes do not hide a scan."""
-    examples = list({Path(name).suffix.lower(): name for name in reversed(names)}.values())
-    if examples:
-        listed = ", ".join(sorted(examples)[:10]) + ", ..." * (len(names) > len(examples[:10]))
-        _logger.warning(
-            printable(
-                f"skipped {len(names)} files in {folder} that are no images of a known format: "
-                f"{listed}. Convert any that should count to PNG or JPEG."
-            )
-        )
+    """Warn of skipped files, with one example of each suffix so that a rare kind is seen too."""
+    if not names:
+        return
+    examples = sorted({Path(name).suffix.lower(): name for name in reversed(names)}.values())[:10]
+    if len(names) > len(examples):
+        examples.append("...")
+    message = f"skipped {len(names)} files in {folder} that are no images of a known format: "
+    message += f"{', '.join(examples)}. Convert any that should count to PNG or JPEG."
+    _logger.warning(printable(message))
 
 
 def read_image(path: Path, upright: bool = False, whites: WhiteLevels | None = None) -> Tensor:
-    """uint8 RGB of shape (3, H, W). `upright` turns a photo as its EXIF tag says.
+    """Return uint8 RGB of shape (3, H, W). A truncated file is read as far as it goes.
 
-    `whites` are those of its set. Without them, it is a set of its own.
+    `upright` rotates a photo as its EXIF tag says. `whites` are those of the image's data set.
     """
-    whites = whites or WhiteLevels(partial(each_opened, [path]), path)
+    whites = whites or WhiteLevels(partial(open_each, [path]), path)
     before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
     try:
-        with _opened(path) as opened:
-            white = whites.of(depth) if (depth := depth_of(opened)) else WHITE_16
+        with _open(path) as opened:
+            white = whites.of(opened)
             image = (ImageOps.exif_transpose(opened) or opened) if upright else opened
-            pixels = rgb_of(image, white)
-        if pixels.equal(pixels[:, :1, :1].expand_as(pixels)):  # blank, or nothing of it is left
+            pixels = to_rgb(image, white)
+        if pixels.equal(pixels[:, :1, :1].expand_as(pixels)):
+            # A uniform image is either blank, or truncated before its first pixel.
             ImageFile.LOAD_TRUNCATED_IMAGES = False
-            with _opened(path) as opened:
+            with _open(path) as opened:
                 opened.load()
         return pixels
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 
 
-def each_opened(paths: Iterable[Path]) -> Iterator[Image.Image]:
-    """But for those that are no images, which are named when they are checked."""
+def open_each(paths: Iterable[Path]) -> Iterator[Image.Image]:
+    """Yield each readable image while its file is open. `checked_digest` reports the others."""
     for path in paths:
-        with suppress(InputError), _opened(path) as image:
+        with suppress(InputError), _open(path) as image:
             yield image
 
 
 def checked_digest(path: Path, whites: WhiteLevels | None = None) -> bytes:
-    """The file's SHA-256, if it starts as an image does, and how it is read where that varies.
+    """Check the file's header, and return its SHA-256.
 
-    So a run is not found again under a reading that gave the model other pixels.
+    An unusual white level or transparency is appended. These change the pixels that the model gets,
+    so a run that read them differently must not count as the same run.
     """
-    whites = whites or WhiteLevels(partial(each_opened, [path]), path)
-    with _opened(path) as image, path.open("rb") as file:
+    whites = whites or WhiteLevels(partial(open_each, [path]), path)
+    with _open(path) as image, path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
-        if depth := depth_of(image):
-            plain = 255 if image.mode == "F" else WHITE_16
-            return digest + f"white {whites.of(depth)}".encode() * (whites.of(depth) != plain)
-        with suppress(OSError):  # cut short, which is read as far as it goes
-            digest += b"on a backdrop" * is_see_through(image)
+        if depth_of(image):
+            white, usual = whites.of(image), 255 if image.mode == "F" else WHITE_16
+            return digest if white == usual else digest + f"white {white}".encode()
+        with suppress(OSError):  # A truncated file is no error.
+            if has_transparency(image):
+                digest += b"on a backdrop"
         return digest
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = InputError(f"{path} has more than {MOST_PIXELS:,} pixels. Scale it down.")
-    formats = (*_FORMATS, "TGA") if path.suffix.lower() == ".tga" else _FORMATS  # it has no mark
+def _open(path: Path) -> Iterator[Image.Image]:
+    too_large = InputError(f"{path} has more than {_MAX_PIXELS:,} pixels. Scale it down.")
+    # TGA has no signature, so other files could pass for it.
+    formats = (*_FORMATS, "TGA") if path.suffix.lower() == ".tga" else _FORMATS
     Image.init()
     try:
         with Image.open(path, formats=[name for name in formats if name in Image.OPEN]) as image:
-            if image.width * image.height > MOST_PIXELS:
+            if image.width * image.height > _MAX_PIXELS:
                 raise too_large
             yield image
     except InputError:
@@ -136,7 +139,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         ) from error
 
 
-def _is_junk(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_NAMES
 
 
@@ -145,13 +148,13 @@ def _files_in(folder: Path) -> tuple[list[str], list[str]]:
     others: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if not (_is_junk(entry.name) or entry.is_dir()):
+            if not (_is_hidden(entry.name) or entry.is_dir()):
                 (images if _is_image(entry) else others).append(entry.name)
     return sorted(images), sorted(others)
 
 
 def _is_image(entry: os.DirEntry[str]) -> bool:
-    """By its suffix. Only without one does its content tell, or a.jpg.bak would count too."""
+    """Judge by the suffix, so that a.jpg.bak does not count, or without one by the content."""
     if "." in entry.name:
         return entry.name[entry.name.rfind(".") :].lower() in _EXTENSIONS
-    return entry.is_file() and any(True for _ in each_opened([Path(entry.path)]))
+    return entry.is_file() and any(True for _ in open_each([Path(entry.path)]))

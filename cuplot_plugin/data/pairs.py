@@ -1,4 +1,4 @@
-"""Samples from what a user's data set gives: a sequence of (image, label)."""
+"""Reading a user's own data set, which is a sequence of (image, label) pairs."""
 
 import hashlib
 import operator
@@ -16,10 +16,10 @@ from torch import Tensor
 from cuplot_plugin.base import user_code
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import describe
-from cuplot_plugin.data.pixels import WHITE_16, WhiteLevels, depth_of, rgb_of
+from cuplot_plugin.data.pixels import WhiteLevels, to_rgb
 from cuplot_plugin.data.samples import FileSamples, Indices, Samples
 
-_FORMS = (
+_REMEDY = (
     "Give a list, or a torch Dataset, of (image, label). A label is a class index, and an image "
     "is a path, a PIL image, a (height, width, 3) array or a (3, height, width) tensor, of uint8 "
     "or in [0, 1]."
@@ -32,14 +32,14 @@ def as_samples(pairs: Any) -> Samples:
     try:
         paths, labels = [], []
         for image, label in map(pairs.__getitem__, range(len(pairs))):
-            paths += [os.fspath(image)] if isinstance(image, str | os.PathLike) else []
+            if isinstance(image, str | os.PathLike):
+                paths.append(os.fspath(image))
             labels.append(operator.index(label))
     except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"Cannot read the samples ({user_code.located(error)}). {_FORMS}"
-        ) from error
+        cause = user_code.located(error)
+        raise InputError(f"Cannot read the samples ({cause}). {_REMEDY}") from error
     if not labels or min(labels) < 0:
-        raise InputError(f"A domain has no samples, or a label below 0. {_FORMS}")
+        raise InputError(f"A domain has no samples, or a label below 0. {_REMEDY}")
     if len(paths) == len(labels):
         return FileSamples(Path(), paths, labels, upright=True)
     return _Pairs(pairs, np.array(labels, dtype=np.int64))
@@ -48,21 +48,21 @@ def as_samples(pairs: Any) -> Samples:
 class _Pairs(Samples):
     def __init__(self, pairs: Any, labels: Indices) -> None:
         self._pairs, self.labels = pairs, labels
-        self._whites = WhiteLevels(self._pictures, "your data set")
+        self._whites = WhiteLevels(self._pil_images, "your data set")
 
     def read(self, at: int) -> Tensor:
         image = self._pairs[int(at)][0]
         if isinstance(image, Image.Image):
-            return rgb_of(image, self._whites.of(depth) if (depth := depth_of(image)) else WHITE_16)
+            return to_rgb(image, self._whites.of(image))
         if isinstance(image, np.ndarray):
             image = torch.from_numpy(np.atleast_3d(image).copy()).movedim(-1, 0)
         if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):
-            raise InputError(f"Image {at} is {describe(image)}, with its channels first. {_FORMS}")
+            raise InputError(f"Image {at} is {describe(image)}, with its channels first. {_REMEDY}")
         if image.dtype != torch.uint8:
             if not (image.is_floating_point() and 0 <= image.min() <= image.max() <= 1):
                 raise InputError(
                     f"Image {at} goes from {image.min():g} to {image.max():g}, in {image.dtype}. "
-                    f"Leave normalising to MODEL.MEAN and MODEL.STD. {_FORMS}"
+                    f"Leave normalising to MODEL.MEAN and MODEL.STD. {_REMEDY}"
                 )
             image = (255 * image).round().byte()
         return image.expand(3, -1, -1)
@@ -73,12 +73,12 @@ class _Pairs(Samples):
             digest.update(repr(tuple(image.shape)).encode() + image.numpy().tobytes())
         return digest.hexdigest()
 
-    def _pictures(self) -> Iterator[Image.Image]:
+    def _pil_images(self) -> Iterator[Image.Image]:
         images = (self._pairs[at][0] for at in range(len(self)))
         return (image for image in images if isinstance(image, Image.Image))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A spawned worker has yet to load the files that the user's classes are in."""
+        """Make a spawned worker load the files of the user's classes before it unpickles them."""
         return _unpickled, (list(user_code.LOADED), pickle.dumps(self._pairs), self.labels)
 
 

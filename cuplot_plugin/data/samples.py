@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,11 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from cuplot_plugin.data.image_files import checked_digest, each_opened, read_image
+from cuplot_plugin.data.image_files import checked_digest, open_each, read_image
 from cuplot_plugin.data.pixels import WhiteLevels
 
 Indices = NDArray[np.int64]
-_CHUNK = 256  # files that a thread checks at a time
+_CHUNK = 256  # A thread checks so many files at a time.
 
 
 class Samples(ABC):
@@ -30,15 +30,15 @@ class Samples(ABC):
 
     @abstractmethod
     def read(self, at: int) -> Tensor:
-        """uint8 RGB of shape (3, H, W)."""
+        """Return one image, as uint8 RGB of shape (3, H, W)."""
 
     @abstractmethod
     def digest(self, index: Indices) -> str:
-        """A hash of these images. One that cannot be read is refused here, before any long work."""
+        """Return a hash of these images. An unreadable one raises here, before any long work."""
 
 
 class ArraySamples(Samples):
-    """Rows of an (n, H, W, 3) array, from `first` on. A path is mapped anew in each process."""
+    """The rows of an (n, H, W, 3) array from `first` on. Each process maps a file by itself."""
 
     def __init__(self, array: NDArray[np.uint8] | Path, labels: Indices, first: int = 0) -> None:
         self._array, self.labels, self._first = array, labels, first
@@ -55,29 +55,31 @@ class ArraySamples(Samples):
         return array[self._first :]
 
     def __getstate__(self) -> dict[str, object]:
-        """For a spawned worker, which would get a copy of all that is mapped."""
+        """Leave out the memory map, of which a spawned worker would get a whole copy."""
         return {name: value for name, value in vars(self).items() if name != "_rows"}
 
 
 class FileSamples(Samples):
+    """Image files under `root`. `upright` rotates photos as their EXIF tags say."""
+
     def __init__(
         self, root: Path, names: Sequence[str], labels: Sequence[int], upright: bool = False
     ) -> None:
-        # An array: forked workers would each copy a list of strings, by counting references to it.
+        # Reference counting would make each forked worker copy a list of strings, but not an array.
         self._root, self._names = root, np.array([os.fsencode(name) for name in names])
         self.labels, self._upright = np.array(labels, dtype=np.int64), upright
-        self._whites = WhiteLevels(partial(_each_opened, root, self._names), root)
+        self._whites = WhiteLevels(self._open_each, root)
 
     def read(self, at: int) -> Tensor:
         return read_image(self._path(at), self._upright, self._whites)
 
     def digest(self, index: Indices) -> str:
-        def of_chunk(chunk: Indices) -> bytes:
+        def hash_chunk(chunk: Indices) -> bytes:
             return b"".join(checked_digest(self._path(at), self._whites) for at in chunk)
 
         digest, chunks = hashlib.sha256(), np.split(index, range(_CHUNK, len(index), _CHUNK))
-        with ThreadPoolExecutor(8) as threads:  # they mostly wait for the disk
-            parts = threads.map(of_chunk, chunks)
+        with ThreadPoolExecutor(8) as threads:  # They mostly wait for the disk.
+            parts = threads.map(hash_chunk, chunks)
             for part in tqdm(parts, "checking images", len(chunks), False, delay=2, disable=None):
                 digest.update(part)
         return digest.hexdigest()
@@ -85,9 +87,8 @@ class FileSamples(Samples):
     def _path(self, at: int) -> Path:
         return self._root / os.fsdecode(self._names[at])
 
-
-def _each_opened(root: Path, names: NDArray[np.bytes_]) -> Iterator[Image.Image]:
-    return each_opened(root / os.fsdecode(name) for name in names)
+    def _open_each(self) -> Iterator[Image.Image]:
+        return open_each(map(self._path, range(len(self))))
 
 
 class Subset(Samples):
@@ -102,7 +103,7 @@ class Subset(Samples):
 
 
 class Joined(Samples):
-    """Several, end to end."""
+    """The concatenation of several sets of samples."""
 
     def __init__(self, parts: Sequence[Samples]) -> None:
         self.parts = list(parts)
@@ -110,7 +111,7 @@ class Joined(Samples):
         self._starts = np.cumsum([0, *map(len, parts)])
 
     def locate(self, index: Indices) -> tuple[Indices, Indices]:
-        """Each sample's part, and its place there."""
+        """Return each sample's part, and its index in that part."""
         parts = np.searchsorted(self._starts, index, side="right") - 1
         return parts, index - self._starts[parts]
 
@@ -125,8 +126,9 @@ class Joined(Samples):
 
 
 def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
-    """(training, validation), where validation has `share` of each class."""
+    """Return the training and validation samples. The latter have `share` of each class."""
     order = np.random.default_rng(seed).permutation(len(samples))
     by_class = order[np.argsort(samples.labels[order], kind="stable")]
-    held = np.diff(np.floor(np.arange(len(samples) + 1) * share + 0.5)) > 0  # every 1 / share-th
+    # One sample in every 1 / share is held out, wherever the rounded running count goes up.
+    held = np.diff(np.floor(np.arange(len(samples) + 1) * share + 0.5)) > 0
     return Subset(samples, np.sort(by_class[~held])), Subset(samples, np.sort(by_class[held]))
