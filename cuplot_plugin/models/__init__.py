@@ -1,1 +1,1 @@
-"""Architectures, and loading checkpoints into them. Private."""
+"""Building a model from its name, and loading weights into it. `load.py` is the entry point."""

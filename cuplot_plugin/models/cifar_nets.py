@@ -15,7 +15,7 @@ _LAYERS_PER_DENSE_BLOCK = 16
 def resnet20(classes: int) -> tuple[nn.Module, InputFormat]:
     """Build the ResNet-20 of He et al. (2016), which has 0.27M parameters."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(
-        conv1=_conv(3, 16, kernel_size=3), bn1=nn.BatchNorm2d(16), relu=nn.ReLU()
+        conv1=conv(3, 16, kernel_size=3), bn1=nn.BatchNorm2d(16), relu=nn.ReLU()
     )
     for number, (width, stride) in enumerate([(16, 1), (32, 2), (64, 2)], start=1):
         layers[f"layer{number}"] = nn.Sequential(
@@ -29,7 +29,7 @@ def resnet20(classes: int) -> tuple[nn.Module, InputFormat]:
 def densenet100(classes: int) -> tuple[nn.Module, InputFormat]:
     """Build the DenseNet-BC-100 of Huang et al. (2017), which has 0.8M parameters."""
     width = 2 * _GROWTH_RATE
-    layers: OrderedDict[str, nn.Module] = OrderedDict(conv1=_conv(3, width, kernel_size=3))
+    layers: OrderedDict[str, nn.Module] = OrderedDict(conv1=conv(3, width, kernel_size=3))
     for number in (1, 2, 3):
         block = nn.Sequential()
         for _ in range(_LAYERS_PER_DENSE_BLOCK):
@@ -46,8 +46,12 @@ def densenet100(classes: int) -> tuple[nn.Module, InputFormat]:
     return nn.Sequential(layers), InputFormat(32, mean, std)
 
 
-def _conv(inputs: int, outputs: int, kernel_size: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel_size, stride, padding=kernel_size // 2, bias=False)
+def conv(
+    inputs: int, outputs: int, kernel_size: int, stride: int = 1, groups: int = 1
+) -> nn.Conv2d:
+    """Return a padded convolution without a bias, as is usual next to BatchNorm."""
+    padding = kernel_size // 2
+    return nn.Conv2d(inputs, outputs, kernel_size, stride, padding, groups=groups, bias=False)
 
 
 class _BasicBlock(nn.Module):
@@ -56,9 +60,9 @@ class _BasicBlock(nn.Module):
     def __init__(self, width: int, stride: int = 1) -> None:
         super().__init__()
         self.stride = stride
-        self.conv1 = _conv(width // stride, width, kernel_size=3, stride=stride)
+        self.conv1 = conv(width // stride, width, kernel_size=3, stride=stride)
         self.bn1 = nn.BatchNorm2d(width)
-        self.conv2 = _conv(width, width, kernel_size=3)
+        self.conv2 = conv(width, width, kernel_size=3)
         self.bn2 = nn.BatchNorm2d(width)
 
     def forward(self, features: Tensor) -> Tensor:
@@ -79,9 +83,9 @@ class _DenseLayer(nn.Module):
         super().__init__()
         bottleneck = 4 * _GROWTH_RATE
         self.bn1 = nn.BatchNorm2d(inputs)
-        self.conv1 = _conv(inputs, bottleneck, kernel_size=1)
+        self.conv1 = conv(inputs, bottleneck, kernel_size=1)
         self.bn2 = nn.BatchNorm2d(bottleneck)
-        self.conv2 = _conv(bottleneck, _GROWTH_RATE, kernel_size=3)
+        self.conv2 = conv(bottleneck, _GROWTH_RATE, kernel_size=3)
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.conv1(F.relu(self.bn1(features)))
@@ -94,7 +98,7 @@ def _transition(inputs: int) -> nn.Module:
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         bn1=nn.BatchNorm2d(inputs),
         relu=nn.ReLU(),
-        conv1=_conv(inputs, inputs // 2, kernel_size=1),
+        conv1=conv(inputs, inputs // 2, kernel_size=1),
         pool=nn.AvgPool2d(2),
     )
     return nn.Sequential(layers)

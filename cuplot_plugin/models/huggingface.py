@@ -1,4 +1,4 @@
-"""Image classifiers of Hugging Face's transformers, with the input that their processor makes."""
+"""The classifiers of Hugging Face's transformers, with their image processor's input format."""
 
 import json
 import re
@@ -18,69 +18,79 @@ from torch import Tensor, nn
 from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.models.checkpoint import check_classes, load_weights
-from cuplot_plugin.models.framing import Framing, without_long_ends
+from cuplot_plugin.models.framing import Framing, limit_aspect_ratio
 from cuplot_plugin.models.preprocess import InputFormat
 
 PREFIX = "hf/"
-_PROBE_SIZE = (64, 48)  # oblong, to show whether the processor makes squares
+_PROBE_SIZE = (64, 48)  # An oblong image shows whether the processor makes squares.
 
 
 def is_saved_model(arch: str) -> bool:
-    """Whether it names a folder that `save_pretrained` wrote."""
+    """Return whether `arch` names a folder that `save_pretrained` wrote."""
     return (user_path(arch.removeprefix(PREFIX)) / "config.json").is_file()
 
 
 def check_installed(arch: str) -> None:
+    """Refuse a Hugging Face model if transformers is not installed."""
     if find_spec("transformers") is None:
         raise InputError(f"{arch} is a Hugging Face model. Run `pip install transformers` first.")
 
 
-def from_huggingface(
+def build(
     arch: str, start: str, classes: int, needs_processor: bool
 ) -> tuple[nn.Module, InputFormat]:
+    """Build a model with the weights that `start` asks for.
+
+    An unusable image processor is an error only if `needs_processor` is true.
+    """
     name = arch.removeprefix(PREFIX)
-    name = str(user_path(name)) if is_saved_model(arch) else name
+    if is_saved_model(arch):
+        name = str(user_path(name))
     remedy = (
         "Check the network, and that this is an image classifier on the hub, or a folder that "
         "save_pretrained wrote. One that brings its own code needs a path/file.py:factory."
     )
-    with _explained(f"transformers could not load {name}", remedy):
+    with _as_input_error(f"transformers could not load {name}", remedy):
         transformers = import_module("transformers")
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         if start != "published" and config.num_labels != classes:
             config.num_labels = classes
-        model = _model(transformers.AutoModelForImageClassification, name, config, start, classes)
+        model = _build_network(name, config, start, classes)
+
     side = getattr(config, "image_size", 0)
-    own = InputFormat(side if isinstance(side, int) else 0)
+    input_format = InputFormat(side if isinstance(side, int) else 0)
     remedy = "Save the image processor with the model, or set MODEL.MEAN and MODEL.STD."
     try:
-        with _explained(f"transformers could not use the image processor of {name}", remedy):
-            own = _measured(
-                transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-            )
+        with _as_input_error(f"transformers could not use the image processor of {name}", remedy):
+            load_processor = transformers.AutoImageProcessor.from_pretrained
+            input_format = _measure_input_format(load_processor(name, trust_remote_code=False))
     except InputError:
         if needs_processor:
             raise
-    names = [config.id2label[label] for label in range(config.num_labels)]
-    are_made_up = all(re.fullmatch(r"LABEL_\d+", one) for one in names)
-    return model, replace(own, class_names=() if are_made_up or start == "new_head" else names)
+    class_names = [config.id2label[label] for label in range(config.num_labels)]
+    are_placeholders = all(re.fullmatch(r"LABEL_\d+", label) for label in class_names)
+    if are_placeholders or start == "new_head":
+        return model, input_format
+    return model, replace(input_format, class_names=class_names)
 
 
 def load(model: Any, weights: dict[str, Tensor], origin: Path) -> None:
-    """transformers 5 has renamed layers. It knows the names that its files still have."""
+    """Load a checkpoint, letting transformers convert the tensor names of its earlier releases."""
     if not weights.keys() <= model.state_dict().keys():
-        with suppress(RuntimeError, ValueError):  # they do not fit, which is explained below
+        with suppress(RuntimeError, ValueError):  # `load_weights` explains what does not fit.
             renamed, report = type(model).from_pretrained(
                 None, config=model.config, state_dict=dict(weights), output_loading_info=True
             )
-            weights = weights if any(report.values()) else renamed.state_dict()
+            if not any(report.values()):
+                weights = renamed.state_dict()
     load_weights(model, weights, origin)
 
 
-def _model(auto: Any, name: str, config: Any, start: str, classes: int) -> nn.Module:
+def _build_network(name: str, config: Any, start: str, classes: int) -> nn.Module:
+    auto_model = import_module("transformers").AutoModelForImageClassification
     if start == "random":
-        return auto.from_config(config, trust_remote_code=False)
-    model, report = auto.from_pretrained(
+        return auto_model.from_config(config, trust_remote_code=False)
+    model, report = auto_model.from_pretrained(
         name,
         config=config,
         trust_remote_code=False,
@@ -89,7 +99,7 @@ def _model(auto: Any, name: str, config: Any, start: str, classes: int) -> nn.Mo
     )
     if start == "published":
         missing = sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
-        if missing:  # which transformers has filled with random numbers
+        if missing:  # transformers has filled these with random numbers.
             raise InputError(
                 f"{name} lacks {', '.join(missing[:3])}, so it is no trained classifier. Name one "
                 "that is, or give it a head with `cuplot train` and TRAIN.PRETRAINED true."
@@ -100,7 +110,7 @@ def _model(auto: Any, name: str, config: Any, start: str, classes: int) -> nn.Mo
 
 @dataclass(frozen=True)
 class _ProcessorFraming(Framing):
-    """The processor's own resizing and cropping, with its normalisation undone."""
+    """Resize and crop with the image processor itself, and undo its normalisation."""
 
     processor: Any = None
     expected: InputFormat = InputFormat()  # noqa: RUF009
@@ -109,40 +119,47 @@ class _ProcessorFraming(Framing):
         return super().note() | {"processor": json.loads(self.processor.to_json_string())}
 
     def __call__(self, image: Tensor) -> Tensor:
-        picture = Image.fromarray(without_long_ends(image).permute(1, 2, 0).numpy())
-        pixels, expected = _processed(self.processor, picture), self.expected
-        mean, std = (torch.tensor(one).view(3, 1, 1) for one in (expected.mean, expected.std))
-        rgb = (pixels.flip(0) if expected.bgr else pixels) * std + mean
-        return (255 * rgb).round().clamp(0, 255).byte()
+        picture = Image.fromarray(limit_aspect_ratio(image).permute(1, 2, 0).numpy())
+        pixels = _process(self.processor, picture)
+        if self.expected.bgr:
+            pixels = pixels.flip(0)
+        mean = torch.tensor(self.expected.mean).view(3, 1, 1)
+        std = torch.tensor(self.expected.std).view(3, 1, 1)
+        return (255 * (pixels * std + mean)).round().clamp(0, 255).byte()
 
 
-def _measured(processor: Any) -> InputFormat:
-    """From what it makes of plain colours, since each family words its settings differently."""
+def _measure_input_format(processor: Any) -> InputFormat:
+    """Infer the format from the processor's output, since each family has its own settings.
+
+    An output pixel is (input - mean) / std, so a black and a white image give both numbers. A red
+    image shows the order of the channels.
+    """
     probes = [Image.new("RGB", _PROBE_SIZE, colour) for colour in ("black", "white", "red")]
-    outputs = torch.stack([_processed(processor, probe) for probe in probes]).double()
+    outputs = torch.stack([_process(processor, probe) for probe in probes]).double()
     height, width = outputs.shape[2:]
     black, white, red = outputs[:, :, height // 2, width // 2]
     bgr = bool(((red - black) / (white - black)).argmax() == 2)
     std = 1 / (white - black)
-    rounded = np.round([(-black * std).tolist(), std.tolist()], 6) + 0.0  # which mends -0.0
-    mean, spread = (rounded[:, ::-1] if bgr else rounded).tolist()
+    statistics = np.round([(-black * std).tolist(), std.tolist()], 6) + 0.0  # This turns -0 into 0.
+    rgb_mean, rgb_std = (statistics[:, ::-1] if bgr else statistics).tolist()
     side = min(height, width)
-    expected = InputFormat(side, mean, spread, bgr=bgr)
-    if height != width:  # a batch needs one shape
+    expected = InputFormat(side, rgb_mean, rgb_std, bgr=bgr)
+    if height != width:  # The processor keeps each photo's shape, but a batch needs one.
         return replace(expected, framing=Framing(side, side, squash=False))
     framing = _ProcessorFraming(side, side, processor=processor, expected=expected)
     return replace(expected, framing=framing)
 
 
-def _processed(processor: Any, picture: Image.Image) -> Tensor:
+def _process(processor: Any, picture: Image.Image) -> Tensor:
     return processor(picture, return_tensors="pt")["pixel_values"][0]
 
 
 @contextmanager
-def _explained(fault: str, remedy: str) -> Iterator[None]:
+def _as_input_error(fault: str, remedy: str) -> Iterator[None]:
+    """Turn a failure inside the block into an error that gives the remedy."""
     try:
         yield
-    except Exception as error:  # from transformers, the hub's client or its transport
+    except Exception as error:  # It may come from transformers, the hub's client or its transport.
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         raise InputError(f"{fault} ({first_line(error)}). {remedy}") from error

@@ -1,4 +1,4 @@
-"""From a model's name to a network that takes RGB in [0, 1]."""
+"""Turning a model's name into a network that takes RGB images in [0, 1]."""
 
 import logging
 from collections.abc import Callable
@@ -7,113 +7,143 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torchvision.models import VisionTransformer
 
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.modules import accepts, unwrapped
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.user_code import member_of, names_a_file
-from cuplot_plugin.models import architectures, huggingface, robustbench, user_file
-from cuplot_plugin.models.architectures import ARCHITECTURES
-from cuplot_plugin.models.checkpoint import classes_in, load_weights, read_weights
+from cuplot_plugin.models import (
+    architectures,
+    huggingface,
+    robustbench,
+    timm_models,
+    torchvision_models,
+    user_file,
+)
+from cuplot_plugin.models.checkpoint import count_classes, load_weights
 from cuplot_plugin.models.preprocess import InputFormat, Preprocessed
+from cuplot_plugin.models.weight_files import StateDict, read_weights
 from cuplot_plugin.storage.tensor_files import read_note
 
-_Loader = Callable[[nn.Module, dict[str, Tensor], Path], None]
-_ANY_CLASSES = 997  # a prime, so that no hidden layer has this width
-_TRANSFORMING = ("googlenet", "inception_v3")  # which may normalise their input a second time
+_PROBE_CLASSES = 997  # No hidden layer has this prime width, so it marks the head.
+_WITH_TRANSFORM_INPUT = ("googlenet", "inception_v3")  # These may normalise their input again.
 _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """The model that a config asks for.
+
+    Attributes:
+        arch: MODEL.ARCH.
+        classes: The number of classes, or 0 for as many as the weights have.
+        source_dataset: RobustBench's name for the clean data set.
+        checkpoint: The file of weights, if the user names one.
+        checkpoint_dir: The folder that downloaded weights are kept in.
+        torchvision_weights: MODEL.WEIGHTS.
+        side: The input size. Like `mean` and `std`, it overrides the model's own if it is set.
+        start: The weights to use without a checkpoint: "published" ones, published ones under a
+            "new_head", or "random" ones.
+        checkpoint_key: MODEL.CKPT_KEY.
+        transform_input: "true" or "false", if the user has set MODEL.TRANSFORM_INPUT.
+    """
+
     arch: str
-    classes: int  # 0: as many as the weights have
-    source_dataset: str  # as RobustBench names it
+    classes: int
+    source_dataset: str
     checkpoint: Path | None
     checkpoint_dir: Path
     torchvision_weights: str
-    side: int  # this and the next two override the model's own, if they are set
+    side: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    # Without a checkpoint: the "published" weights, those under a "new_head", or "random" ones.
     start: str = "published"
     checkpoint_key: str = ""
-    transform_input: str = ""  # "true" or "false", if the user has said
+    transform_input: str = ""
 
 
 def load_model(request: ModelRequest) -> Preprocessed:
+    """Build the requested model with its weights and its preprocessing, in eval mode."""
     for key, values in (("MODEL.MEAN", request.mean), ("MODEL.STD", request.std)):
         if len(values) not in (0, 1, 3):
             raise InputError(
                 f"{key} has {len(values)} values. Give one, or one each for R, G and B."
             )
-    note = read_note(request.checkpoint) if request.checkpoint else {}
-    weights = None
+    note, weights = {}, {}
     if request.checkpoint:
+        note = read_note(request.checkpoint)  # Only `cuplot train` writes one.
         check_name(request)
         weights = read_weights(request.checkpoint, request.checkpoint_key)
-    network, own = _at_side(request, weights, request.side or note.get("input", {}).get("side", 0))
-    if "input" in note:
-        own = replace(own, **note["input"], framing=None, class_names=note.get("class_names", ()))
-    elif not request.checkpoint and request.start != "published":
-        own = replace(own, framing=None)  # it is about to be trained, on frames of our own
-    if request.arch in _TRANSFORMING:
-        network.transform_input = _transforms_input(request, note)  # type: ignore[assignment]
-    own = replace(own, mean=request.mean or own.mean, std=request.std or own.std)
-    if request.side:
-        own = replace(own, side=request.side, framing=None)
+        if not request.classes and not names_a_file(request.arch):
+            probe = _build(replace(request, classes=_PROBE_CLASSES))[0]
+            request = replace(request, classes=count_classes(weights, probe, _PROBE_CLASSES))
+
+    trained_input = note.get("input", {})
+    side = request.side or trained_input.get("side", 0)
+    network, input_format = _build_and_load(request, weights, side)
+    if request.arch in _WITH_TRANSFORM_INPUT:
+        network.transform_input = _transform_input(request, note)  # type: ignore[assignment]
     network = unwrapped(network)
     if any(parameter.element_size() == 2 for parameter in network.parameters()):
-        network.float()  # a run's precision is that of its config
-    return Preprocessed(network, own).eval()
+        network.float()  # The config decides a run's precision, and not the checkpoint.
+
+    # A library's resize and crop do not apply to weights that we have trained, or will train.
+    if trained_input:
+        class_names = note.get("class_names", ())
+        input_format = replace(input_format, **trained_input, framing=None, class_names=class_names)
+    elif not request.checkpoint and request.start != "published":
+        input_format = replace(input_format, framing=None)
+    if request.side:
+        input_format = replace(input_format, side=request.side, framing=None)
+    mean, std = request.mean or input_format.mean, request.std or input_format.std
+    return Preprocessed(network, replace(input_format, mean=mean, std=std)).eval()
 
 
-def _at_side(
-    request: ModelRequest, weights: dict[str, Tensor] | None, side: int
+def check_name(request: ModelRequest) -> None:
+    """Refuse a model that does not exist, without building or downloading one."""
+    if _source_of(request) == "file":
+        member_of(request.arch, "factory")
+
+
+def _build_and_load(
+    request: ModelRequest, weights: StateDict, side: int
 ) -> tuple[nn.Module, InputFormat]:
-    """As its library builds it, if that serves. A transformer may have to be built for `side`."""
-    if request.checkpoint:
-        request = replace(request, classes=request.classes or _classes_of(request, weights or {}))
-    network, own, load = _built(request)
-    can_be_rebuilt = side not in (0, own.side) and _is_built_for_one_size(request, network)
+    """Build the network as its library does, or for `side` if a transformer needs that."""
+    network, input_format, load = _build(request)
+    can_rebuild = side not in (0, input_format.side) and _has_fixed_size(request, network)
     try:
-        if request.checkpoint and weights:
+        if request.checkpoint:
             load(network, weights, request.checkpoint)
-        if not can_be_rebuilt or _takes(network, side):
-            return network, own
-    except InputError:
-        if not can_be_rebuilt:
+        if not can_rebuild or _accepts_side(network, side):
+            return network, input_format
+    except InputError:  # The position embeddings may be those of `side`.
+        if not can_rebuild:
             raise
-    network, own, load = _built(request, built_for=side)
-    if request.checkpoint and weights:
+    network, input_format, load = _build(request, image_size=side)
+    if request.checkpoint:
         load(network, weights, request.checkpoint)
-    return network, own
+    return network, input_format
 
 
-def _classes_of(request: ModelRequest, weights: dict[str, Tensor]) -> int:
-    if names_a_file(request.arch):  # whose factory decides
-        return 0
-    return classes_in(weights, _built(replace(request, classes=_ANY_CLASSES))[0], _ANY_CLASSES)
-
-
-def _is_built_for_one_size(request: ModelRequest, network: nn.Module) -> bool:
-    if names_a_file(request.arch) or request.arch in ARCHITECTURES:
+def _has_fixed_size(request: ModelRequest, network: nn.Module) -> bool:
+    """Return whether the network is a library's transformer, which is built for one image size."""
+    if _source_of(request) in ("file", "built-in"):
         return False
-    from cuplot_plugin.models import libraries
+    timm_config = getattr(network, "pretrained_cfg", {})
+    return isinstance(network, VisionTransformer) or bool(timm_config.get("fixed_input_size"))
 
-    return libraries.is_built_for_one_size(network)
 
-
-def _takes(network: nn.Module, side: int) -> bool:
+def _accepts_side(network: nn.Module, side: int) -> bool:
     try:
         return accepts(network.eval(), torch.zeros(1, 3, side, side))
     except (AssertionError, ValueError):
         return False
 
 
-def _transforms_input(request: ModelRequest, note: dict[str, Any]) -> bool:
-    """It is an argument of the model's, so another trainer's file has no trace of it."""
+def _transform_input(request: ModelRequest, note: dict[str, Any]) -> bool:
+    """Return torchvision's `transform_input` argument, which a state dict does not record."""
     stated = request.transform_input or note.get("settings", {}).get("MODEL.TRANSFORM_INPUT")
     if request.checkpoint and not (stated or note):
         _logger.warning(
@@ -124,57 +154,52 @@ def _transforms_input(request: ModelRequest, note: dict[str, Any]) -> bool:
     return stated != "false"
 
 
-def check_name(request: ModelRequest) -> None:
-    """Refuse a model that does not exist, without building or downloading one."""
-    arch = request.arch
-    if names_a_file(arch):
-        member_of(arch, "factory")
-    elif arch not in ARCHITECTURES:
-        _library_of(request)
-
-
-def _built(request: ModelRequest, built_for: int = 0) -> tuple[nn.Module, InputFormat, _Loader]:
-    """The network, its input, and what loads a checkpoint into it."""
-    arch, classes = request.arch, request.classes
+def _build(
+    request: ModelRequest, image_size: int = 0
+) -> tuple[nn.Module, InputFormat, Callable[[nn.Module, StateDict, Path], None]]:
+    """Return the network, its input format, and the function that loads a checkpoint into it."""
+    arch, classes, dataset = request.arch, request.classes, request.source_dataset
     start = "random" if request.checkpoint else request.start
-    if names_a_file(arch):
-        return user_file.build(arch), InputFormat(), load_weights
-    if arch in ARCHITECTURES:
-        return *architectures.build(arch, start, classes, request.checkpoint_dir), load_weights
-
-    from cuplot_plugin.models import libraries
-
-    if (library := _library_of(request)) == "torchvision":
-        weights = request.torchvision_weights
-        return *libraries.from_torchvision(
-            arch, weights, start, classes, built_for
-        ), libraries.load_torchvision
-    if library == "timm":
-        return *libraries.from_timm(arch, start, classes, built_for), load_weights
-    if library == "transformers":
-        needs_processor = not (request.mean and request.std)
-        return *huggingface.from_huggingface(
-            arch, start, classes, needs_processor
-        ), huggingface.load
-    cached = request.checkpoint_dir / request.source_dataset / "corruptions" / f"{arch}.pt"
-    entry = (robustbench.zoo(request.source_dataset) or {})[arch]
-    network = robustbench.build(entry, None if start == "random" else cached)
+    match _source_of(request):
+        case "file":
+            return user_file.build(arch), InputFormat(), load_weights
+        case "built-in":
+            return *architectures.build(arch, start, classes, request.checkpoint_dir), load_weights
+        case "torchvision":
+            weights_name = request.torchvision_weights
+            built = torchvision_models.build(arch, weights_name, start, classes, image_size)
+            return *built, torchvision_models.load
+        case "timm":
+            return *timm_models.build(arch, start, classes, image_size), load_weights
+        case "transformers":
+            needs_processor = not (request.mean and request.std)
+            return *huggingface.build(arch, start, classes, needs_processor), huggingface.load
+    entry = robustbench.BUILT_IN.get((dataset, arch)) or (robustbench.zoo(dataset) or {})[arch]
+    path = request.checkpoint_dir / dataset / "corruptions" / f"{arch}.pt"
+    network = robustbench.build(entry, None if start == "random" else path)
     return network, InputFormat(), robustbench.load
 
 
-def _library_of(request: ModelRequest) -> str:
-    """In the host benchmark's order: `resnet50` is torchvision's, and `timm/resnet50` is timm's."""
-    from cuplot_plugin.models import libraries  # seconds to import, so only when needed
+def _source_of(request: ModelRequest) -> str:
+    """Return where the architecture comes from, or raise an error if its name is unknown.
 
-    arch = request.arch
-    if arch in libraries.torchvision_names():
-        libraries.torchvision_weights(arch, request.torchvision_weights)
+    The libraries are tried in the host benchmark's order, so `resnet50` is torchvision's.
+    """
+    arch, dataset = request.arch, request.source_dataset
+    if names_a_file(arch):
+        return "file"
+    if arch in architectures.ARCHITECTURES:
+        return "built-in"
+    if (dataset, arch) in robustbench.BUILT_IN:
+        return "robustbench"
+    if arch in torchvision_models.names():
+        torchvision_models.find_weights(arch, request.torchvision_weights)
         return "torchvision"
-    if libraries.is_timm(arch):
-        libraries.check_timm_name(arch)
+    if timm_models.is_timm_name(arch):
+        timm_models.check_name(arch)
         return "timm"
-    is_path = "/" in arch  # as no name of RobustBench's is, which takes seconds to import
-    zoo = {} if is_path else robustbench.zoo(request.source_dataset)
+    is_path = "/" in arch  # No name in RobustBench has a slash, and it takes seconds to import.
+    zoo = {} if is_path else robustbench.zoo(dataset)
     if zoo and arch in zoo:
         return "robustbench"
     if arch.startswith(huggingface.PREFIX) or huggingface.is_saved_model(arch):
@@ -185,12 +210,9 @@ def _library_of(request: ModelRequest) -> str:
             f"Unknown MODEL.ARCH {arch!r}. A model of transformers is hf/owner/name, or a folder "
             "with a config.json; one of timm's is timm/name; and yours is path/file.py:factory."
         )
-    known = [
-        *(zoo or ()),
-        *ARCHITECTURES,
-        *libraries.torchvision_names(),
-        *libraries.timm_names(),
-    ]
+    known = [name for source, name in robustbench.BUILT_IN if source == dataset]
+    known += [*(zoo or ()), *architectures.ARCHITECTURES]
+    known += [*torchvision_models.names(), *timm_models.names()]
+    what = f"MODEL.ARCH for {dataset}" if dataset else "MODEL.ARCH"
     advice = robustbench.INSTALL if zoo is None else "A model of your own is path/file.py:factory."
-    what = "MODEL.ARCH" + f" for {request.source_dataset}" * bool(request.source_dataset)
-    raise InputError(f"{unknown(what, arch, known)} {advice}")
+    raise InputError(f"{unknown(what, arch, known)} {timm_models.upgrade_advice()} {advice}")

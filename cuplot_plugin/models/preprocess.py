@@ -1,4 +1,4 @@
-"""One input convention: every model takes RGB in [0, 1], and does the rest itself."""
+"""The one input convention: every model takes RGB in [0, 1], and does the rest itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,20 +12,22 @@ from cuplot_plugin.models.resize import resized
 
 @dataclass(frozen=True)
 class InputFormat:
-    """What a network expects. The defaults leave an image as it is."""
+    """The input that a network expects. The defaults leave an image as it is."""
 
     side: int = 0
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
-    framing: Framing | None = None  # of photos, as its library states it
+    framing: Framing | None = None  # This is how the network's library resizes and crops photos.
     class_names: Sequence[str] = ()
-    bgr: bool = False  # whether it takes blue first. `mean` and `std` are still red first.
+    bgr: bool = False  # Even if the network takes BGR, `mean` and `std` are in RGB order.
 
 
 class Preprocessed(nn.Module):
+    """A network behind the resizing and normalisation that its input format asks for."""
+
     mean: Tensor
     std: Tensor
-    kept: Tensor | None  # the network's classes that are the model's, if not all
+    kept: Tensor | None  # These index the network's classes, if only some of them are predicted.
 
     def __init__(self, network: nn.Module, expected: InputFormat) -> None:
         super().__init__()
@@ -37,13 +39,16 @@ class Preprocessed(nn.Module):
         self.register_buffer("kept", None, persistent=False)
 
     def keep_only(self, classes: Sequence[int]) -> None:
-        """Inside the model, so that a method's loss has these classes alone."""
+        """Return only these classes' logits from now on, so that a loss sees no others."""
         self.kept = torch.tensor(classes, device=self.mean.device)
-        self.class_names = self.class_names and [self.class_names[at] for at in classes]
+        if self.class_names:
+            self.class_names = [self.class_names[index] for index in classes]
 
     def forward(self, images: Tensor) -> Tensor:
         if self.side and images.shape[-2:] != (self.side, self.side):
             images = resized(images, self.side, antialias=True)
         images = (images - self.mean) / self.std
         output = self.network(images.flip(-3) if self.bgr else images)
-        return output if self.kept is None else getattr(output, "logits", output)[:, self.kept]
+        if self.kept is None:
+            return output
+        return getattr(output, "logits", output)[:, self.kept]

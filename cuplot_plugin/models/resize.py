@@ -1,4 +1,4 @@
-"""Bilinear resizing whose gradient repeats on CUDA, where torch's own is summed by atomics."""
+"""Bilinear resizing with a deterministic gradient on CUDA, where torch's own uses atomic adds."""
 
 from functools import cache
 from typing import Any
@@ -9,28 +9,30 @@ from torch import Tensor
 
 
 def resized(images: Tensor, side: int, antialias: bool) -> Tensor:
-    """(n, C, H, W) -> (n, C, side, side). Images need a gradient behind an input filter."""
-    if images.is_cuda and images.requires_grad:
+    """Resize images of shape (n, C, H, W) to (n, C, side, side)."""
+    if images.is_cuda and images.requires_grad:  # They do when a trained filter has made them.
         return _Resize.apply(images, side, antialias)
     return F.interpolate(images, side, mode="bilinear", antialias=antialias)
 
 
 class _Resize(torch.autograd.Function):
-    """Resizing is Y = R X Cᵀ, with a matrix for each axis. So the gradient is Rᵀ δ C."""
+    """Resizing is Y = R X Cᵀ, with a matrix for each axis. So the gradient is Rᵀ (∂L/∂Y) C."""
 
     @staticmethod
     def forward(context: Any, images: Tensor, side: int, antialias: bool) -> Tensor:
-        context.axes = [_weights(n, side, antialias, images.device) for n in images.shape[2:]]
+        context.matrices = [
+            _axis_matrix(n, side, antialias, images.device) for n in images.shape[2:]
+        ]
         return F.interpolate(images, side, mode="bilinear", antialias=antialias)
 
     @staticmethod
-    def backward(context: Any, delta: Tensor) -> tuple[Tensor, None, None]:
-        rows, columns = (weights.to(delta.dtype) for weights in context.axes)
-        return rows.T @ delta @ columns, None, None
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        rows, columns = (matrix.to(grad.dtype) for matrix in context.matrices)
+        return rows.T @ grad @ columns, None, None
 
 
 @cache
-def _weights(before: int, after: int, antialias: bool, device: torch.device) -> Tensor:
-    """(after, before): what resizing one axis makes of the identity."""
-    identity = torch.eye(before, device=device)[None, None]
-    return F.interpolate(identity, (after, before), mode="bilinear", antialias=antialias)[0, 0]
+def _axis_matrix(length: int, new_length: int, antialias: bool, device: torch.device) -> Tensor:
+    """Return the (new_length, length) matrix that resizes one axis, by resizing the identity."""
+    identity = torch.eye(length, device=device)[None, None]
+    return F.interpolate(identity, (new_length, length), mode="bilinear", antialias=antialias)[0, 0]

@@ -1,4 +1,4 @@
-"""A model from the user's own `file.py:factory`."""
+"""Building a model from the user's own `file.py:factory`."""
 
 from torch import nn
 
@@ -15,20 +15,24 @@ from cuplot_plugin.base.user_code import (
 
 
 def model_code(arch: str) -> Code | None:
-    """Its forward pass is as much the model as its weights are."""
+    """Return the user's code behind a model, which identifies it as much as its weights do."""
     if not names_a_file(arch):
         return None
-    load_file(path := split_reference(arch, "factory")[0])
+    path, _ = split_reference(arch, "factory")
+    load_file(path)
     return code_of(path)
 
 
 def code_sha256(arch: str) -> str | None:
-    """Of the named file alone."""
-    return code.sha256[code.entry] if (code := model_code(arch)) else None
+    """Return the hash of the file that `arch` names, without its imports, if it names one."""
+    code = model_code(arch)
+    return code.sha256[code.entry] if code else None
 
 
 def build(arch: str) -> nn.Module:
-    factory, (path, name) = member_of(arch, "factory"), split_reference(arch, "factory")
+    """Call the user's factory, and check that it returns a model that is ready to run."""
+    factory = member_of(arch, "factory")
+    path, name = split_reference(arch, "factory")
     with as_a_script(path, f"{name}() must work without arguments."):
         model = factory()
     if not isinstance(model, nn.Module):

@@ -1,104 +1,148 @@
-"""Finding the weights in a checkpoint file, without running code."""
+"""Finding the weights in a checkpoint file, without running any code that it holds."""
 
 import logging
 import pickle
-import re
+import tarfile
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from cuplot_plugin.base.compat import namespaces_allowed
-from cuplot_plugin.base.errors import InputError, first_line
+from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory
+from cuplot_plugin.models.legacy_format import is_legacy_checkpoint, load_legacy_checkpoint
+from cuplot_plugin.storage.files import is_web_page
+from cuplot_plugin.storage.versions import DamagedFileError
 
-_CONTAINERS = ("state_dict", "model_state_dict", "model", "model_dict", "net", "last")
-_MOST_DEPTH = 4  # a pickled mapping may hold itself
-_OBJECT = re.compile("GLOBAL|Unsupported class")  # as torch and torch 2.2 say it
-_WEIGHTS_ONLY = "Save the weights alone, with torch.save(model.state_dict(), path)."
+StateDict = dict[str, Tensor]
+
+_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_dict", "net", "last")
+_MAX_DEPTH = 4  # A pickled mapping may contain itself.
+_SAVE_WEIGHTS_ONLY = "Save the weights alone, with torch.save(model.state_dict(), path)."
 _logger = logging.getLogger(__name__)
 
 
-def read_weights(path: Path, key: str = "") -> dict[str, Tensor]:
-    """`key` is MODEL.CKPT_KEY: the dotted way to them, which may end in their names' prefix."""
+def read_weights(path: Path, key: str = "") -> StateDict:
+    """Return the state dict in a checkpoint file.
+
+    Args:
+        path: A safetensors or torch file.
+        key: MODEL.CKPT_KEY, the dotted keys that lead to the state dict. Its last part may be a
+            prefix of the tensors' names. By default, the keys that trainers use are tried.
+
+    Raises:
+        DamagedFileError: The file is truncated, or is a web page, so it may be replaced.
+        InputError: The file cannot be used for another reason, and may be intact.
+    """
     if not path.is_file():
         raise InputError(
             f"There is no checkpoint file at {path}. Correct MODEL.CKPT_PATH, or make the file "
             "with `cuplot train` and the same config."
         )
     content = _deserialise(path)
-    groups = dict(_groups(content))
-    place = key or _usual_place(content)
-    weights = groups.get(place) or _with_prefix(groups, key)
+    state_dicts = dict(_state_dicts(content))
+    location = key or _usual_location(content)
+    weights = state_dicts.get(location) or _with_prefix(state_dicts, key)
+    nested = [name for name in state_dicts if name]
     if not weights:
-        where = key or f"its top or any of {', '.join(_CONTAINERS)}"
-        held = ", ".join(list(filter(None, groups))[:8])
-        remedy = f"Set MODEL.CKPT_KEY to one of: {held}." if held else _WEIGHTS_ONLY
-        remedy = "Leave MODEL.CKPT_KEY unset." if key and list(groups) == [""] else remedy
+        if nested:
+            remedy = f"Set MODEL.CKPT_KEY to one of: {', '.join(nested[:8])}."
+        elif key and state_dicts:
+            remedy = "Leave MODEL.CKPT_KEY unset."
+        else:
+            remedy = _SAVE_WEIGHTS_ONLY
+        where = key or f"its top or any of {', '.join(_USUAL_KEYS)}"
         raise InputError(f"{path} holds no weights under {where}. {remedy}")
-    others = [name for name in groups if name and name != place and _alike(groups[name], weights)]
+
+    others = [
+        name for name in nested if name != location and _has_shapes_of(state_dicts[name], weights)
+    ]
     if others and not key:
+        choices = [location, *others] if location else others
         _logger.warning(
-            f"{path} has several sets of weights, and those under {place or 'its top'} are used. "
-            f"To choose, set MODEL.CKPT_KEY to {' or '.join(filter(None, [place, *others]))}."
+            f"{path} has several sets of weights, and those under {location or 'its top'} are "
+            f"used. To choose, set MODEL.CKPT_KEY to {' or '.join(choices)}."
         )
     return weights
 
 
-def _groups(content: object, *place: str) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """Each mapping's own tensors, by its dotted place."""
-    if not isinstance(content, Mapping) or len(place) > _MOST_DEPTH:
+def _state_dicts(content: object, *keys: str) -> Iterator[tuple[str, StateDict]]:
+    """Yield the dotted location and the tensors of each nested mapping that holds tensors."""
+    if not isinstance(content, Mapping) or len(keys) > _MAX_DEPTH:
         return
-    if tensors := {str(k): v for k, v in content.items() if isinstance(v, Tensor)}:
-        yield ".".join(place), tensors
-    for name, inner in content.items():
-        if isinstance(name, str):  # an optimiser numbers its tensors
-            yield from _groups(inner, *place, name)
+    tensors = {str(name): value for name, value in content.items() if isinstance(value, Tensor)}
+    if tensors:
+        yield ".".join(keys), tensors
+    for name, value in content.items():
+        if isinstance(name, str):  # This skips an optimiser's state, whose keys are numbers.
+            yield from _state_dicts(value, *keys, name)
 
 
-def _usual_place(content: object) -> str:
-    place: list[str] = []
-    while isinstance(content, Mapping) and len(place) < _MOST_DEPTH:
-        inner = [key for key in _CONTAINERS if isinstance(content.get(key), Mapping)]
-        if not inner:
+def _usual_location(content: object) -> str:
+    """Follow the keys that trainers store their weights under, and return them joined by dots."""
+    keys: list[str] = []
+    while isinstance(content, Mapping) and len(keys) < _MAX_DEPTH:
+        present = [key for key in _USUAL_KEYS if isinstance(content.get(key), Mapping)]
+        if not present:
             break
-        content = content[inner[0]]
-        place.append(inner[0])
-    return ".".join(place)
+        content = content[present[0]]
+        keys.append(present[0])
+    return ".".join(keys)
 
 
-def _with_prefix(groups: Mapping[str, Mapping[str, Tensor]], key: str) -> dict[str, Tensor]:
-    """A trainer that holds two models has both in one mapping. Its own place may be left out."""
-    named = [
-        (whole, tensor)
-        for place, tensors in groups.items()
-        for name, tensor in tensors.items()
-        for whole in (f"{place}.{name}", name)
-    ]
-    start = f"{key}."
-    return {whole.removeprefix(start): t for whole, t in named if key and whole.startswith(start)}
+def _with_prefix(state_dicts: Mapping[str, StateDict], key: str) -> StateDict:
+    """Return the tensors whose names start with `key`, with or without their mapping's location."""
+    prefix, selected = f"{key}.", {}
+    for location, tensors in state_dicts.items():
+        for name, tensor in tensors.items():
+            for full_name in (f"{location}.{name}", name):
+                if key and full_name.startswith(prefix):
+                    selected[full_name.removeprefix(prefix)] = tensor
+    return selected
 
 
-def _alike(other: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> bool:
-    """By shapes, since an average of the weights often has a prefix, and lacks the buffers."""
+def _has_shapes_of(other: StateDict, weights: StateDict) -> bool:
+    """Return whether `other` could be of the same model. An EMA copy often has other names."""
     shapes = {tensor.shape for tensor in weights.values() if tensor.dim() > 1}
     return bool(shapes) and shapes <= {tensor.shape for tensor in other.values()}
 
 
 def _deserialise(path: Path) -> object:
+    """Return the content of a checkpoint, with the reader that its first bytes call for."""
+    if is_web_page(path):
+        raise DamagedFileError(
+            f"{path} is a web page, such as Google Drive's quota notice. Download it again."
+        )
+    damaged = DamagedFileError(f"{path} is cut short, or is no checkpoint. Copy it again.")
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with namespaces_allowed():
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # damaged bytes can raise anything in an unpickler
-        with path.open("rb") as file:
-            start = file.read(64).lstrip().lower()
-        if start.startswith((b"<!doctype", b"<html")):
-            cause = "is a web page, such as Google Drive's quota notice. Download it again."
-        elif isinstance(error, pickle.UnpicklingError) and _OBJECT.search(str(error)):
-            cause = f"holds Python objects, and loading those could run code. {_WEIGHTS_ONLY}"
-        else:
-            cause = f"is cut short, or is no checkpoint ({first_line(error)}). Copy it again."
-        raise InputError(f"{path} {cause}") from error
+        if is_legacy_checkpoint(path):
+            return load_legacy_checkpoint(path)
+        if zipfile.is_zipfile(path):  # A truncated one is not, since its index is at its end.
+            with namespaces_allowed():
+                return torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, EOFError) as error:
+        raise damaged from error
+    except pickle.UnpicklingError as error:
+        raise InputError(
+            f"{path} holds Python objects, and loading those could run code. {_SAVE_WEIGHTS_ONLY}"
+        ) from error
+    except Exception as error:  # Unexpected bytes can make an unpickler raise anything.
+        if is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"torch {torch.__version__} cannot read {path} ({first_line(error)}). If it is a "
+            f"copy, copy it again. {_SAVE_WEIGHTS_ONLY}"
+        ) from error
+    if tarfile.is_tarfile(path):
+        raise InputError(
+            f"{path} is a tar archive. Unpack it, unless it is a checkpoint of torch 0.1, which "
+            "cannot be loaded without running its code. If you trust such a file, convert it "
+            "with torch.save(torch.load(path, weights_only=False), new_path)."
+        )
+    raise damaged

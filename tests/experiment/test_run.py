@@ -133,14 +133,13 @@ def test_the_script_is_the_command_and_shows_no_traceback(command):
 
 
 def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, monkeypatch):
-    zoo = robustbench.zoo("cifar100")
-    if zoo is None:
-        pytest.skip("needs the extra `benchmark`")
-    entry = zoo["Hendrycks2020AugMix_ResNeXt"]
-    weights = entry["model"]().state_dict()
+    for module in ("robustbench", "timm"):  # The command must need neither.
+        monkeypatch.setitem(sys.modules, module, None)
+    weights = robustbench.ResNeXt29(100).state_dict()
     released = {f"module.{k}": v for k, v in weights.items() if k not in ("mu", "sigma")}
     assert len(released) == len(weights) - 2
-    torch.save({"state_dict": released}, server.root / "1ocnHbvDdOBLvgNr6K7vEYL08hUdkD1Rv")
+    served = server.root / "1ocnHbvDdOBLvgNr6K7vEYL08hUdkD1Rv"
+    torch.save({"state_dict": released}, served, _use_new_zipfile_serialization=False)
     arrays = write_arrays(tmp_path / "arrays", list(CORRUPTIONS)[:15], images=16)
     monkeypatch.setitem(RELEASES, "cifar100_c", publish(RELEASES["cifar100_c"], server, arrays))
     monkeypatch.setattr(robustbench, "_DRIVE", server.url + "/{}")

@@ -15,8 +15,9 @@ from datasets import data_loading
 
 from cuplot_plugin.config.load import config_of
 from cuplot_plugin.experiment.inputs import data_set, method_source
-from cuplot_plugin.models.checkpoint import load_weights, read_weights
+from cuplot_plugin.models.checkpoint import load_weights
 from cuplot_plugin.models.user_file import build
+from cuplot_plugin.models.weight_files import read_weights
 from cuplot_plugin.parts.augment import augment
 
 model = build(os.environ["CUPLOT_TEST_MODEL"])

@@ -13,8 +13,9 @@ from torchvision.models import vision_transformer
 from torchvision.transforms import Normalize
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.models.checkpoint import load_weights, read_weights
+from cuplot_plugin.models.checkpoint import load_weights
 from cuplot_plugin.models.load import ModelRequest, load_model
+from cuplot_plugin.models.weight_files import read_weights
 from cuplot_plugin.storage.tensor_files import write_tensors
 from tests.support import assert_same, tiny_net
 
@@ -169,7 +170,9 @@ class TestATransformerAtAnotherSize:
     def test_training_starts_from_resampled_positions(self, load, monkeypatch):
         published = models.vit_b_16()
         published.encoder.pos_embedding.data.fill_(7)
-        monkeypatch.setattr("cuplot_plugin.models.libraries._downloaded", lambda *_: published)
+        monkeypatch.setattr(
+            "cuplot_plugin.models.torchvision_models._pretrained", lambda *_: published
+        )
         positions = load("vit_b_16", None, 64, 3, start="new_head").network.encoder.pos_embedding
         assert_close(positions, torch.full((1, 17, 8), 7.0))
         with pytest.raises(InputError, match="cannot be built for 50 px"):

@@ -3,7 +3,6 @@ import copy
 import fractions
 import sys
 from collections import OrderedDict
-from functools import partial
 
 import pytest
 import timm
@@ -14,9 +13,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.models import robustbench
-from cuplot_plugin.models.checkpoint import load_weights, read_weights, weights_sha256
+from cuplot_plugin.models.checkpoint import load_weights, weights_sha256
 from cuplot_plugin.models.load import ModelRequest, load_model
+from cuplot_plugin.models.weight_files import read_weights
 from tests.support import assert_same, tiny_net
 
 IMAGES = torch.linspace(0, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
@@ -116,11 +115,6 @@ def test_a_library_model_normalises_for_itself(tmp_path, arch, build):
     assert_close(model(IMAGES), network(normalise(IMAGES)))
 
 
-def test_the_installed_timm_can_reach_the_hub():
-    """robustbench pins a timm that takes a later huggingface_hub for a missing one."""
-    assert timm.models._hub.has_hf_hub()
-
-
 def test_a_model_of_fixed_size_gets_resized_images(tmp_path):
     network = timm.create_model("vit_tiny_patch16_224", num_classes=100)
     model = load_model(request("vit_tiny_patch16_224", saved(tmp_path, network.state_dict())))
@@ -152,6 +146,9 @@ def test_a_users_file_can_import_its_neighbours_and_be_given_an_input_format(tmp
         ("resnet18", {}, "1000 classes, not 100"),
         ("resnet18.a1_in1k", {}, "1000 classes, not 100"),
         ("resnet18.a1_in1", {}, "Did you mean 'resnet18.a1_in1k'"),
+        ("resnet18.future_in1k", {}, "timm .* may be too old"),
+        ("timm/futurenet", {}, "timm .* may be too old"),
+        ("futurenet.in1k", {}, "timm .* may be too old"),
         ("resnet18", {"torchvision_weights": "V1"}, "IMAGENET1K_V1"),
         ("resnet18", {"mean": [0.1, 0.2]}, "MODEL.MEAN has 2 values"),
     ],
@@ -162,78 +159,8 @@ def test_a_wrong_model_is_named(tmp_path, arch, changes, message):
         load_model(request(arch.format(tmp_path / "net.py"), **changes))
 
 
-def test_without_the_extra_a_robustbench_name_gets_the_install_command(monkeypatch):
-    monkeypatch.setattr(robustbench, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install '.\[benchmark\]'"):
-        load_model(request("Hendrycks2020AugMix_ResNeXt"))
-
-
-class TestReleasedWeights:
-    @pytest.fixture(autouse=True)
-    def _drive(self, server, monkeypatch, tmp_path):
-        monkeypatch.setattr(robustbench, "_DRIVE", server.url + "/{}")
-        self.served, self.cached = server.root / "id", tmp_path / "ckpt" / "net.pt"
-        self.weights = tiny_net(seed=3).state_dict()
-
-    def build(self):
-        return robustbench.build({"model": tiny_net, "gdrive_id": "id"}, self.cached)
-
-    def test_a_quota_page_is_never_kept_and_a_retry_mends_it(self, server):
-        self.served.write_text("<html>Too many users</html>")
-        with pytest.raises(InputError, match=f"web page.*put it at {self.cached}"):
-            self.build()
-        assert list(self.cached.parent.glob("net*")) == []
-        torch.save(self.weights, self.served)
-        for _ in range(2):
-            assert_same(self.build().state_dict(), self.weights)
-        assert len(server.asked) == 2
-
-    def test_a_damaged_file_from_another_tool_is_set_aside(self):
-        self.cached.parent.mkdir()
-        self.cached.write_text("<html>")
-        torch.save(self.weights, self.served)
-        assert_same(self.build().state_dict(), self.weights)
-        assert self.cached.with_name("net.pt.damaged").read_text() == "<html>"
-
-    def test_a_failed_download_gives_the_url_and_the_path(self, server):
-        with pytest.raises(InputError, match=f"{server.url}/id.*put it at {self.cached}"):
-            self.build()
-
-    def test_an_ensemble_has_a_file_for_each_member(self):
-        def ensemble():
-            return nn.ModuleDict({"models": nn.ModuleList([tiny_net(), tiny_net()])})
-
-        torch.save(self.weights, self.served)
-        model = robustbench.build({"model": ensemble, "gdrive_id": ["id"] * 2}, self.cached)
-        assert_same(model.models[1].state_dict(), self.weights)
-        assert self.cached.with_name("net.pt_m1.pt").exists()
-
-
-@pytest.mark.skipif(not robustbench.find_spec("robustbench"), reason="needs the extra")
-class TestRobustBenchsImageNetModels:
-    @pytest.mark.parametrize("prefix", ["", "module.", "model.", "module.model."])
-    def test_a_checkpoint_of_the_inner_network_loads(self, tmp_path, prefix):
-        from robustbench.model_zoo.imagenet import mu, normalize_model, sigma
-
-        model, released = normalize_model(tiny_net(seed=1), mu, sigma), tiny_net(seed=2)
-        robustbench.load(model, prefixed(prefix, released.state_dict()), tmp_path)
-        assert_same(model.model.state_dict(), released.state_dict())
-        with pytest.raises(InputError, match="missing"):
-            robustbench.load(model, prefixed(prefix, released[:-1].state_dict()), tmp_path)
-
-    def test_each_has_a_file_to_download_or_fetches_its_own(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(
-            torch, "linspace", partial(torch.linspace, device="cpu")
-        )  # timm reads it
-        zoo = robustbench.zoo("imagenet")
-        assert len(zoo) == 12
-        with torch.device("meta"):
-            for entry in zoo.values():
-                model = robustbench.build(entry, None)
-                assert model(torch.empty(2, 3, 224, 224)).shape == (2, 1000)
-                if entry["gdrive_id"]:  # the form that `load` adds the prefix for
-                    assert [name for name, _ in model.named_children()] == ["normalize", "model"]
-        asked = []
-        own = {"gdrive_id": None, "model": lambda pretrained: asked.append(pretrained)}
-        robustbench.build(own, tmp_path / "unused.pt")
-        assert asked == [True]
+def test_a_timm_that_does_not_import_stops_only_its_own_models(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(InputError, match="upgrade timm"):
+        load_model(request("timm/resnet10t", start="random"))
+    assert load_model(request("resnet18", start="random"))(IMAGES).shape == (2, 100)

@@ -18,7 +18,8 @@ from cuplot_plugin import adapt
 from cuplot_plugin.cli import main
 from cuplot_plugin.data.image_files import read_image
 from cuplot_plugin.data.order import shuffled
-from cuplot_plugin.models import libraries
+from cuplot_plugin.models import timm_models, torchvision_models
+from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.prediction.state import taking_turns
 from tests.support import FIXTURES, noise, tiny_net
 
@@ -126,10 +127,10 @@ def test_preprocessing_is_the_librarys_own(predict, monkeypatch, library):
 def test_published_weights_have_their_class_names(predict, monkeypatch):
     network = torch.nn.Sequential(*tiny_net(1000))
     network[-1].bias.data[1] = 100
-    monkeypatch.setattr(libraries, "_downloaded", lambda *_: network)
+    monkeypatch.setattr(torchvision_models, "_pretrained", lambda *_: network)
     assert predict("MODEL.ARCH resnet50", "source") == 0
     assert {row["name"] for row in rows()} == {"goldfish"}
-    assert libraries._timm_class_names(timm.create_model("resnet10t"))[1] == "goldfish"
+    assert timm_models._class_names(timm.create_model("resnet10t"))[1] == "goldfish"
 
 
 def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict, capsys):
@@ -148,7 +149,7 @@ def test_a_trained_checkpoint_knows_its_classes_and_their_names(predict, capsys)
 
 def test_a_thin_strip_is_framed_without_being_blown_up(tmp_path):
     Image.new("RGB", (2_000_000, 1), (9, 9, 9)).save(tmp_path / "strip.png")
-    framed = libraries.Framing(224, 256, False)(read_image(tmp_path / "strip.png"))
+    framed = Framing(224, 256, False)(read_image(tmp_path / "strip.png"))
     assert (framed.shape, framed.unique().tolist()) == ((3, 224, 224), [9])
 
 

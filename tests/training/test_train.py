@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 from cuplot_plugin.cli import main
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.models.architectures import cifar_resnet50
-from cuplot_plugin.models.checkpoint import load_weights, read_weights
+from cuplot_plugin.models.checkpoint import load_weights
+from cuplot_plugin.models.weight_files import read_weights
 from cuplot_plugin.storage.tensor_files import read_note
 from cuplot_plugin.training import recipes
 from cuplot_plugin.training.trainee import Trainee
