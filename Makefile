@@ -2,21 +2,44 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+ROBUSTBENCH := robustbench==1.1.1
+TESTED_TORCH := torch==2.14.1
+UV ?= .venv-uv/bin/uv
+NEWEST ?= .venv-newest
+PYTEST_ARGS ?= --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test lint configs patch reference
+.PHONY: install demo test test-newest constraints lint configs patch reference
 
 install: $(INSTALLED)
 
-$(INSTALLED): setup.cfg pyproject.toml
+# robustbench comes without its requirements, since they would downgrade timm.
+$(INSTALLED): setup.cfg pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[benchmark,dev,onnx]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[benchmark,dev,onnx]"
+	$(BIN)/python -m pip install --no-deps $(ROBUSTBENCH)
 	touch $@
 
 demo: install
 	$(BIN)/cuplot demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+.venv-uv/bin/uv:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install uv
+
+# Test each extra, and then the whole package, with the newest libraries that resolve.
+test-newest: $(UV)
+	$(UV) venv --allow-existing --python $(PYTHON) $(NEWEST)
+	UV=$(abspath $(UV)) ROBUSTBENCH=$(ROBUSTBENCH) .ci/newest $(abspath $(NEWEST)) $(PYTEST_ARGS)
+
+# Pin the newest versions that fit the tested torch. With UPGRADE= set empty, the present pins stay.
+UPGRADE ?= --upgrade
+constraints: $(UV)
+	echo $(TESTED_TORCH) | $(UV) pip compile setup.cfg --extra benchmark --extra dev --extra onnx \
+		--constraints - --universal --python-version 3.11 --fork-strategy fewest $(UPGRADE) --quiet \
+		--no-annotate --custom-compile-command "make constraints" --output-file constraints.txt
 
 configs: install
 	$(BIN)/python -m cuplot_plugin.config.routine
