@@ -167,11 +167,11 @@ configs:
     - for: [cifar, others]
   shot_im:
     - for: [cifar]
-      note: The rate is the released code's, as all layers but the head learn.
+      note: The learning rate is the released code's, as all layers but the head learn.
       CHANNELS_LAST: true
       OPTIM.LR: 1e-4
     - for: [others]
-      note: The rate is the released code's, as all layers but the head learn.
+      note: The learning rate is the released code's, as all layers but the head learn.
       OPTIM.LR: 1e-4
   shot_im_curriculum:
     - for: [cifar, others, imagenet_c]
@@ -217,7 +217,7 @@ configs:
   zerosiam:
     - for: [cifar, others]
     - for: [imagenet_c]
-      note: The published rates for a ResNet-50 with GroupNorm. For ViT-B, both are 5e-3.
+      note: The published learning rates for a ResNet-50 with GroupNorm. For ViT-B, both are 5e-3.
       OPTIM.METHOD: SGD
       OPTIM.LR: 2.5e-3
       OPTIM.NESTEROV: false

@@ -1,4 +1,4 @@
-# The rate is the released code's, as all layers but the head learn.
+# The learning rate is the released code's, as all layers but the head learn.
 # Generated from ../_routine.yaml.
 _BASE_: _base.yaml
 MODEL:

@@ -1,4 +1,4 @@
-# With the optimiser that the host gives Tent and ROID here. The rate is not tuned for CUPLOT.
+# With the optimiser that the host gives Tent and ROID here. The learning rate is not tuned for CUPLOT.
 _BASE_: _base.yaml
 CHANNELS_LAST: true
 MODEL:

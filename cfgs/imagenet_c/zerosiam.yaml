@@ -1,4 +1,4 @@
-# The published rates for a ResNet-50 with GroupNorm. For ViT-B, both are 5e-3.
+# The published learning rates for a ResNet-50 with GroupNorm. For ViT-B, both are 5e-3.
 # Generated from ../_routine.yaml.
 _BASE_: _base.yaml
 MODEL:

@@ -16,7 +16,7 @@ from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.data.class_folders import are_indices, list_images
 from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
 from cuplot_plugin.data.image_files import images_in, subfolders
-from cuplot_plugin.data.layout import like_domains
+from cuplot_plugin.data.layout import find_likely_domains
 from cuplot_plugin.data.provenance import NOTE
 from cuplot_plugin.data.samples import ArraySamples, FileSamples, Samples
 
@@ -115,7 +115,7 @@ def _is_output(folder: Path, out: Path) -> bool:
 
 def _read_class_folders(root: Path, out: Path, order: str) -> CleanImages:
     folders = [folder for folder in subfolders(root) if not _is_output(folder, out)]
-    if not _has_classes(root) and (domains := like_domains(folders)):
+    if not _has_classes(root) and (domains := find_likely_domains(folders)):
         raise InputError(
             f"{root} is laid out as <domain>/<class>/<image>. Give one domain, such as "
             f"{domains[0]}; or if that is a class, put its images directly in it."

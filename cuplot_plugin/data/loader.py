@@ -1,4 +1,4 @@
-"""Decoding batches in worker processes, ahead of the model."""
+"""Decode batches in worker processes, ahead of the model."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.samples import Indices, Samples
 
-Transform = Callable[[Tensor], Tensor]  # of one uint8 image (3, H, W)
-Order = tuple[Indices, int]  # a batch's samples, and the seed of its random transforms
+Transform = Callable[[Tensor], Tensor]  # It takes one uint8 image of shape (3, H, W).
+Order = tuple[Indices, int]  # This is a batch's indices, and its transform's random seed.
 
 
 def load(
@@ -22,9 +22,9 @@ def load(
     workers: int,
     pinned: bool = False,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Images (n, ..., 3, H, W) in [0, 1], and labels. Neither depends on `workers`.
+    """Yield each batch's images, of shape (n, ..., 3, H, W) in [0, 1], and its labels.
 
-    `pinned` memory is for batches that go to a CUDA device.
+    The batches do not depend on the number of `workers`. Set `pinned` if they go to a CUDA device.
     """
     loader = DataLoader(
         _Batches(samples, transform),
@@ -32,7 +32,7 @@ def load(
         sampler=orders,
         num_workers=min(workers, _usable_cores()),
         pin_memory=pinned,
-        generator=torch.Generator(),  # or the loader would draw from the global one
+        generator=torch.Generator(),  # Without this, the loader would draw from the global one.
     )
     for batch in loader:
         if isinstance(batch, InputError):
@@ -41,21 +41,24 @@ def load(
 
 
 def in_order(batches: Sequence[Indices]) -> list[Order]:
-    """For a transform that draws nothing."""
+    """Return the batches as `load` takes them, for a transform that is not random."""
     return [(index, 0) for index in batches]
 
 
 def every_batch(samples: Samples, size: int) -> list[Order]:
+    """Return all the samples in their own order, in batches of `size`."""
     return in_order(np.split(np.arange(len(samples)), range(size, len(samples), size)))
 
 
 def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # a cluster job has only some of its node's cores
+    if hasattr(os, "sched_getaffinity"):  # A cluster job may use only some of its node's cores.
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
 
 
 class _Batches(Dataset[tuple[Tensor, Tensor] | InputError]):
+    """A data set whose keys and items are whole batches."""
+
     def __init__(self, samples: Samples, transform: Transform) -> None:
         self._samples, self._transform = samples, transform
 
@@ -65,7 +68,8 @@ class _Batches(Dataset[tuple[Tensor, Tensor] | InputError]):
             torch.default_generator.manual_seed(seed)
             try:
                 images = [self._transform(self._samples.read(at)) for at in index]
-            except InputError as error:  # raised in a worker, it would get a traceback as its text
+            except InputError as error:
+                # DataLoader would replace the message of a worker's exception with a traceback.
                 return error
         pixels = torch.stack(images).contiguous()
         return pixels / 255, torch.from_numpy(self._samples.labels[index])

@@ -1,4 +1,4 @@
-# Ten laps of four corruptions, and then clean images. Each domain has the same images each time.
+# Ten rounds of four corruptions, and then clean images. Each domain has the same images each time.
 base: cifar100_c/cuplot_auto.yaml
 needs:
   models: [cifar100_c/small_resnet.yaml, cifar100_c/small_vit.yaml]

@@ -1,4 +1,4 @@
-# cuplot_auto on the stream of continual.yaml, predicting after its update as the rivals there do.
+# cuplot_auto on the stream of continual.yaml, predicting after its update as the baselines there do.
 base: cifar100_c/cuplot_auto.yaml
 needs:
   models: cifar100_c/small_resnet.yaml

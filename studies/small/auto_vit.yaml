@@ -1,4 +1,4 @@
-# cuplot_auto beside rivals that were tuned for the small ViT, with its filter.
+# cuplot_auto beside baselines that were tuned for the small ViT, with its filter.
 base:
   - cifar100_c/cuplot_auto.yaml
   - cifar100_c/source.yaml

@@ -1,4 +1,4 @@
-# CUPLOT and the best of its tuned rivals on the small ViT.
+# CUPLOT and the best of its tuned baselines on the small ViT.
 base: cifar100_c/small_vit/{method}.yaml
 needs:
   models: cifar100_c/small_vit.yaml

@@ -1,4 +1,4 @@
-# Ten laps of one stream. One lap, by an override, is the yardstick for memory.
+# Ten rounds of one stream. One round, by an override, is the yardstick for memory.
 base: cifar100_c/small/cuplot_basic.yaml
 needs:
   models: cifar100_c/small_resnet.yaml

@@ -1,4 +1,4 @@
-# The paper's rivals and its ablations on the stream of its Table 1, at the continual settings.
+# The paper's baselines and its ablations on the stream of its Table 1, at the continual settings.
 base: cifar100_c/small/{method}.yaml
 needs:
   models: cifar100_c/small_resnet.yaml

@@ -1,4 +1,4 @@
-# One PACS target: the paper's rivals as shipped, and what carries over from the small model.
+# One PACS target: the paper's baselines as shipped, and what carries over from the small model.
 base: pacs/{method}.yaml
 needs:
   models: pacs/small_resnet18.yaml

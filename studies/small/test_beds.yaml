@@ -1,4 +1,4 @@
-# The main command's config and its nearest rivals on both small models, on a short stream.
+# The main command's config and its nearest baselines on both small models, on a short stream.
 base: cifar100_c/{method}.yaml
 needs:
   models: [cifar100_c/small_resnet.yaml, cifar100_c/small_vit.yaml]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.data.samples import ArraySamples, Joined, split
-from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_arrays import CifarArrays
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.data.stream import Stream
 from tests.support import assert_same, seeded, write_arrays
@@ -82,7 +82,7 @@ def test_mixed_severities_are_one_segment_for_each_corruption():
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_hold_the_segments_images_and_touch_no_global_generator(tmp_path, workers):
-    data = CorruptionFolder(write_arrays(tmp_path), NAMES, 10)
+    data = CifarArrays(write_arrays(tmp_path), NAMES, 10)
     states = random.getstate(), torch.get_rng_state()
     (segment,) = Stream("mixed_domains", [3], False, -1, 1, 0).segments(NAMES, data.samples)
     loaded = list(load(segment.samples, in_order(segment.batches(13)), torch.clone, workers))
@@ -98,7 +98,7 @@ def test_batches_hold_the_segments_images_and_touch_no_global_generator(tmp_path
 
 
 def test_a_spawned_worker_is_sent_no_pixels(tmp_path):
-    samples = CorruptionFolder(write_arrays(tmp_path), NAMES, 10).samples("fog", 1)
+    samples = CifarArrays(write_arrays(tmp_path), NAMES, 10).samples("fog", 1)
     image = samples.read(3)
     assert len(pickle.dumps(samples)) < 1000
     assert torch.equal(pickle.loads(pickle.dumps(samples)).read(3), image)

@@ -1,6 +1,6 @@
 # For the small ViT, from trials on the held-out corruptions: the main recipe with a higher rate, a
 # scale-free loss, and one step of the filter a batch. The score is over the head, which is cheaper,
-# and it predicts before its update, as its rivals do.
+# and it predicts before its update, as its baselines do.
 _BASE_: ../cuplot.yaml
 MODEL:
   ARCH: small_vit

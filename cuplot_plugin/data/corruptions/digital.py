@@ -1,4 +1,4 @@
-"""Changes of colour, geometry and encoding."""
+"""The corruptions that change colour, geometry or encoding."""
 
 import io
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from cuplot_plugin.data.corruptions.filters import Images, smooth
 
 
 def brightness(x: Images, rng: Generator, added: float) -> Images:
+    """Add to the value V of HSV."""
     # At a fixed hue and saturation, RGB is proportional to V = max(R, G, B). Black turns grey.
     value = x.max(-1, keepdims=True)
     tint = np.divide(x, value, out=np.ones_like(x), where=value > 0)
@@ -19,6 +20,7 @@ def brightness(x: Images, rng: Generator, added: float) -> Images:
 
 
 def saturate(x: Images, rng: Generator, scale: float, offset: float) -> Images:
+    """Replace the saturation S of HSV with scale · S + offset."""
     value = x.max(-1, keepdims=True)
     chroma = value - x.min(-1, keepdims=True)
     saturation = np.divide(chroma, value, out=np.zeros_like(value), where=value > 0)
@@ -36,13 +38,16 @@ def contrast(x: Images, rng: Generator, scale: float) -> Images:
 def elastic_transform(
     x: Images, rng: Generator, strength: float, sigma: float, jitter: float, side: int
 ) -> Images:
-    """The three lengths are those for images of that `side`, and scale with the shorter one."""
+    """Apply a random affine map, and then a smooth random displacement.
+
+    The three lengths are in pixels of an image of that `side`, and scale with our shorter side.
+    """
     size = x.shape[1:3]
     strength, sigma, jitter = np.array([strength, sigma, jitter]) * (min(size) / side)
-    grid = np.indices(size, dtype=float).transpose(1, 2, 0)  # (row, column) of each pixel
+    grid = np.indices(size, dtype=float).transpose(1, 2, 0)  # This is each (row, column).
     anchors = np.array(size) // 2 + min(size) // 3 * np.array([[1, 1], [-1, 1], [-1, -1]])
     moved = anchors + rng.uniform(-jitter, jitter, (len(x), 3, 2))
-    # The affine map that takes an output pixel back to its source: (n, 3, 2).
+    # This (n, 3, 2) affine map takes an output pixel back to its source.
     inverse = np.linalg.inv(_homogeneous(moved)) @ anchors
     x = _resample(x, _homogeneous(grid) @ inverse[:, None], "mirror")
     field = smooth(rng.uniform(-1, 1, (len(x), *size, 2)), sigma, "reflect", truncate=3)
@@ -68,7 +73,7 @@ def _homogeneous(points: Images) -> Images:
 
 
 def _resample(x: Images, sources: Images, border: str) -> Images:
-    """Bilinear samples of each image at its own (height, width, 2) source coordinates."""
+    """Sample each image bilinearly at its own (height, width, 2) source coordinates."""
     result = np.empty_like(x)
     for image, channel in np.ndindex(len(x), x.shape[-1]):
         result[image, ..., channel] = ndimage.map_coordinates(

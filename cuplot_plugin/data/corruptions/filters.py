@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-SIDE = 32  # of CIFAR's images
+SIDE = 32  # CIFAR's images have this width and height.
 Images = NDArray[np.float64]
 
 
@@ -16,13 +16,15 @@ def to_bytes(x: Images) -> NDArray[np.uint8]:
 
 
 def smooth(x: Images, sigma: float, mode: str = "nearest", truncate: float = 4.0) -> Images:
+    """Apply a Gaussian blur to each channel of each image."""
     return ndimage.gaussian_filter(x, sigma, mode=mode, truncate=truncate, axes=(1, 2))
 
 
 def zoom(x: Images, factor: float) -> Images:
     """Enlarge the centre bilinearly, with corners aligned, and trim back to the size."""
 
-    def weights(length: int) -> Images:  # (output, input)
+    def weights(length: int) -> Images:
+        """Return the (output, input) matrix that interpolates along one axis."""
         crop = math.ceil(length / factor)
         enlarged = round(crop * factor)
         kept = np.arange(length) + (enlarged - length) // 2
@@ -33,7 +35,7 @@ def zoom(x: Images, factor: float) -> Images:
 
 
 def streak(x: Images, radius: int, sigma: float, degrees: NDArray[np.float64]) -> Images:
-    """Motion blur: a one-sided line of Gaussian taps, at each image's own angle."""
+    """Blur along a one-sided line of Gaussian taps, at each image's own angle."""
     taps = np.arange(2 * radius + 1)
     weights = np.exp(-(taps**2) / (2 * sigma**2))
     angle = np.radians(degrees)[:, None]

@@ -1,4 +1,4 @@
-"""The corruptions by name."""
+"""The corruptions by name, and the function that applies one to uint8 images."""
 
 import zlib
 from collections.abc import Callable
@@ -28,7 +28,7 @@ CORRUPTIONS: dict[str, Callable[..., Images]] = {
         digital.elastic_transform,
         digital.pixelate,
         digital.jpeg_compression,
-        # Held out from the benchmark, for tuning.
+        # The last four are held out from the benchmark, for tuning.
         noise.speckle_noise,
         blur.gaussian_blur,
         weather.spatter,
@@ -39,7 +39,7 @@ BENCHMARK, HELD_OUT = tuple(CORRUPTIONS)[:15], tuple(CORRUPTIONS)[15:]
 CLEAN = "clean"  # This names the uncorrupted images, where a stream has them as a domain.
 APPROXIMATED = ("frost", "spatter")
 SEVERITIES = (1, 2, 3, 4, 5)
-_CHUNK = 250  # images at a time; part of what a seed means
+_CHUNK = 250  # This many images are corrupted at a time. Changing it changes what a seed gives.
 
 
 def corrupt(
@@ -50,11 +50,15 @@ def corrupt(
     constants: str = "cifar",
     part: int = 0,
 ) -> NDArray[np.uint8]:
-    """Corrupt (n, height, width, 3) images, of at least 8 px.
+    """Return a corrupted copy of (n, height, width, 3) images, whose sides are at least 8 px.
 
-    Each name and severity draws from a generator of its own, and so does each `part` of a set.
+    Each name and severity draws from its own random generator. A caller that corrupts one data set
+    in several calls numbers them with `part`, so that each gets other noise.
     """
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode()), severity, *[part] * bool(part)])
-    row = CONSTANTS[constants][name][severity - 1]
+    entropy = [seed, zlib.crc32(name.encode()), severity]
+    if part:
+        entropy.append(part)
+    rng = np.random.default_rng(entropy)
+    arguments = CONSTANTS[constants][name][severity - 1]
     chunks = (images[start : start + _CHUNK] / 255 for start in range(0, len(images), _CHUNK))
-    return np.concatenate([to_bytes(CORRUPTIONS[name](x, rng, *row)) for x in chunks])
+    return np.concatenate([to_bytes(CORRUPTIONS[name](x, rng, *arguments)) for x in chunks])

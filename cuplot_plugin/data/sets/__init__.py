@@ -1,1 +1,1 @@
-"""The data sets: one file for each layout. `_catalogue` names them. Private."""
+"""The data sets, with one file for each layout on disk. `registry` finds them by name."""

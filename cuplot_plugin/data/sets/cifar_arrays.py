@@ -1,4 +1,4 @@
-"""A folder in the CIFAR-C layout: `<corruption>.npy` with the five severities one after another."""
+"""Read CIFAR-C's layout, where `<corruption>.npy` has five severities one after another."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,11 +15,9 @@ from cuplot_plugin.data.samples import ArraySamples, Samples
 from cuplot_plugin.data.sets.cifar_releases import LABELS, Release
 from cuplot_plugin.storage.files import sha256
 
-_RELEASED_IMAGES = 10_000
 
-
-class CorruptionFolder:
-    """Checks every array that a run needs when it is built. Images are mapped, never loaded."""
+class CifarArrays:
+    """A folder of memory-mapped arrays. Building it checks every array that the run needs."""
 
     def __init__(self, folder: Path, corruptions: Sequence[str], classes: int) -> None:
         self.folder = folder
@@ -31,19 +29,19 @@ class CorruptionFolder:
                 f"{folder} lacks {', '.join(missing)}. Add the files, leave them out of "
                 "CORRUPTION.TYPE, or move the folder away to download the whole set."
             )
-        rows = {name: self._checked_rows(name) for name in self._corruptions}
+        rows = {name: self._count_rows(name) for name in self._corruptions}
         if len(set(rows.values())) > 1:
             raise InputError(
                 f"The arrays in {folder} differ in length: {rows}. Replace those that come from "
                 "another set of images."
             )
-        self.labels = self._checked_labels(rows[self._corruptions[0]], classes)  # of one severity
+        self.labels = self._read_labels(rows[self._corruptions[0]], classes)
 
     def samples(self, corruption: str, severity: int) -> Samples:
         return ArraySamples(self._path(corruption), self.labels, (severity - 1) * len(self.labels))
 
     def provenance(self, release: Release) -> dict[str, Any]:
-        """What the data is. The note counts only while the files are the ones that it describes."""
+        """Return the record's `data`. The note counts only while its hashes match the files."""
         names = [LABELS, *(f"{name}.npy" for name in self._corruptions)]
         hashes = {name: sha256(self.folder / name) for name in names}
         note = self._note
@@ -60,8 +58,9 @@ class CorruptionFolder:
     def _path(self, corruption: str) -> Path:
         return self.folder / f"{corruption}.npy"
 
-    def _checked_rows(self, corruption: str) -> int:
-        array = _mapped(self._path(corruption))
+    def _count_rows(self, corruption: str) -> int:
+        """Return the number of rows in an array, after checking its type and shape."""
+        array = _memory_map(self._path(corruption))
         if array.dtype != np.uint8 or array.shape[1:] != (SIDE, SIDE, 3):
             raise InputError(
                 f"{self._path(corruption)} is {array.dtype} of shape {array.shape}. Save it as "
@@ -69,22 +68,23 @@ class CorruptionFolder:
             )
         return len(array)
 
-    def _checked_labels(self, rows: int, classes: int) -> NDArray[np.int64]:
+    def _read_labels(self, rows: int, classes: int) -> NDArray[np.int64]:
+        """Return the labels of one severity, after checking them against the arrays."""
         path = self.folder / LABELS
-        labels = np.asarray(_mapped(path))
-        images, left_over = divmod(rows, len(SEVERITIES))
+        labels = np.asarray(_memory_map(path))
+        images, remainder = divmod(rows, len(SEVERITIES))
         if labels.dtype.kind not in "iuf" or labels.ndim != 1 or (labels % 1 != 0).any():
             raise InputError(
                 f"{path} is {labels.dtype} of shape {labels.shape}. Save one whole class index "
                 "for each image."
             )
-        # Labels that do not repeat give away an array of one severity only.
+        # If there is a label for each row and they do not repeat, the arrays have one severity.
         repeats = len(labels) == rows and np.array_equal(labels[images:], labels[: rows - images])
-        if not images or left_over or not (len(labels) == images or repeats):
+        if not images or remainder or not (len(labels) == images or repeats):
             raise InputError(
                 f"The arrays in {self.folder} have {rows} rows, and {LABELS} has {len(labels)}, "
                 "which is not five severities of the same images. Use the released layout: "
-                f"5 × {_RELEASED_IMAGES} rows, with labels for one severity or for all."
+                "5 × 10000 rows, with labels for one severity or for all."
             )
         if labels.min() < 0 or labels.max() >= classes:
             raise InputError(
@@ -100,7 +100,7 @@ class CorruptionFolder:
         return labels[:images].astype(np.int64)
 
 
-def _mapped(path: Path) -> NDArray[Any]:
+def _memory_map(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:

@@ -8,12 +8,14 @@ from cuplot_plugin.data.clean_cifar import CLEAN_CIFAR, clean_cifar
 from cuplot_plugin.data.corruptions.filters import SIDE
 from cuplot_plugin.data.corruptions.registry import BENCHMARK, CLEAN, HELD_OUT
 from cuplot_plugin.data.samples import Indices, Samples
-from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_arrays import CifarArrays
 from cuplot_plugin.data.sets.cifar_releases import fetch_folder, find_folder, release_of
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, Part
 
 
 class CifarC(ImageSet):
+    """Any set in the CIFAR-C layout. Its domain `clean` is the published CIFAR test set."""
+
     graded = fixed_side = True
     domains, held_out = BENCHMARK, HELD_OUT
     ungraded = (CLEAN,)
@@ -35,16 +37,18 @@ class CifarC(ImageSet):
 
     def check(self) -> None:
         if self._corruptions and (folder := find_folder(self._release, self.request.root)):
-            CorruptionFolder(folder, self._corruptions, self.classes)
+            CifarArrays(folder, self._corruptions, self.classes)
 
     def fetch(self) -> None:
         release, root = self._release, self.request.root
         if self._corruptions:
             self.folder = find_folder(release, root) or fetch_folder(release, root)
-            self._arrays = CorruptionFolder(self.folder, self._corruptions, self.classes)
-        if CLEAN in self.domains:  # beside the corruptions, where `cuplot corrupt` puts it
-            beside = self.folder.parent if self._corruptions and self.folder == root else root
-            self._clean = clean_cifar(release.source, beside, "test")
+            self._arrays = CifarArrays(self.folder, self._corruptions, self.classes)
+        if CLEAN in self.domains:
+            # The clean set stands beside the corruptions' folder, where `cuplot corrupt` puts it.
+            if self._corruptions and self.folder == root:
+                root = root.parent
+            self._clean = clean_cifar(release.source, root, "test")
 
     def samples(self, domain: str, severity: int) -> Samples:
         return self._clean if domain == CLEAN else self._arrays.samples(domain, severity)

@@ -1,4 +1,4 @@
-"""Where each set in the CIFAR-C layout is published, and finding or fetching its folder."""
+"""Find or download the folder of a data set in the CIFAR-C layout."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,9 @@ LABELS = "labels.npy"
 
 @dataclass(frozen=True)
 class Release:
-    source: str  # the clean data set
+    """Where a set is published, and what its folder is called."""
+
+    source: str  # This names the clean data set.
     folder: str
     classes: int
     url: str = ""
@@ -37,21 +39,22 @@ RELEASES = {
         "https://zenodo.org/records/3555552/files/CIFAR-100-C.tar",
         "11f0ed0f1191edbf9fa23466ae6021d3",
     ),
-    "digits_c": Release("digits", "Digits-C", 10),  # made by `cuplot demo`
+    "digits_c": Release("digits", "Digits-C", 10),  # `cuplot demo` makes this one.
 }
 
 
 def release_of(data_set: str) -> Release:
+    """Return a data set's release. CIFAR-10-M35 is read from CIFAR-10-C's."""
     return RELEASES[data_set.replace("_m35", "_c")]
 
 
 def find_folder(release: Release, root: Path) -> Path | None:
-    """The set's folder, or None if it can be downloaded."""
+    """Return the set's folder, or None if it is absent and can be downloaded."""
     if folder := locate(root, [release.folder], lambda folder: (folder / LABELS).is_file()):
         _refuse_another_set(release, folder)
         return folder
     for folder in (*named(root, [release.folder]), root):
-        if any(folder.glob("*.npy")) and _is_called(folder, release):
+        if any(folder.glob("*.npy")) and _has_name_of(folder, release):
             raise InputError(
                 f"{folder} has no {LABELS}. Put it there, or delete the folder to download the set."
             )
@@ -67,20 +70,20 @@ def fetch_folder(release: Release, root: Path) -> Path:
     with unpacked(archive, depth=1) as staging:
         files = {path.name: sha256(path) for path in sorted(staging.glob("*.npy"))}
         write_note(staging, {"origin": "official", "archive_md5": release.md5, "files": files})
-        if not (folder / LABELS).exists():  # another job may have finished first
+        if not (folder / LABELS).exists():  # Another job may have finished first.
             if folder.exists() and any(folder.iterdir()):
                 raise InputError(f"{folder} is in the way, and has no {LABELS}. Move it elsewhere.")
             staging.replace(folder)
     return folder
 
 
-def _is_called(folder: Path, release: Release) -> bool:
+def _has_name_of(folder: Path, release: Release) -> bool:
     return spelling(folder.resolve().name) == spelling(release.folder)
 
 
 def _refuse_another_set(release: Release, folder: Path) -> None:
     for name, other in RELEASES.items():
-        if other.folder != release.folder and _is_called(folder, other):
+        if other.folder != release.folder and _has_name_of(folder, other):
             raise InputError(
                 f"DATA_DIR is the folder of {other.folder}, not of {release.folder}. Correct it, "
                 f"or use a config for {name}."

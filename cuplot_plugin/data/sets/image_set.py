@@ -1,4 +1,4 @@
-"""What a run, and training, need of a data set."""
+"""The base class of all data sets, which says what runs and training need of one."""
 
 import hashlib
 import inspect
@@ -21,25 +21,27 @@ from cuplot_plugin.data.locate import spelling
 from cuplot_plugin.data.pairs import as_samples
 from cuplot_plugin.data.samples import Indices, Samples
 
-Part = tuple[str, int]  # a domain and a severity, which is 0 where there are none
-_POOL_IMAGES = 50
+Part = tuple[str, int]  # This is a domain and a severity, which is 0 where there are none.
+_FINGERPRINT_IMAGES = 50
 _S = TypeVar("_S", bound="type[ImageSet]")
 
 
 @dataclass(frozen=True)
 class DataRequest:
+    """What a config asks of a data set."""
+
     name: str
     root: Path
-    domains: Sequence[str] = ()  # empty: the data set's own choice
-    classes: int = 0  # 0: the data set's own
-    whole: bool = False  # all of ImageNet-C, not the list of 5,000
+    domains: Sequence[str] = ()  # If this is empty, the data set chooses.
+    classes: int = 0  # If this is 0, the data set gives the number.
+    whole: bool = False  # This asks for all of ImageNet-C, and not the list of 5,000.
     source_folder: Path | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict)  # of the set's own config keys
-    class_order: str = ""  # of class folders with numbers for names
-    mask_classes: bool = False  # whether to rule out those that the user's folders lack
+    settings: Mapping[str, Any] = field(default_factory=dict)  # These are the set's own options.
+    class_order: str = ""  # This is CORRUPTION.CLASS_ORDER.
+    mask_classes: bool = False  # This rules out the classes that the user's folders lack.
 
     def chosen(self, known: Collection[str], default: Sequence[str]) -> list[str]:
-        """The requested domains, as `known` spells them."""
+        """Return the requested domains, or else the `default` ones, as `known` spells them."""
         by_spelling = {spelling(name): name for name in known} | {name: name for name in known}
         chosen = []
         for name in self.domains or default:
@@ -50,45 +52,69 @@ class DataRequest:
 
 
 class ImageSet(ABC):
-    """Building one finds its folder and names its domains. Only `fetch` and `source` download.
+    """A data set of labelled images in one or more domains.
 
-    docs/extending.md says what a subclass gives.
+    A subclass sets `classes`, `side` and `domains`, and defines `samples`. Building one downloads
+    nothing; only `fetch` and `source` may.
+
+    Args:
+        request: What the config asks for. The runner passes it.
+
+    Attributes:
+        classes: The number of classes.
+        side: The images' side in pixels, for a model that names no size.
+        domains: On the class, all test domains. On an instance, those that are streamed.
+        held_out: Domains for tuning, which are streamed only if they are named.
+        graded: Whether the domains come in severities.
+        ungraded: Domains of a graded set that have no severities, and come only if named.
+        severities: If it is set, every stream mixes these severities.
+        fixed_side: Whether the images keep their size for any model.
+        framed_by_model: Whether the images get the model's own resize and crop.
+        mask: If only some of the model's logits count, their indices and the number of all.
+        folder: Where the images are, which is DATA_DIR unless a subclass changes it.
+        options: An instance of the subclass's own `Options`, if it declares any.
+
+    Example:
+        class Weather(cuplot_plugin.ImageSet):
+            classes, side, domains = 4, 224, ("rain", "night")
+
+            def samples(self, domain, severity):
+                return torchvision.datasets.ImageFolder(self.folder / domain).samples
     """
 
-    graded: ClassVar[bool] = False  # whether its domains come in severities
-    fixed_side: ClassVar[bool] = False  # whether its images stay as they are for any model
-    framed_by_model: ClassVar[bool] = False  # whether they get its own resize and crop
-    held_out: ClassVar[Sequence[str]] = ()  # domains for tuning, which a stream has only if asked
-    ungraded: ClassVar[Sequence[str]] = ()  # likewise; those of a graded set without severities
-    side: int  # of its images, for a model that names no size
+    graded: ClassVar[bool] = False
+    fixed_side: ClassVar[bool] = False
+    framed_by_model: ClassVar[bool] = False
+    held_out: ClassVar[Sequence[str]] = ()
+    ungraded: ClassVar[Sequence[str]] = ()
+    side: int
     classes: int
-    domains: Sequence[str] = ()  # the class's test domains, and an instance's stream
-    options: Any  # an instance of the subclass's own `Options`
-    severities: Sequence[int] = ()  # if set, a stream always mixes these
-    mask: tuple[Sequence[int], int] | None = None  # each label's logit, and of how many
+    domains: Sequence[str] = ()
+    options: Any
+    severities: Sequence[int] = ()
+    mask: tuple[Sequence[int], int] | None = None
 
     def __init__(self, request: DataRequest) -> None:
         self.request, self.folder = request, request.root
         for own in own_options(type(self)):
             self.options = filled(own, request.settings)
         if self.domains:
-            self.domains = request.chosen(
-                [*self.domains, *self.held_out, *self.ungraded], self.domains
-            )
+            known = [*self.domains, *self.held_out, *self.ungraded]
+            self.domains = request.chosen(known, self.domains)
 
     @classmethod
     def known_domains(cls, name: str) -> Collection[str]:
-        """Of the set of that name. Empty where only its files can tell."""
+        """Return the domains of the set of that name, or none if only its files can tell."""
         return [*cls.domains, *cls.held_out, *cls.ungraded] if cls.domains else ()
 
     @property
     def class_names(self) -> list[str]:
-        """By label. Empty where the files do not name them."""
+        """The class names in label order, or an empty list if the files do not name them."""
         return []
 
     @property
     def must_download(self) -> bool:
-        """Whether `fetch` has images to get."""
+        """Whether `fetch` has any images to download."""
         return False
 
     def check(self) -> None:  # noqa: B027
@@ -99,16 +125,16 @@ class ImageSet(ABC):
 
     @abstractmethod
     def samples(self, domain: str, severity: int) -> Any:
-        """`Samples`, or any sequence of (image, label), such as a torch Dataset."""
+        """Return one domain's (image, label) pairs, as a list, a torch Dataset or `Samples`."""
 
     def own_source(self) -> Mapping[str, Any]:
-        """The training images by domain, in the same form."""
+        """Return the set's training images by domain, in any form that `samples` may have."""
         raise InputError(
             f"{self.request.name} has no source images. Name class folders in SOURCE.DIR."
         )
 
     def source(self) -> dict[str, Samples]:
-        """What the model is trained on, by domain."""
+        """Return the training images by domain: those in SOURCE.DIR, or else the set's own."""
         folder = self.request.source_folder
         if folder is None:
             return {name: as_samples(pairs) for name, pairs in self.own_source().items()}
@@ -116,22 +142,23 @@ class ImageSet(ABC):
         return {"source": class_samples(folder, labels)}
 
     def frame(self, image: Tensor, side: int) -> Tensor:
-        """A test image at the size that the model gets."""
-        from torchvision.transforms.v2 import functional as F  # seconds to import
+        """Return a uint8 (3, H, W) test image at the size that the model gets."""
+        from torchvision.transforms.v2 import functional as F  # It takes seconds to import.
 
         return F.resize(image, [side, side])
 
     def frame_source(self, image: Tensor, side: int) -> Tensor:
+        """Return a source image at the size that the model gets."""
         return self.frame(image, side)
 
     def provenance(self, streamed: Mapping[Part, tuple[Samples, Indices]]) -> dict[str, Any]:
-        """The record's `data`. It checks and hashes the images in the stream."""
+        """Check and hash the streamed images, and return the `data` field of the run's record."""
         return {
             "official": False,
             "origin": "unverified",
             "approximated": [],
             "sha256": {
-                domain_name(*part): _pool_digest(samples) for part, (samples, _) in streamed.items()
+                domain_name(*part): _fingerprint(samples) for part, (samples, _) in streamed.items()
             },
             "images_sha256": {
                 domain_name(*part): samples.digest(index)
@@ -141,16 +168,25 @@ class ImageSet(ABC):
 
 
 def register_data_set(name: str) -> Callable[[_S], _S]:
-    """A class decorator. CORRUPTION.DATASET then takes the name."""
+    """Return a class decorator that registers a subclass of `ImageSet`.
+
+    Args:
+        name: The name by which CORRUPTION.DATASET then chooses the data set.
+
+    Example:
+        @cuplot_plugin.register_data_set("weather")
+        class Weather(cuplot_plugin.ImageSet): ...
+    """
 
     def add(kind: _S) -> _S:
-        DATA_SETS.add(name, checked_set(kind))
+        DATA_SETS.add(name, check_data_set_class(kind))
         return kind
 
     return add
 
 
-def checked_set(kind: Any) -> type[ImageSet]:
+def check_data_set_class(kind: Any) -> type[ImageSet]:
+    """Return `kind` if it is a complete subclass of `ImageSet`, and refuse it otherwise."""
     if not (isinstance(kind, type) and issubclass(kind, ImageSet)) or inspect.isabstract(kind):
         raise InputError(
             f"{getattr(kind, '__name__', kind)!r} is no data set. Give a subclass of "
@@ -159,10 +195,10 @@ def checked_set(kind: Any) -> type[ImageSet]:
     return kind
 
 
-def _pool_digest(samples: Samples) -> str:
-    """Of the labels and some evenly spaced images: it tells two domains apart at any seed."""
+def _fingerprint(samples: Samples) -> str:
+    """Hash the labels and some evenly spaced images, which identify a domain at any seed."""
     digest = hashlib.sha256(samples.labels.tobytes())
-    for at in np.unique(np.linspace(0, len(samples) - 1, _POOL_IMAGES).astype(np.int64)):
-        with suppress(InputError):  # only the images in the stream must be there
+    for at in np.unique(np.linspace(0, len(samples) - 1, _FINGERPRINT_IMAGES).astype(np.int64)):
+        with suppress(InputError):  # Only the images in the stream have to be readable.
             digest.update(samples.digest(np.array([at])).encode())
     return digest.hexdigest()

@@ -1,9 +1,8 @@
-"""ImageNet-C: `<corruption>/<severity>/<class>/<image>`, read by the host benchmark's lists."""
+"""ImageNet-C, laid out as `<corruption>/<severity>/<class>/<image>`."""
 
 import hashlib
 import shutil
 from collections.abc import Mapping
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -27,14 +26,14 @@ from cuplot_plugin.storage.locks import wait_for_lock
 
 _FOLDER = "ImageNet-C"
 ARCHIVE_URL = "https://zenodo.org/records/2235448/files/{}.tar"
-ARCHIVES = {  # MD5, and corruptions
+ARCHIVES = {  # Each archive has its MD5 and its corruptions.
     "noise": ("e80562d7f6c3f8834afb1ecf27252745", BENCHMARK[:3]),
     "blur": ("2d8e81fdd8e07fef67b9334fa635e45c", BENCHMARK[3:7]),
     "weather": ("33ffea4db4d93fe4a428c40a6ce0c25d", BENCHMARK[7:11]),
     "digital": ("89157860d7b10d5797849337ca2e5c03", BENCHMARK[11:]),
     "extra": ("d492dfba5fc162d8ec2c3cd8ee672984", HELD_OUT),
 }
-LISTS = {  # by whether it is the whole set: the address, and the SHA-256
+LISTS = {  # These are the address and SHA-256 of each list, by whether it is the whole set.
     False: (
         "https://raw.githubusercontent.com/RobustBench/robustbench/master/robustbench/"
         "helper_files/imagenet_test_image_ids.txt",
@@ -50,6 +49,8 @@ LISTS = {  # by whether it is the whole set: the address, and the SHA-256
 
 
 class ImageNetC(ImageSet):
+    """The images are those on a published list, in its order, as in the host benchmark."""
+
     graded = fixed_side = True
     domains, held_out = BENCHMARK, HELD_OUT
     side = 224
@@ -65,7 +66,7 @@ class ImageNetC(ImageSet):
         return not set(self.domains) <= set(_corruption_folders(self.folder))
 
     def check(self) -> None:
-        """A folder that the user filled is theirs: tens of gigabytes are not added unasked."""
+        """Refuse to download tens of gigabytes into a folder that the user has filled."""
         present = _corruption_folders(self.folder)
         missing = [name for name in self.domains if name not in present]
         if present and missing and read_note(self.folder)["origin"] != "official":
@@ -76,17 +77,17 @@ class ImageNetC(ImageSet):
             )
 
     def fetch(self) -> None:
-        assert self._names  # the small download first
+        self._names = self._read_list(self.request.whole)  # The small download comes first.
         missing = [name for name in self.domains if name not in _corruption_folders(self.folder)]
         for archive in _archives_of(missing):
-            self._unpack(archive)
+            self._fetch_archive(archive)
         self._folders = _corruption_folders(self.folder)
 
     def samples(self, domain: str, severity: int) -> Samples:
         folder = self._folders[domain] / str(severity)
         if not folder.is_dir():
             raise InputError(f"There is no {folder}. Add it, or change CORRUPTION.SEVERITY.")
-        return self._listed(folder)
+        return _listed_samples(folder, self._names)
 
     def frame_source(self, image: Tensor, side: int) -> Tensor:
         return centre_crop(image, side)
@@ -102,16 +103,8 @@ class ImageNetC(ImageSet):
     def own_source(self) -> dict[str, Samples]:
         return {"imagenet": class_samples(training_folder(self.request.root), imagenet_labels())}
 
-    @cached_property
-    def _names(self) -> list[str]:
-        return self._read_list(self.request.whole)
-
-    def _listed(self, folder: Path, names: list[str] | None = None) -> FileSamples:
-        # From the full list of classes: the 5,000 images lack three.
-        names, labels = names or self._names, imagenet_labels()
-        return FileSamples(folder, names, [labels[name.partition("/")[0]] for name in names])
-
     def _read_list(self, whole: bool) -> list[str]:
+        """Return the listed `<class>/<file>` names, from our folder, robustbench or a download."""
         url, sha256 = LISTS[whole]
         path = self.folder / PurePosixPath(url).name
         package = find_spec("robustbench")
@@ -129,8 +122,8 @@ class ImageNetC(ImageSet):
                 )
         return names
 
-    def _unpack(self, name: str) -> None:
-        """The note keeps a hash of the 5,000 listed images, which later runs are held against."""
+    def _fetch_archive(self, name: str) -> None:
+        """Download and unpack an archive, and note the hashes that later runs are checked by."""
         md5, corruptions = ARCHIVES[name]
         archive = self.folder.with_name(f"{_FOLDER}-{name}.tar")
         download(ARCHIVE_URL.format(name), archive, f"md5:{md5}")
@@ -138,7 +131,7 @@ class ImageNetC(ImageSet):
         with unpacked(archive, depth=4) as staging:
             for corruption in corruptions:
                 for level in subfolders(staging / corruption):
-                    digest = self._listed(level, names).digest(np.arange(len(names)))
+                    digest = _listed_samples(level, names).digest(np.arange(len(names)))
                     digests[domain_name(corruption, int(level.name))] = digest
             self.folder.mkdir(exist_ok=True)
             with wait_for_lock(self.folder / ".lock"):
@@ -148,11 +141,18 @@ class ImageNetC(ImageSet):
                     shutil.move(staging / corruption, self.folder)
 
 
+def _listed_samples(folder: Path, names: list[str]) -> FileSamples:
+    labels = imagenet_labels()  # The folders cannot give these: the 5,000 images lack 3 classes.
+    return FileSamples(folder, names, [labels[name.partition("/")[0]] for name in names])
+
+
 def centre_crop(image: Tensor, side: int) -> Tensor:
+    """Resize and crop in ImageNet's usual proportion, which is 256 to 224."""
     return F.center_crop(F.resize(image, [round(side * 256 / 224)]), [side])
 
 
 def training_folder(root: Path) -> Path:
+    """Return the folder of ImageNet's training images under DATA_DIR."""
     folder = locate(root, ["imagenet2012", "imagenet"], lambda f: (f / "train").is_dir())
     if folder is None:
         raise InputError(
@@ -163,7 +163,7 @@ def training_folder(root: Path) -> Path:
 
 
 def _corruption_folders(folder: Path) -> dict[str, Path]:
-    """Some users keep each archive's corruptions in a folder of its name."""
+    """Return each corruption's folder, which may be inside one that is named for its archive."""
     parents = [*named(folder, ARCHIVES), folder]
     return {path.name.lower(): path for parent in parents for path in named(parent, CORRUPTIONS)}
 

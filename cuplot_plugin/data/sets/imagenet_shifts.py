@@ -1,4 +1,4 @@
-"""ImageNet-R, -A, -V2 and -Sketch: natural shifts, as released in `<class>/<image>`."""
+"""The natural shifts ImageNet-R, -A, -V2 and -Sketch, laid out as `<class>/<image>`."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -16,12 +16,14 @@ from cuplot_plugin.data.sets.imagenet_c import centre_crop, training_folder
 
 
 class Release(NamedTuple):
-    folders: tuple[str, ...]  # the outermost first
+    """Where a set is published, and what its archive unpacks to."""
+
+    folders: tuple[str, ...]  # The outermost comes first.
     classes: int
     address: str
 
 
-RELEASES = {  # by the host benchmark's names
+RELEASES = {  # The keys are the host benchmark's names.
     "imagenet_r": Release(("imagenet-r",), 200, "https://github.com/hendrycks/imagenet-r"),
     "imagenet_a": Release(
         ("imagenet-a",), 200, "https://github.com/hendrycks/natural-adv-examples"
@@ -38,19 +40,23 @@ RELEASES = {  # by the host benchmark's names
 
 
 class ImageNetShift(ImageSet):
-    framed_by_model, side = True, 224
+    """Any of the sets in `RELEASES`. For one of 200 classes, the other logits are masked."""
+
+    framed_by_model = True
+    side = 224
 
     def __init__(self, request: DataRequest) -> None:
         super().__init__(request)
         release = RELEASES[request.name]
         self.domains = request.chosen([request.name], [request.name])
-        found = locate(request.root, release.folders, _class_folders)
+        found = locate(request.root, release.folders, _imagenet_indices)
         if found is None:
             raise InputError(
                 f"There is no {request.root.joinpath(*release.folders)}/<class>/<image>. Get it "
                 f"from {release.address}, and unpack it there."
             )
-        self.folder, self.classes, indices = found, release.classes, _class_folders(found)
+        self.folder, self.classes = found, release.classes
+        indices = _imagenet_indices(found)
         if len(indices) != release.classes:
             raise InputError(
                 f"{found} has {len(indices)} of ImageNet's classes, and {request.name} has "
@@ -82,7 +88,7 @@ class ImageNetShift(ImageSet):
         return centre_crop(image, side)
 
 
-def _class_folders(folder: Path) -> dict[str, int]:
-    """ImageNet's index of each. V2's are named by it, and the others by WordNet id."""
+def _imagenet_indices(folder: Path) -> dict[str, int]:
+    """Return each class folder's ImageNet index. V2 names them by it, the rest by WordNet id."""
     known = imagenet_labels() | {str(index): index for index in range(1000)}
     return {inner.name: known[inner.name] for inner in subfolders(folder) if inner.name in known}

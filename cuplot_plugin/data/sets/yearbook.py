@@ -14,10 +14,12 @@ from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
 _FILE = "yearbook.pkl"
 _URL = "https://drive.google.com/uc?id=1mPpxoX2y2oijOvW1ymiHEYd7oMu2vVRb"
 _LAST_SOURCE_YEAR = 1970
-_WHOLE_YEAR = 2  # the splits 0 and 1 are parts of it
+_WHOLE_YEAR = 2  # This split has all of a year's images, and the splits 0 and 1 divide them.
 
 
 class Yearbook(ImageSet):
+    """Each domain is a year of portraits. The years up to 1970 are the source."""
+
     fixed_side = True
     side = 32
 
@@ -48,7 +50,9 @@ class Yearbook(ImageSet):
 def _read_years(path: Path) -> dict[str, Samples]:
     content = read_pickle(path)
     try:
-        return {str(int(year)): _year(**content[year][_WHOLE_YEAR]) for year in sorted(content)}
+        return {
+            str(int(year)): _year_samples(**content[year][_WHOLE_YEAR]) for year in sorted(content)
+        }
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} is not laid out as year → split → images and labels ({first_line(error)}). "
@@ -56,10 +60,10 @@ def _read_years(path: Path) -> dict[str, Samples]:
         ) from error
 
 
-def _year(images: Any, labels: Any, **_: object) -> Samples:
+def _year_samples(images: Any, labels: Any, **_: object) -> Samples:
     images, labels = np.asarray(images, float), np.asarray(labels, np.int64).ravel()
     if images.shape != (len(labels), 32, 32, 3) or not np.isin(labels, (0, 1)).all():
         raise ValueError(f"images of shape {images.shape}, or labels other than 0 and 1")
     if not 0 <= images.min() <= images.max() <= 1:
         raise ValueError("values outside [0, 1]")
-    return ArraySamples((images * 255).round().astype(np.uint8), labels)  # they were bytes ÷ 255
+    return ArraySamples((images * 255).round().astype(np.uint8), labels)  # They were bytes ÷ 255.

@@ -14,7 +14,7 @@ from cuplot_plugin.data.corruptions.blur import glass_blur
 from cuplot_plugin.data.corruptions.constants import CONSTANTS
 from cuplot_plugin.data.corruptions.filters import zoom
 from cuplot_plugin.data.corruptions.registry import CORRUPTIONS, SEVERITIES, corrupt
-from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_arrays import CifarArrays
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
 from tests.support import FIXTURES, SHARED, cifar100_test, needs_shared
 
@@ -132,11 +132,11 @@ def test_the_command_writes_the_released_layout_and_marks_it(tmp_path):
     assert {path.stem for path in out.glob("[!.]*")} == {*CORRUPTIONS, "labels", "provenance"}
     assert np.load(out / "labels.npy").tolist() == [2, 0, 1] * 10  # Dog, ant, cat
     assert np.array_equal(np.load(out / "fog.npy")[12:18], corrupt(PIXELS, "fog", 3, seed=0))
-    record = CorruptionFolder(out, ["fog", "frost"], 3).provenance(RELEASES["cifar100_c"])
+    record = CifarArrays(out, ["fog", "frost"], 3).provenance(RELEASES["cifar100_c"])
     assert (record["official"], record["origin"]) == (False, "regenerated")
     assert record["approximated"] == ["frost"]
     with pytest.raises(ValueError, match="ranks of 3 class folders"):
-        CorruptionFolder(out, ["fog"], 100)
+        CifarArrays(out, ["fog"], 100)
 
 
 def test_numbered_folders_and_arrays_give_their_own_labels(tmp_path):
@@ -144,7 +144,7 @@ def test_numbered_folders_and_arrays_give_their_own_labels(tmp_path):
     sources = [class_folders(tmp_path / "clean", ("10", "2", "7")), str(tmp_path / "clean.npz")]
     for source, name in zip(sources, ("fog", "snow,frost"), strict=True):  # the second adds to it
         assert main(["corrupt", source, "--out", str(tmp_path / "c"), "--corruptions", name]) == 0
-    assert CorruptionFolder(tmp_path / "c", ["fog"], 100).labels.tolist() == [10, 2, 7] * 2
+    assert CifarArrays(tmp_path / "c", ["fog"], 100).labels.tolist() == [10, 2, 7] * 2
     assert len(json.loads((tmp_path / "c" / "provenance.json").read_text())["files"]) == 4
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.data.sets.cifar_arrays import CorruptionFolder
+from cuplot_plugin.data.sets.cifar_arrays import CifarArrays
 from cuplot_plugin.data.sets.cifar_releases import RELEASES, fetch_folder, find_folder
 from tests.support import ROOT, write_arrays
 
@@ -35,7 +35,7 @@ def test_a_download_is_official_until_a_file_changes(release, tmp_path):
     folder = fetch_folder(release, tmp_path / "data")
     assert find_folder(release, tmp_path / "data") == folder
     assert [path.parent for path in tmp_path.rglob("outside.npy")] == [folder]
-    data = CorruptionFolder(folder, ["fog"], 10)
+    data = CifarArrays(folder, ["fog"], 10)
     assert data.provenance(release)["official"]
     assert not data.provenance(RELEASES["cifar100_c"])["official"]
     np.save(folder / "fog.npy", np.load(folder / "snow.npy"))
@@ -62,7 +62,7 @@ def test_without_the_server_the_message_says_where_the_archive_goes(release, ser
     by_hand.rename(wanted)
     server.asked.clear()
     folder = fetch_folder(release, tmp_path / "data")
-    assert CorruptionFolder(folder, ["fog"], 10).provenance(release)["official"]
+    assert CifarArrays(folder, ["fog"], 10).provenance(release)["official"]
     assert server.asked == []
 
 
@@ -88,7 +88,7 @@ def test_a_wrong_data_dir_starts_no_download(tmp_path):
 
 def test_hand_placed_arrays_run_with_labels_for_one_severity(tmp_path):
     np.save(write_arrays(tmp_path, ["fog"]) / "labels.npy", np.arange(20.0) % 10)
-    data = CorruptionFolder(tmp_path, ["fog"], 10)
+    data = CifarArrays(tmp_path, ["fog"], 10)
     assert data.labels.tolist() == list(range(10)) * 2
     assert data.samples("fog", 4).read(7)[:, 0, 0].tolist() == [0, 4, 7]
     assert data.provenance(RELEASE)["origin"] == "unverified"
@@ -113,7 +113,7 @@ def test_a_wrong_array_is_named(tmp_path, name, change, message):
     path = write_arrays(tmp_path) / f"{name}.npy"
     path.unlink() if change is None else np.save(path, change(np.load(path)))
     with pytest.raises(InputError, match=message):
-        CorruptionFolder(tmp_path, ["fog", "snow"], 10)
+        CifarArrays(tmp_path, ["fog", "snow"], 10)
 
 
 @pytest.mark.parametrize("size", [0, 50, 5000])
@@ -121,13 +121,13 @@ def test_a_cut_array_is_named(tmp_path, size):
     path = write_arrays(tmp_path) / "snow.npy"
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(InputError, match=r"snow\.npy is cut short"):
-        CorruptionFolder(tmp_path, ["snow"], 10)
+        CifarArrays(tmp_path, ["snow"], 10)
 
 
 def test_a_note_of_format_1_is_read_and_others_are_named(tmp_path):
     note = write_arrays(tmp_path, ["frost"]) / "provenance.json"
     shutil.copy(ROOT / "tests" / "fixtures" / "provenance-1.json", note)
-    record = CorruptionFolder(tmp_path, ["frost"], 10).provenance(RELEASE)
+    record = CifarArrays(tmp_path, ["frost"], 10).provenance(RELEASE)
     assert record["approximated"] == ["frost"]
     for text, message in (
         (note.read_text().replace(": 1,", ": 2,", 1), "Upgrade"),
@@ -135,4 +135,4 @@ def test_a_note_of_format_1_is_read_and_others_are_named(tmp_path):
     ):
         note.write_text(text)
         with pytest.raises(InputError, match=message):
-            CorruptionFolder(tmp_path, ["frost"], 10)
+            CifarArrays(tmp_path, ["frost"], 10)

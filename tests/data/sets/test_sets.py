@@ -205,7 +205,7 @@ class TestImageNetC:
 def test_the_installed_list_of_5000_is_the_published_one_and_lacks_three_classes(tmp_path):
     if imagenet_c.find_spec("robustbench") is None:
         pytest.skip("needs the extra `benchmark`")
-    names = open_data_set(DataRequest("imagenet_c", tmp_path))._names
+    names = open_data_set(DataRequest("imagenet_c", tmp_path))._read_list(whole=False)
     assert hashlib.sha256("\n".join(names).encode()).hexdigest() == imagenet_c.LISTS[False][1]
     assert (len(names), len({imagenet_labels()[name[:9]] for name in names})) == (5000, 997)
 
