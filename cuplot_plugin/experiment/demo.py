@@ -1,4 +1,4 @@
-"""`cuplot demo`: train on scikit-learn's digits, shift them, and compare three methods."""
+"""`cuplot demo`: train on scikit-learn's digits, corrupt them, and compare three methods."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from yacs.config import CfgNode
 from cuplot_plugin.config.load import SHIPPED, load_config
 from cuplot_plugin.data.clean_images import CleanImages
 from cuplot_plugin.data.corruptions.filters import SIDE
+from cuplot_plugin.data.corruptions.registry import HELD_OUT
 from cuplot_plugin.data.regenerate import regenerate
 from cuplot_plugin.data.samples import ArraySamples
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
@@ -20,45 +21,45 @@ from cuplot_plugin.experiment.run import run_experiment
 from cuplot_plugin.models.architectures import digits_cnn
 from cuplot_plugin.storage.tensor_files import write_tensors
 
-_METHODS = ("source", "norm_test", "cuplot")
-_TRAINING_IMAGES = 800  # the other 997 are the stream
+_DATA_FOLDER = RELEASES["digits_c"].folder
+_TRAINING_IMAGES = 800  # The other 997 are the test images.
 _EPOCHS = 25
 _PHOTOS = 512
 
 
 def run_demo(folder: Path) -> list[Path]:
-    """Returns the records' paths."""
-    configs = [_config(name, folder) for name in _METHODS]
+    """Write the data and the model into `folder`, run the methods, and return their records."""
+    configs = [_load_config(method, folder) for method in ("source", "norm_test", "cuplot")]
     images, labels = _load_digits()
-    held_out = (images[_TRAINING_IMAGES:].permute(0, 2, 3, 1) * 255).round().numpy()
-    print(f"Corrupting {len(held_out)} digits, and training on {_TRAINING_IMAGES} others.")
-    clean = CleanImages.of(
-        ArraySamples(held_out.astype(np.uint8), labels[_TRAINING_IMAGES:].numpy())
-    )
-    regenerate(clean, folder / RELEASES["digits_c"].folder, configs[0].CORRUPTION.TYPE, seed=0)
+    pixels = (images[_TRAINING_IMAGES:].permute(0, 2, 3, 1) * 255).round().byte().numpy()
+    print(f"Corrupting {len(pixels)} digits, and training on {_TRAINING_IMAGES} others.")
+    clean = CleanImages.of(ArraySamples(pixels, labels[_TRAINING_IMAGES:].numpy()))
+    corruptions = [*configs[0].CORRUPTION.TYPE, *HELD_OUT]  # `cuplot tune` needs the held-out ones.
+    regenerate(clean, folder / _DATA_FOLDER, corruptions, seed=0)
     model = _train(images[:_TRAINING_IMAGES], labels[:_TRAINING_IMAGES])
     write_tensors(Path(configs[0].MODEL.CKPT_PATH), model.state_dict(), {})
     return [run_experiment(cfg) for cfg in configs]
 
 
 def write_photos(folder: Path) -> tuple[Path, list[str]]:
-    """The noisiest digits as unlabelled files, and the overrides that name the demo's model."""
-    photos, cfg = folder / "photos", _config("source", folder)
+    """Write the noisiest digits as files. Return their folder, and overrides for the model."""
+    photos = folder / "photos"
     photos.mkdir(exist_ok=True)
-    by_severity = np.split(np.load(folder / RELEASES["digits_c"].folder / "gaussian_noise.npy"), 5)
+    by_severity = np.split(np.load(folder / _DATA_FOLDER / "gaussian_noise.npy"), 5)
     for number, image in enumerate(by_severity[-1][:_PHOTOS]):
         Image.fromarray(image).save(photos / f"{number:03}.png")
+    cfg = _load_config("source", folder)
     model = ["MODEL.ARCH", cfg.MODEL.ARCH, "MODEL.CKPT_PATH", cfg.MODEL.CKPT_PATH]
     return photos, [*model, "TEST.NUM_WORKERS", "0"]
 
 
-def _config(method: str, folder: Path) -> CfgNode:
-    folders = [word for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR") for word in (key, str(folder))]
-    return load_config(SHIPPED / "digits_c" / f"{method}.yaml", folders)
+def _load_config(method: str, folder: Path) -> CfgNode:
+    overrides = [f"{key}={folder}" for key in ("DATA_DIR", "CKPT_DIR", "SAVE_DIR")]
+    return load_config(SHIPPED / "digits_c" / f"{method}.yaml", overrides)
 
 
 def _load_digits() -> tuple[Tensor, Tensor]:
-    """(n, 3, 32, 32) in [0, 1] and their labels, in a fixed shuffle."""
+    """Return the images, (n, 3, 32, 32) in [0, 1], and their labels, in a fixed shuffle."""
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
     grey = torch.tensor(digits.images[order] / 16, dtype=torch.float32)[:, None]

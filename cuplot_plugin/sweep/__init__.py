@@ -1,1 +1,1 @@
-"""Many runs: studies and tuning, on this machine or on Slurm. Private."""
+"""This private package makes many runs, for studies and tuning, on this machine or on Slurm."""

@@ -1,4 +1,4 @@
-"""Getting a list of jobs done, and saying how each stands."""
+"""Getting a list of jobs done, and saying how each one stands."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -10,164 +10,178 @@ from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.config.build import ignored_keys
-from cuplot_plugin.config.load import config_text
-from cuplot_plugin.config.own_keys import portable
 from cuplot_plugin.experiment.checks import check_writable
 from cuplot_plugin.experiment.log import logging_to
-from cuplot_plugin.experiment.resume import locked
 from cuplot_plugin.experiment.run import describe_anew, is_finished, set_aside
 from cuplot_plugin.storage.files import write_text
+from cuplot_plugin.storage.locks import lock_or_refuse
 from cuplot_plugin.storage.results import RESULTS, DamagedRecordError
 from cuplot_plugin.sweep import cluster
-from cuplot_plugin.sweep.jobs import CONFIG, FAILURE, Job, Placed, place
-from cuplot_plugin.sweep.local import check_devices, run_locally
+from cuplot_plugin.sweep.jobs import FAILURE, Job, JobRun, create_runs, write_job
+from cuplot_plugin.sweep.local import run_locally, uses_cuda
 from cuplot_plugin.sweep.needs import Needs, absent_checkpoint, missing_corruptions, missing_models
 
 
-@dataclass(frozen=True)
-class Where:
-    at_once: int = 0  # on this machine; 0 is one for each GPU
-    slurm: dict[str, Any] | None = None
-    wait: bool = True  # for Slurm's jobs
-    rerun: bool = False  # start again, also those that have finished
-
-
-def folder_of(jobs: Sequence[Job], name: str) -> Path:
+def study_folder(jobs: Sequence[Job], name: str) -> Path:
+    """Return the folder of this name inside the jobs' SAVE_DIR."""
     folders = {job.cfg.SAVE_DIR for job in jobs}
     if len(folders) > 1:
         raise InputError(f"The jobs have {len(folders)} values of SAVE_DIR. Override it with one.")
     return user_path(folders.pop()) / name
 
 
+@dataclass(frozen=True)
+class LaunchOptions:
+    """Where and how jobs are run."""
+
+    at_once: int = 0  # So many run on this machine. 0 means one for each GPU.
+    slurm: dict[str, Any] | None = None  # If these options are given, jobs go to Slurm.
+    wait: bool = True  # Whether to wait for Slurm's jobs.
+    rerun: bool = False  # Whether to start every job again, even a finished one.
+
+
 def launch(
-    jobs: Sequence[Job], folder: Path, where: Where, needs: Needs | None = None
-) -> list[Placed]:
+    jobs: Sequence[Job], folder: Path, options: LaunchOptions, needs: Needs | None = None
+) -> list[JobRun]:
     """Run the jobs that are neither finished nor under way. One that fails stops no other."""
-    if where.slurm is not None:
+    if options.slurm is not None:
         cluster.check_slurm()
-    elif not check_devices(job.cfg.DEVICE for job in jobs):
-        where = replace(where, at_once=where.at_once or 1)
+    elif not uses_cuda(job.cfg.DEVICE for job in jobs):
+        options = replace(options, at_once=options.at_once or 1)
     check_writable(folder, "SAVE_DIR")
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder / ".lock", f"the study in {folder}"):
-        with logging_to(None):
-            _build(needs or Needs(), jobs, folder, where)
-            placed = place(jobs, folder)
-        by_folder = {job.folder: job for job in placed if job.folder}
-        queued = cluster.in_queue(list(by_folder))
-        for run in by_folder.keys() - queued if where.rerun else ():
-            set_aside(run)
-        with logging_to(None):
-            for asked, one in zip(jobs, placed, strict=True):
-                if one.folder and is_finished(one.folder):
-                    _revisit(one.folder, asked.cfg.DESC)
-        states = {run: job.state()[0] for run, job in by_folder.items() if run not in queued}
-        to_run = [run for run, state in states.items() if state not in ("finished", "running")]
-        finished = [*states.values()].count("finished")
-        print(
-            f"{len(placed)} jobs in {folder}: {finished} finished, {len(to_run)} to run", flush=True
-        )
-        for job in placed:
-            if job.refusal:
-                _show(job, *job.state())
-
-        def ended(run: Path) -> None:
-            if by_folder[run].state()[0] == "waiting":  # it ended well, in another folder
-                write_text(run / FAILURE, "its code or its inputs changed meanwhile; sweep again")
-            _show(by_folder[run], *by_folder[run].state())
-
-        _execute("run", to_run, queued, folder, where, ended, is_finished)
-    return placed
+    with lock_or_refuse(folder / ".lock", f"the study in {folder}"), logging_to(None):
+        if needs:
+            _build_needs(options, needs, jobs, folder)
+        runs = create_runs(jobs, folder)
+        _run_unfinished(options, jobs, runs, folder)
+    return runs
 
 
-def preview(jobs: Sequence[Job], folder: Path, needs: Needs) -> None:
-    """Check the names in the jobs, and print what `launch` would do."""
-    corruptions, models = missing_corruptions(needs, jobs), missing_models(needs, jobs)
-    for job in [*jobs, *models.values()]:
-        job.check(names=True)
-    for job in jobs:
-        unused = ", ".join(ignored_keys(job.cfg))
-        print(printable(job.name) + f" (does not use {unused})" * bool(unused))
-    for lack in corruptions:
-        print(printable(f"to regenerate: {lack}"))
-    for path in dict.fromkeys(filter(None, map(absent_checkpoint, jobs))):
-        fate = (
-            f"to train, by {models[path].name}" if path in models else "missing, and not in needs"
-        )
-        print(printable(f"{fate}: {path}"))
-    print(f"{len(jobs)} jobs, in {folder}")
+def _build_needs(options: LaunchOptions, needs: Needs, jobs: Sequence[Job], folder: Path) -> None:
+    """Build the missing data and models. A run is named by them, so this waits even on Slurm."""
+    corruptions, trainings = missing_corruptions(needs, jobs), missing_models(needs, jobs)
+    if corruptions or trainings:
+        for job in [*jobs, *trainings.values()]:
+            job.check(names=True)  # A typing error must not cost hours.
+    for missing in corruptions:
+        _say(f"regenerating {missing}")
+        missing.write()
+    checkpoints = {}  # These go by the training's folder.
+    for checkpoint, job in trainings.items():
+        path = folder / "models" / f"{checkpoint.stem}-{job.key[:10]}"
+        checkpoints[path] = checkpoint
+        write_job(path, job.values, "For `cuplot train`.")
+        logs = path if options.slurm is None else folder / "slurm"
+        _say(f"training {checkpoint}, with its log in {logs}")
+
+    def is_trained(path: Path) -> bool:
+        return checkpoints[path].exists()
+
+    def on_end(path: Path) -> None:
+        run = JobRun(str(checkpoints[path]), path)  # If it failed, only its own jobs are refused.
+        _show(run, *(("trained", "") if is_trained(path) else run.status()))
+
+    queued = cluster.in_queue(list(checkpoints))
+    to_train = [path for path in checkpoints if path not in queued]
+    _execute(replace(options, wait=True), "train", to_train, queued, folder, on_end, is_trained)
 
 
-def _revisit(run: Path, description: str) -> None:
-    """A run that has a record."""
+def _run_unfinished(
+    options: LaunchOptions, jobs: Sequence[Job], runs: Sequence[JobRun], folder: Path
+) -> None:
+    by_folder = {run.folder: run for run in runs if run.folder}
+    queued = cluster.in_queue(list(by_folder))
+    if options.rerun:
+        for path in by_folder.keys() - queued:
+            set_aside(path)
+    for job, run in zip(jobs, runs, strict=True):
+        if run.folder and is_finished(run.folder):
+            _refresh_record(run.folder, job.cfg.DESC)
+    states = {path: run.status()[0] for path, run in by_folder.items() if path not in queued}
+    to_run = [path for path, state in states.items() if state not in ("finished", "running")]
+    finished = list(states.values()).count("finished")
+    _say(f"{len(runs)} jobs in {folder}: {finished} finished, {len(to_run)} to run")
+    for run in runs:
+        if run.refusal:
+            _show(run, *run.status())
+
+    def on_end(path: Path) -> None:
+        if by_folder[path].status()[0] == "waiting":  # It ended well, but in another folder.
+            write_text(path / FAILURE, "its code or its inputs changed meanwhile; sweep again")
+        _show(by_folder[path], *by_folder[path].status())
+
+    _execute(options, "run", to_run, queued, folder, on_end, is_finished)
+
+
+def _refresh_record(run: Path, description: str) -> None:
+    """Give a finished run the job's DESC. If its record is damaged, set it up to run again."""
     try:
         describe_anew(run, description)
     except DamagedRecordError:
-        print(printable(f"{run / RESULTS} is damaged, so its run is repeated"), flush=True)
+        _say(f"{run / RESULTS} is damaged, so its run is repeated")
         set_aside(run, "damaged")
-    except InputError:  # a later release's, which the job's own state reports
+    except InputError:  # The record is a later release's, which the job's status reports.
         pass
 
 
-def _build(needs: Needs, jobs: Sequence[Job], folder: Path, where: Where) -> None:
-    """What is missing of the needs. A run's name comes from its data and weights, so this waits."""
-    corruptions, models = missing_corruptions(needs, jobs), missing_models(needs, jobs)
-    for job in [*jobs, *models.values()] if corruptions or models else ():
-        job.check(names=True)  # a slip must not cost hours
-    for lack in corruptions:
-        print(printable(f"regenerating {lack}"), flush=True)
-        lack.write()
-    files = {
-        folder / "models" / f"{path.stem}-{job.key[:10]}": path for path, job in models.items()
-    }
-    for own, path in files.items():
-        own.mkdir(parents=True, exist_ok=True)
-        write_text(own / CONFIG, config_text(portable(models[path].values), "For `cuplot train`."))
-        logs = own if where.slurm is None else folder / "slurm"
-        print(printable(f"training {path}, with its log in {logs}"), flush=True)
-
-    def ended(own: Path) -> None:
-        training = Placed(str(files[own]), own)  # if it failed, only its own jobs are refused
-        _show(training, *(("trained", "") if files[own].exists() else training.state()))
-
-    queued = cluster.in_queue(list(files))
-    to_train, waiting = [own for own in files if own not in queued], replace(where, wait=True)
-    _execute("train", to_train, queued, folder, waiting, ended, lambda own: files[own].exists())
-
-
 def _execute(
+    options: LaunchOptions,
     command: str,
     folders: Sequence[Path],
     queued: Collection[Path],
     study: Path,
-    where: Where,
-    ended: Callable[[Path], None],
+    on_end: Callable[[Path], None],
     is_done: Callable[[Path], bool],
 ) -> None:
+    """Run the job in each of `folders`. On Slurm, also wait for those that are `queued` already."""
     for folder in folders:
         (folder / FAILURE).unlink(missing_ok=True)
-    if where.slurm is None:
-        run_locally(folders, where.at_once, ended, command)
-    else:
-        cluster.submit(folders, where.slurm, study, command)
-        if where.wait:
-            cluster.wait([*queued, *folders], study, ended, is_done)
+    if options.slurm is None:
+        run_locally(folders, options.at_once, on_end, command)
+        return
+    cluster.submit(folders, options.slurm, study, command)
+    if options.wait:
+        for folder in cluster.wait([*queued, *folders], study, is_done):
+            on_end(folder)
 
 
-def show_status(placed: Sequence[Placed], every_job: bool) -> Counter[str]:
-    """Print the jobs, or those that are not finished, and a summary. Returns the states' counts."""
-    queued = cluster.in_queue([job.folder for job in placed if job.folder])
+def preview(jobs: Sequence[Job], folder: Path, needs: Needs) -> None:
+    """Check the names in the jobs, and print what launching them would do."""
+    corruptions, trainings = missing_corruptions(needs, jobs), missing_models(needs, jobs)
+    for job in [*jobs, *trainings.values()]:
+        job.check(names=True)
+    for job in jobs:
+        unused = ", ".join(ignored_keys(job.cfg))
+        _say(f"{job.name} (does not use {unused})" if unused else job.name)
+    for missing in corruptions:
+        _say(f"to regenerate: {missing}")
+    for path in dict.fromkeys(filter(None, map(absent_checkpoint, jobs))):
+        if path in trainings:
+            _say(f"to train, by {trainings[path].name}: {path}")
+        else:
+            _say(f"missing, and not in needs: {path}")
+    _say(f"{len(jobs)} jobs, in {folder}")
+
+
+def show_status(runs: Sequence[JobRun], every_job: bool) -> Counter[str]:
+    """Print every job, or the unfinished ones, and return how many are in each state."""
+    queued = cluster.in_queue([run.folder for run in runs if run.folder])
     counts: Counter[str] = Counter()
-    for job in placed:
-        state, reason = job.state()
-        if job.folder in queued and state in ("waiting", "stopped"):
+    for run in runs:
+        state, reason = run.status()
+        if run.folder in queued and state in ("waiting", "stopped"):
             state = "queued"
         counts[state] += 1
         if every_job or state != "finished":
-            _show(job, state, reason)
-    print(", ".join(f"{count} {state}" for state, count in counts.items()))
+            _show(run, state, reason)
+    _say(", ".join(f"{count} {state}" for state, count in counts.items()))
     return counts
 
 
-def _show(job: Placed, state: str, reason: str) -> None:
-    print(printable(f"{state:<9} {job.name}" + f": {reason}" * bool(reason)), flush=True)
+def _show(run: JobRun, state: str, reason: str) -> None:
+    _say(f"{state:<9} {run.name}: {reason}" if reason else f"{state:<9} {run.name}")
+
+
+def _say(line: str) -> None:
+    print(printable(line), flush=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,21 +27,24 @@ from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.experiment.inputs import data_request
 from cuplot_plugin.sweep.jobs import Job
 
-_OWN_FOLDER = "regenerated"
-_OF_THE_MACHINE = ("CKPT_DIR", "DEVICE", "SOURCE.NUM_WORKERS")
-_OF_THE_DATA = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES", "CORRUPTION.CLASS_ORDER")
+_REGENERATED = "regenerated"  # This is the default DATA_DIR for regenerated CIFAR sets.
+# A training takes these keys from the job that needs it, and the data keys if it has that data.
+_MACHINE_KEYS = ("CKPT_DIR", "DEVICE", "SOURCE.NUM_WORKERS")
+_DATA_KEYS = ("DATA_DIR", "SOURCE.DIR", "MODEL.NUM_CLASSES", "CORRUPTION.CLASS_ORDER")
 
 
 @dataclass(frozen=True)
 class Needs:
-    models: Sequence[Job] = ()  # configs for `cuplot train`
-    clean_images: Sequence[Path] = ()  # as `cuplot corrupt` takes them
-    side: int | None = None  # its --side, unless a folder that is there has its own
+    """A study's section `needs`."""
+
+    models: Sequence[Job] = ()  # These are configs for `cuplot train`.
+    clean_images: Sequence[Path] = ()  # These are inputs of `cuplot corrupt`.
+    side: int | None = None  # This is its --side. By default, an existing folder keeps its own.
 
 
 @dataclass
-class Corruptions:
-    """That a folder lacks."""
+class MissingCorruptions:
+    """The corruptions that one folder lacks."""
 
     clean_images: Path
     side: int | None
@@ -53,18 +57,20 @@ class Corruptions:
         return f"{len(self.names)} corruptions of {self.clean_images} into {self.folder}"
 
     def check(self) -> None:
-        """What is there must be of the same images. A published set is not downloaded for this."""
+        """Refuse a folder that was made from other images. Nothing is downloaded for this."""
+        if self.names:
+            check_source(self.clean_images)
         if self.clean_images.exists() and holds_corruptions(self.folder):
-            clean, seed, constants = self._recipe()
+            clean, seed, constants = self._read_inputs()
             plan_note(clean, self.folder, seed, constants=constants, layout=self.layout)
 
     def write(self) -> None:
-        clean, seed, constants = self._recipe()
+        clean, seed, constants = self._read_inputs()
         severities = sorted(self.severities)
         regenerate(clean, self.folder, self.names, seed, severities, constants, self.layout)
 
-    def _recipe(self) -> tuple[CleanImages, int, str | None]:
-        """As what is there has it."""
+    def _read_inputs(self) -> tuple[CleanImages, int, str | None]:
+        """Return the clean images, the seed and the constants, as the folder has them so far."""
         note = read_note(self.folder)
         side = note.get("side", DEFAULT_SIDE) if self.side is None else self.side
         clean = read_clean_images(self.clean_images, self.folder, side, note.get("class_order", ""))
@@ -72,74 +78,78 @@ class Corruptions:
 
 
 def with_data_folder(job: Job) -> Job:
-    """Regenerated data stays out of the place that the released set is downloaded to."""
-    if "DATA_DIR" in job.values:
+    """Return the job with a DATA_DIR that keeps regenerated data apart from the released set."""
+    request = data_request(job.cfg)
+    if "DATA_DIR" in job.values or data_set_class(request.name) is not CifarC:
         return job
-    request, own = data_request(job.cfg), Path(_OWN_FOLDER)
-    if data_set_class(request.name) is CifarC:
-        release = release_of(request.name)
-        if (request.root / release.folder).exists() and not (own / release.folder).exists():
-            return job
-        return Job(job.name, job.values | {"DATA_DIR": _OWN_FOLDER})
-    return job
-
-
-def missing_models(needs: Needs, jobs: Sequence[Job]) -> dict[Path, Job]:
-    """By its file, the training of each absent checkpoint that one of the named configs writes."""
-    trainings: dict[Path, Job] = {}
-    for job in jobs if needs.models else ():
-        path = absent_checkpoint(job)
-        if path is None or path in trainings:
-            continue
-        for training in (_for_job(model, job) for model in needs.models):
-            cfg = training.cfg
-            if (user_path(cfg.MODEL.CKPT_PATH), cfg.MODEL.ARCH) == (path, job.cfg.MODEL.ARCH):
-                trainings.setdefault(path, training)
-    return trainings
+    name = release_of(request.name).folder
+    if (request.root / name).exists() and not Path(_REGENERATED, name).exists():
+        return job
+    return Job(job.name, job.values | {"DATA_DIR": _REGENERATED})
 
 
 def absent_checkpoint(job: Job) -> Path | None:
-    named = job.cfg.MODEL.CKPT_PATH
-    return user_path(named) if named and not user_path(named).exists() else None
+    """Return the path of the job's checkpoint, if it names one that does not exist."""
+    name = job.cfg.MODEL.CKPT_PATH
+    return user_path(name) if name and not user_path(name).exists() else None
 
 
-def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[Corruptions]:
-    """Nothing is added to a folder of other origin, such as the released set."""
-    missing: dict[Path, Corruptions] = {}
-    for cfg in (job.cfg for job in jobs):
+def missing_models(needs: Needs, jobs: Sequence[Job]) -> dict[Path, Job]:
+    """Return the training for each absent checkpoint that one of the named configs writes."""
+    trainings: dict[Path, Job] = {}
+    for job, model in product(jobs, needs.models):
+        path = absent_checkpoint(job)
+        if path is not None and path not in trainings:
+            training = _training_for(job, model)
+            cfg = training.cfg
+            if (user_path(cfg.MODEL.CKPT_PATH), cfg.MODEL.ARCH) == (path, job.cfg.MODEL.ARCH):
+                trainings[path] = training
+    return trainings
+
+
+def _training_for(job: Job, model: Job) -> Job:
+    """Return the training config, with the job's folders and the keys that name its checkpoint."""
+    own: dict[str, Any] = DEFAULTS | model.values
+    keys = [*_MACHINE_KEYS, *KEY_IN_PATH.findall(own["MODEL.CKPT_PATH"])]
+    if own["CORRUPTION.DATASET"] == job.cfg.CORRUPTION.DATASET:
+        keys += _DATA_KEYS
+    inherited = {key: job.values[key] for key in keys if key in job.values}
+    return Job(model.name, model.values | inherited)
+
+
+def missing_corruptions(needs: Needs, jobs: Sequence[Job]) -> list[MissingCorruptions]:
+    """Return what each folder lacks. One of another origin, such as the release, lacks nothing."""
+    by_folder: dict[Path, MissingCorruptions] = {}
+    for cfg in (job.cfg for job in jobs if needs.clean_images):
         request = data_request(cfg)
-        kind = data_set_class(request.name)
-        if kind is CifarC:
+        data_set = data_set_class(request.name)
+        if data_set is CifarC:
             release, layout = release_of(request.name), "arrays"
             folder = find_folder(release, request.root) or request.root / release.folder
             clean_images = _clean_images_for(needs, release.source)
-        elif kind is CorruptedFolder:
+        elif data_set is CorruptedFolder:
             folder, layout = request.root, "folders"
             clean_images = _clean_images_for(needs, None)
         else:
             continue
-        if clean_images is None:
-            continue
         note = read_note(folder)
-        if note["origin"] != "regenerated" and holds_corruptions(folder):
+        if clean_images is None or (note["origin"] != "regenerated" and holds_corruptions(folder)):
             continue
+        missing = by_folder.setdefault(
+            folder, MissingCorruptions(clean_images, needs.side, folder, layout)
+        )
         severities = SEVERITIES if "gradual" in cfg.SETTING else cfg.CORRUPTION.SEVERITY
-        lack = Corruptions(clean_images, needs.side, folder, layout)
-        lack = missing.setdefault(folder, lack)
-        chosen = request.chosen([*CORRUPTIONS, *kind.ungraded], BENCHMARK)
-        for name in (name for name in chosen if name in CORRUPTIONS):
+        for name in request.chosen([*CORRUPTIONS, *data_set.ungraded], BENCHMARK):
             if layout == "arrays":
-                whole = (folder / f"{name}.npy").exists()
+                is_there = (folder / f"{name}.npy").exists()
             else:
-                whole = all(domain_name(name, one) in note["files"] for one in severities)
-            if not whole:
-                lack.names += [name] * (name not in lack.names)
-                lack.severities |= set(severities)
-    for lack in missing.values():
-        if lack.names:
-            check_source(lack.clean_images)
-        lack.check()
-    return [lack for lack in missing.values() if lack.names]
+                is_there = all(domain_name(name, level) in note["files"] for level in severities)
+            if name in CORRUPTIONS and not is_there:
+                missing.names = list(dict.fromkeys([*missing.names, name]))
+                missing.severities.update(severities)
+    for missing in by_folder.values():
+        missing.check()
+    return [missing for missing in by_folder.values() if missing.names]
 
 
 def _clean_images_for(needs: Needs, published: str | None) -> Path | None:
@@ -150,14 +160,3 @@ def _clean_images_for(needs: Needs, published: str | None) -> Path | None:
     if published is None:  # `folder_c` takes a CIFAR set too, if the study names nothing else.
         return next(iter([*own, *needs.clean_images]), None)
     return next(iter(own), None)
-
-
-def _for_job(model: Job, job: Job) -> Job:
-    """The training config, with the job's folders, and with what names its checkpoint."""
-    own: dict[str, Any] = DEFAULTS | model.values
-    given: dict[str, Any] = DEFAULTS | job.values
-    keys = [*_OF_THE_MACHINE, *KEY_IN_PATH.findall(own["MODEL.CKPT_PATH"])]
-    keys += _OF_THE_DATA * (own["CORRUPTION.DATASET"] == given["CORRUPTION.DATASET"])
-    return Job(
-        model.name, model.values | {key: job.values[key] for key in keys if key in job.values}
-    )

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from cuplot_plugin.cli import main
+from cuplot_plugin.config.load import load_config
+from cuplot_plugin.data.corruptions.registry import HELD_OUT
 from tests.support import ROOT
 
 
@@ -23,16 +25,26 @@ def assert_each_method_beats_the_one_before(folder):
         assert title in page
 
 
+def assert_the_demos_command_tunes(output):
+    words = shlex.split(re.search(r"cuplot (tune .*)", output)[1])
+    assert main([*words, "--trials=2", "CORRUPTION.NUM_EX=64", "TEST.KEEP_SAMPLES=0"]) == 0
+    assert set(load_config("tuned/cuplot.yaml").TUNING.DOMAINS) == set(HELD_OUT)
+
+
+@pytest.mark.usefixtures("_jobs_in_this_process")
 def test_the_manual_leads_from_the_demo_to_a_running_onnx_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "deploy.md").read_text().replace("\\\n", "")
     lines = "".join(re.findall(r"(?s)```sh\n(.*?)```", page)).splitlines()
     demo, check, predict, *_ = (shlex.split(line)[1:] for line in lines)
+    outputs = []
     for command in (demo, check):
         assert main(command) == 0
         # Which candidate leads turns on the rounding in training, and so on the CPU.
-        assert "verdict: adapt. Use folder/" in capsys.readouterr().out
+        outputs.append(capsys.readouterr().out)
+        assert "verdict: adapt. Use folder/" in outputs[-1]
     assert_each_method_beats_the_one_before(Path("output/demo"))
+    assert_the_demos_command_tunes(outputs[0])
     pytest.importorskip("onnxruntime")
     assert main(predict) == 0
     exec(re.search(r"(?s)```py\n(.*?)```", page)[1], names := {})

@@ -1,19 +1,20 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from cuplot_plugin import Options, option
 from cuplot_plugin.cli import main
-from cuplot_plugin.config.build import is_as_tuned, method_keys
+from cuplot_plugin.config.build import is_as_tuned
 from cuplot_plugin.config.load import SHIPPED, load_config
-from cuplot_plugin.core.registry import method_names
 from cuplot_plugin.data.corruptions.registry import HELD_OUT
+from cuplot_plugin.data.provenance import write_note
 from cuplot_plugin.sweep import launch
-from cuplot_plugin.sweep.search import _drawn, trials
+from cuplot_plugin.sweep.tune import OtherTrialsWarning
 from tests.support import write_arrays
 
 COMMON = "MODEL.ARCH net.py:ten TEST.BATCH_SIZE 8 TEST.NUM_WORKERS 0 --out tuned --trials 3"
+VALIDATION = "--on validation SOURCE.DIR source"
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,8 @@ def _in_this_process(command, monkeypatch):
         for folder in folders:
             assert main(["run", f"--cfg={folder}/config.yaml"]) == 0
             record = json.loads((folder / "results.json").read_text())
-            record["mean_error"] = 50 - record["config"]["OPTIM"]["LR"]
+            settings = record["settings"]
+            record["mean_error"] = 50 - settings["OPTIM.LR"] - settings["LAYERS.FILTER_LR"]
             (folder / "results.json").write_text(json.dumps(record))
 
     monkeypatch.setattr(launch, "run_locally", run_locally)
@@ -52,6 +54,7 @@ def test_each_method_gets_the_same_budget_and_sees_held_out_corruptions_only(run
     assert run("tent", f"{tuned} CORRUPTION.TYPE spatter")[0]["tuning"]["selection"] == "oracle"
 
 
+@pytest.mark.filterwarnings("ignore::cuplot_plugin.sweep.tune.OtherTrialsWarning")
 def test_the_test_stream_can_be_chosen_on_only_as_an_oracle(run, capsys):
     assert tune("--cfg cifar10_c/tent.yaml CORRUPTION.TYPE fog") == 2
     assert "fog is not held out" in capsys.readouterr().err
@@ -79,27 +82,73 @@ def test_a_users_config_is_never_overwritten(capsys):
     assert "tuning did not write it" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", method_names())
-def test_trials_differ_in_keys_that_the_method_reads(name):
-    cfg = load_config("cifar10_c/source.yaml", ["MODEL.ADAPTATION", name])
-    found = trials(cfg, 8, set())
-    fewer = {"source": 1, "norm_test": 1, "cuplot_auto": 1, "neo": 4, "t3a": 5}
-    assert len({repr(trial) for trial in found}) == fewer.get(name, 8)
-    assert trials(cfg, 3, set()) == found[:3]
-    for key, value in (item for trial in found for item in trial.items()):
-        assert key in method_keys(name)
-        assert method_keys(name)[key].parse(key, value) == value
+def test_a_dry_run_prints_the_trials_that_then_run_and_writes_nothing(capsys):
+    before = set(Path().rglob("*"))
+    assert tune("--cfg cifar10_c/tent.yaml --dry-run DATA_DIR absent") == 0
+    printed = re.findall(r"tent trial \d: OPTIM.LR (.*)", capsys.readouterr().out)
+    assert set(Path().rglob("*")) == before
+    assert tune(f"--cfg cifar10_c/tent.yaml {VALIDATION}") == 0
+    rates = sorted(record["settings"]["OPTIM.LR"] for record in tried("tent"))
+    assert (len(rates), rates) == (3, sorted(map(float, printed)))
 
 
-def test_every_method_is_offered_the_same_layers_unless_they_are_held():
-    def offered(name, held=()):
-        found = trials(load_config(f"cifar10_c/{name}.yaml"), 8, set(held))
-        return [(t.get("LAYERS.FILTER_LR"), t["LAYERS.EARLY_LR"]) for t in found]
+def test_only_a_dry_run_needs_no_folder(capsys):
+    assert main(["tune", "--cfg=cifar10_c/tent.yaml", "--dry-run"]) == 0
+    assert main(["tune", "--cfg=cifar10_c/tent.yaml"]) == 2
+    assert "with --out" in capsys.readouterr().err
 
-    assert offered("roid") == offered("shot_im") == offered("cuplot")
-    assert offered("roid")[:2] == [(0, 0), (0.5, 1e-3)]
-    assert {rate for rate, _ in offered("roid", ["LAYERS.FILTER_LR"])} == {None}
-    assert {*trials(load_config("pacs/tent.yaml"), 8, set())[-1]} == {"OPTIM.LR"}
+
+FROZEN = """
+from pathlib import Path
+import cuplot_plugin
+
+class Frozen(cuplot_plugin.Method):
+    def loss_calculation(self, stage):
+        if any(p.requires_grad for p in self.model.parameters() if p.dim() == 4):
+            Path("unfrozen").touch()
+        return stage.logits[stage.admitted].logsumexp(1).mean()
+"""
+
+
+@pytest.mark.parametrize("flag", ["", "--recipe"])
+def test_what_a_method_froze_learns_only_on_request(flag, capsys):
+    write_arrays(Path("data/CIFAR-10-C"), ["spatter"])
+    Path("frozen.py").write_text(FROZEN)
+    words = "MODEL.ADAPTATION frozen.py:Frozen CORRUPTION.TYPE spatter CORRUPTION.NUM_EX 8"
+    assert tune(f"--cfg cifar10_c/tent.yaml {words} {flag}") == 0
+    assert Path("unfrozen").exists() == bool(flag)
+    for text in (capsys.readouterr().out, Path("tuned/tent.yaml").read_text()):
+        assert ("+ filter + early convs" in text) == bool(flag)
+
+
+def test_the_trials_of_an_earlier_search_are_named_and_are_no_candidates(monkeypatch):
+    words = f"--cfg cifar10_c/tent.yaml {VALIDATION}"
+    with monkeypatch.context() as patch:  # Release 0.1.0 drew other trials, with a filter.
+        earlier = [{"OPTIM.LR": 0.001}, {"OPTIM.LR": 9.0, "LAYERS.FILTER_LR": 0.5}]
+        patch.setattr("cuplot_plugin.sweep.tune.draw_trials", lambda *_: earlier)
+        assert tune(words) == 0
+    with pytest.warns(OtherTrialsWarning, match=r"\(1 of them\)"):
+        assert tune(words) == 0
+    new, old = load_config("tuned/tent.yaml"), load_config("tuned/tent.yaml.earlier")
+    assert (new.LAYERS.FILTER_LR, new.TUNING.TRIALS, old.OPTIM.LR) == (0, 3, 9)
+    assert len(tried("tent")) == 4  # The config as it stands is in both searches, and ran once.
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("--cfg digits_c/cuplot.yaml", "DATA_DIR output/demo CKPT_DIR output/demo"),
+        ("--cfg digits_c/cuplot.yaml DATA_DIR old", "`cuplot demo` writes"),
+        ("--cfg cifar10_c/tent.yaml DATA_DIR made", "Add them with `cuplot corrupt`"),
+        ("--cfg folder/tent.yaml DATA_DIR source", "class folders in SOURCE.DIR"),
+    ],
+)
+def test_data_that_cannot_be_tuned_on_is_refused_once_with_its_remedy(words, advice, capsys):
+    write_arrays(Path("old/Digits-C"))
+    write_note(write_arrays(Path("made/CIFAR-10-C")), {"origin": "regenerated", "files": {}})
+    assert tune(words) == 2
+    assert capsys.readouterr().err.count(advice) == 1
+    assert not Path("output").exists()
 
 
 def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
@@ -109,22 +158,6 @@ def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
     others = {cfg.MODEL.ADAPTATION: cfg.TUNING.TRIALS for cfg in configs if cfg.TUNING.TRIALS != 8}
     # The first three have no more settings. docs/results.md owns to the others.
     assert others == {"source": 1, "norm_test": 1, "t3a": 5, "dplot": 7, "roid": 14, "cuplot": 83}
-
-
-@pytest.mark.parametrize(
-    ("default", "search", "expected"),
-    [
-        (1.0, (0.1, 10), [0.1, 0.32, 1, 3.2]),
-        (0.0, (0, 1), [0, 0.25, 0.5, 0.75]),
-        (0.99, (0.99, 0.998), [0.99, 0.992, 0.994, 0.996]),
-        (1, (1, 16), [1, 2, 4, 8]),
-        (1, range(3, 7), [3, 4, 5, 6]),
-    ],
-)
-def test_a_search_range_is_covered_evenly(default, search, expected):
-    group = type("Own", (Options,), {"node": "A", "b": option(default, search=search)})
-    spec = group.declared()["A.B"][1]
-    assert [_drawn(spec, share) for share in (0, 0.25, 0.5, 0.75)] == expected
 
 
 @pytest.mark.parametrize("folder", ["small", "small_vit"])

@@ -12,7 +12,7 @@ from cuplot_plugin.data.corruptions.filters import SIDE
 from cuplot_plugin.data.corruptions.registry import SEVERITIES
 from cuplot_plugin.data.provenance import read_note
 from cuplot_plugin.data.samples import ArraySamples, Samples
-from cuplot_plugin.data.sets.cifar_releases import LABELS, Release
+from cuplot_plugin.data.sets.cifar_releases import LABELS, RELEASES, Release
 from cuplot_plugin.storage.files import sha256
 
 
@@ -25,10 +25,16 @@ class CifarArrays:
         self._corruptions = list(dict.fromkeys(corruptions))
         missing = [f"{name}.npy" for name in self._corruptions if not self._path(name).is_file()]
         if missing:
-            raise InputError(
-                f"{folder} lacks {', '.join(missing)}. Add the files, leave them out of "
-                "CORRUPTION.TYPE, or move the folder away to download the whole set."
-            )
+            if folder.name == RELEASES["digits_c"].folder:
+                remedy = "`cuplot demo` writes those of its stream and those for tuning."
+            elif self._note["origin"] == "regenerated":
+                remedy = "Add them with `cuplot corrupt`, or name others in CORRUPTION.TYPE."
+            else:
+                remedy = (
+                    "Add the files, name others in CORRUPTION.TYPE, or move the folder away to "
+                    "download the whole set."
+                )
+            raise InputError(f"{folder} lacks {', '.join(missing)}. {remedy}")
         rows = {name: self._count_rows(name) for name in self._corruptions}
         if len(set(rows.values())) > 1:
             raise InputError(

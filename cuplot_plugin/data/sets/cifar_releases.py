@@ -59,7 +59,10 @@ def find_folder(release: Release, root: Path) -> Path | None:
                 f"{folder} has no {LABELS}. Put it there, or delete the folder to download the set."
             )
     if not release.url:
-        raise InputError(f"There is no {release.folder} in {root}. Run `cuplot demo` to make it.")
+        raise InputError(
+            f"There is no {release.folder} in {root}. Run `cuplot demo`, and name its folder: "
+            "DATA_DIR output/demo CKPT_DIR output/demo."
+        )
     return None
 
 
