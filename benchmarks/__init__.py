@@ -1,1 +1,1 @@
-"""Speed and memory studies. They need only torch, torchvision and timm; see docs/performance.md."""
+"""Scripts behind the docs' figures. Run one as `python -m benchmarks.NAME`."""

@@ -1,30 +1,28 @@
-"""Interleaved timing, and peak tensor memory."""
+"""Measuring time and peak tensor memory, and printing the results."""
 
 import argparse
 import os
 import platform
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
-from operator import methodcaller
 
 import torch
 
-os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler would write between a table's rows
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would print inside our tables.
 
 Work = Callable[[], object]
 
 
-@dataclass(frozen=True)
 class Timing:
-    median: float  # seconds
-    least: float
-    most: float
+    """The median of repeated times, which prints in milliseconds with their range."""
+
+    def __init__(self, seconds: list[float]) -> None:
+        self.median, self._min, self._max = statistics.median(seconds), min(seconds), max(seconds)
 
     def __str__(self) -> str:
-        return f"{self.median * 1e3:.0f} ({self.least * 1e3:.0f}–{self.most * 1e3:.0f})"
+        return f"{self.median * 1e3:.0f} ({self._min * 1e3:.0f}–{self._max * 1e3:.0f})"
 
 
 def parse_arguments(
@@ -46,9 +44,9 @@ def parse_arguments(
 
 
 def interleaved(works: dict[str, Work], device: torch.device, repeats: int) -> dict[str, Timing]:
-    """Each round runs every work once, so a drift in the machine's speed meets them all alike.
+    """Time the functions in turns, so that a drift in the machine's speed affects them all alike.
 
-    The first round warms up. A work that runs out of GPU memory is left out.
+    The first round is a warm-up. A function that runs out of GPU memory is left out.
     """
     seconds: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(1 + repeats):
@@ -57,12 +55,11 @@ def interleaved(works: dict[str, Work], device: torch.device, repeats: int) -> d
                 seconds[name].append(_time(works[name], device))
             except torch.cuda.OutOfMemoryError:
                 del seconds[name]
-    timed = {name: values[1:] for name, values in seconds.items()}
-    return {name: Timing(statistics.median(v), min(v), max(v)) for name, v in timed.items()}
+    return {name: Timing(values[1:]) for name, values in seconds.items()}
 
 
 def peak_megabytes(work: Work, device: torch.device) -> float:
-    """The most tensor memory that `work` holds at once, beyond what was there before it."""
+    """Return the most tensor memory that `work` holds at once, beyond what was there before."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -75,14 +72,23 @@ def peak_megabytes(work: Work, device: torch.device) -> float:
         work()
     assert profile is not None
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=methodcaller("start_ns" if torch.__version__ >= "2.4" else "start_us"))
+    events.sort(key=lambda event: event.start_ns())
     return float(max(accumulate(event.nbytes() for event in events))) / 1e6
 
 
+def print_table(title: str, rows: Iterable[Mapping[str, object]]) -> None:
+    """Print a Markdown table whose header is the rows' keys. Each row appears when it is ready."""
+    print(f"\n{title}\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            print(f"| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+
+
 def print_row(*cells: object, header: bool = False) -> None:
-    print(
-        "| " + " | ".join(map(str, cells)) + " |" + f"\n{'|---' * len(cells)}|" * header, flush=True
-    )
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    if header:
+        print(f"{'|---' * len(cells)}|")
 
 
 def _time(work: Work, device: torch.device) -> float:

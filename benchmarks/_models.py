@@ -1,4 +1,4 @@
-"""The networks that are timed. Their weights are random: a step costs the same with any."""
+"""The networks that are timed. Their weights are random, since a step costs the same with any."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,16 +16,16 @@ from cuplot_plugin.models.test_beds import small_resnet, small_vit
 @dataclass(frozen=True)
 class Case:
     build: Callable[[], nn.Module]
-    cpu: tuple[int, int]  # batch size and side: what two cores manage in seconds
+    cpu: tuple[int, int]  # Two cores manage this batch size and image side in seconds.
     cuda: tuple[int, int]
 
-    def images(self, device: torch.device, times: int = 1) -> Tensor:
+    def images(self, device: torch.device) -> Tensor:
         count, side = self.cuda if device.type == "cuda" else self.cpu
-        return torch.rand(count * times, 3, side, side, device=device)
+        return torch.rand(count, 3, side, side, device=device)
 
 
 def _resnext_29() -> nn.Module:
-    """The layers of RobustBench's 4 × 32d model, so that timing it needs no robustbench."""
+    """Build the layers of RobustBench's 4 × 32d model, so that timing it needs no robustbench."""
     block = torchvision.models.resnet.Bottleneck
     model = torchvision.models.ResNet(block, [3, 3, 3, 1], groups=4, width_per_group=32)
     model.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
@@ -34,7 +34,7 @@ def _resnext_29() -> nn.Module:
 
 
 def _vit_b16() -> nn.Module:
-    """torchvision's, which is the host's. Its head starts at zero, and would pass no gradient."""
+    """Build the host's ViT. Its head starts at zero, which would pass no gradient, so fill it."""
     model = torchvision.models.vit_b_16()
     nn.init.normal_(model.heads.head.weight, std=0.02)
     return model
@@ -47,8 +47,6 @@ CASES = {
     "vit_b32": Case(lambda: timm.create_model("vit_base_patch32_224"), (8, 224), (128, 224)),
     "vit_b16": Case(_vit_b16, (4, 224), (64, 224)),
 }
-
-
 _TEST_BEDS = {
     "small_resnet": Case(lambda: small_resnet(100)[0], (128, 32), (200, 32)),
     "small_vit": Case(lambda: small_vit(100)[0], (64, 32), (200, 32)),
@@ -56,7 +54,7 @@ _TEST_BEDS = {
 
 
 def case_of(name: str) -> Case:
-    """A name from these tables, or `file.py:factory` for a model of 32 px images."""
+    """Look up a name from these tables, or `file.py:factory` for a model of 32 px images."""
     if name in (known := CASES | _TEST_BEDS):
         return known[name]
     if not names_a_file(name):

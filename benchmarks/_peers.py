@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 
 def peers(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Callable[[], Tensor]]:
-    """Those that are installed. They get their own copy of the model, in the default layout."""
+    """Return the installed tools. Each has its own copy of the model, in the default layout."""
     model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     images = images.contiguous()
     found = {"torch.func": _by_vmap(model, images, labels)}
@@ -20,7 +20,7 @@ def peers(model: nn.Module, images: Tensor, labels: Tensor) -> dict[str, Callabl
     return found
 
 
-def _spread(gradients: Iterable[Tensor]) -> Tensor:
+def _distances(gradients: Iterable[Tensor]) -> Tensor:
     parts = [g.sub_(g.mean(0)).abs_().flatten(1).sum(1) for g in gradients]
     return torch.stack(parts).sum(0)
 
@@ -34,17 +34,17 @@ def _by_vmap(model: nn.Module, images: Tensor, labels: Tensor) -> Callable[[], T
     per_sample = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0, 0))
 
     def score() -> Tensor:
-        with warnings.catch_warnings(action="ignore"):  # of operators without a batching rule
-            return _spread(per_sample(weights, images, labels).values())
+        with warnings.catch_warnings(action="ignore"):  # Some operators have no batching rule.
+            return _distances(per_sample(weights, images, labels).values())
 
     return score
 
 
 def _by_opacus(model: nn.Module, images: Tensor, labels: Tensor) -> Callable[[], Tensor]:
-    """Without BatchNorm's and a ViT's own parameters, which its hooks do not take: less work."""
+    """Use Opacus. It does less work, since it cannot take BatchNorm or a ViT's tokens."""
     from opacus import GradSampleModule
 
-    model.train()  # its hooks do nothing otherwise
+    model.train()  # Its hooks do nothing in eval mode.
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.eval().requires_grad_(False)
@@ -54,9 +54,9 @@ def _by_opacus(model: nn.Module, images: Tensor, labels: Tensor) -> Callable[[],
 
     def score() -> Tensor:
         try:
-            with warnings.catch_warnings(action="ignore"):  # of the kind of hook that it uses
+            with warnings.catch_warnings(action="ignore"):  # torch warns of Opacus's hooks.
                 F.cross_entropy(hooked(images), labels, reduction="sum").backward()
-            return _spread(p.grad_sample for p in hooked.parameters() if p.requires_grad)
+            return _distances(p.grad_sample for p in hooked.parameters() if p.requires_grad)
         finally:
             hooked.zero_grad(set_to_none=True)
 

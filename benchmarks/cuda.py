@@ -1,4 +1,4 @@
-"""Everything that needs a card: the kernel's tests, and then both benchmarks."""
+"""Run everything that needs a GPU: the kernel's tests, and then both benchmarks."""
 
 import subprocess
 import sys

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from benchmarks._measure import Work, interleaved, parse_arguments, peak_megabytes, print_row
+from benchmarks._measure import Work, interleaved, parse_arguments, peak_megabytes, print_table
 from benchmarks._models import case_of
 from cuplot_plugin import adapt
 
@@ -20,7 +20,7 @@ _RECIPE = {
     **{"filter_every_stage": True, "fresh_norms": True, "both_ways": True, "view": False},
     **{"entropy": 2, "diversity": 3, "weigh": True},
 }
-# The shipped configs as keywords, so that this runs without yacs. A test keeps them equal.
+# These are the shipped configs as keywords, so that this runs without yacs. A test compares them.
 CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {
     "source": ("source", {}),
     "norm_test": ("norm_test", {}),
@@ -42,10 +42,9 @@ def main() -> None:
     for name in arguments.models:
         works = _works(name, arguments.device)
         times = interleaved(works, arguments.device, arguments.repeats)
-        print(f"\n{name.rpartition(':')[2]}\n")
-        print_row("Config", "Time for a batch", "Peak memory, MB", header=True)
-        for config, timing in times.items():
-            print_row(config, timing, f"{peak_megabytes(works[config], arguments.device):.0f}")
+        peaks = {key: f"{peak_megabytes(works[key], arguments.device):.0f}" for key in times}
+        rows = [{"Config": key, "Time": times[key], "Peak memory, MB": peaks[key]} for key in times]
+        print_table(name.rpartition(":")[2], rows)
         print()
         for ours, other in _RATIOS:
             print(f"{ours} ÷ {other}: {times[ours].median / times[other].median:.2f}")
@@ -57,9 +56,9 @@ def _works(name: str, device: torch.device) -> dict[str, Work]:
     images, works = case.images(device), dict[str, Work]()
     variants = CONFIGS | {_RANDOM: ("cuplot", {"teacher": False, "criterion": "random"})}
     for config, (method, options) in variants.items():
-        if method == "norm_test" and "vit" in name:  # it has no BatchNorm
+        if method == "norm_test" and "vit" in name:  # It has no BatchNorm.
             continue
-        if method == "deyo":  # random weights are never sure: open its filters, its dearest case
+        if method == "deyo":  # Random weights are never confident, so open its filters.
             options = options | {"margin": 1, "plpd": -1}
         tta = adapt(case.build().to(device), method, predict="after", channels_last=True, **options)
         works[config] = partial(tta, images)

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torchvision.transforms import Normalize
 
 _NAME = "hf-hub:timm/vit_base_patch32_clip_224.openai"
-_VECTORS = Path("output/zero_shot_vit_b32.pt")  # kept, as 1,000 prompts take minutes on a CPU
+_VECTORS = Path("output/zero_shot_vit_b32.pt")  # Encoding 1,000 prompts takes minutes on a CPU.
 
 
 class ZeroShot(nn.Module):
-    vectors: Tensor  # (c, r), one for each class's prompt
+    vectors: Tensor  # (classes, features): the text embedding of each class's prompt.
 
     def __init__(self, visual: nn.Module, vectors: Tensor) -> None:
         super().__init__()
@@ -28,10 +28,10 @@ class ZeroShot(nn.Module):
 def vit_b32() -> nn.Module:
     clip = open_clip.create_model(_NAME)
     if not _VECTORS.exists():
-        texts = [f"a photo of a {kind}." for kind in open_clip.IMAGENET_CLASSNAMES]
+        texts = [f"a photo of a {name}." for name in open_clip.IMAGENET_CLASSNAMES]
         prompts = open_clip.get_tokenizer(_NAME)(texts)
         with torch.no_grad():
-            vectors = [clip.encode_text(some, normalize=True) for some in prompts.split(100)]
+            vectors = [clip.encode_text(chunk, normalize=True) for chunk in prompts.split(100)]
             _VECTORS.parent.mkdir(exist_ok=True)
             torch.save(clip.logit_scale.exp() * torch.cat(vectors), _VECTORS)
     return ZeroShot(clip.visual, torch.load(_VECTORS))

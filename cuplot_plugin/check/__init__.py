@@ -1,1 +1,1 @@
-"""`cuplot check`: whether to adapt to a folder of unlabelled images, and how. Private."""
+"""`cuplot check` says whether to adapt to a folder of unlabelled images, and how."""

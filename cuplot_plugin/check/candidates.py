@@ -1,4 +1,4 @@
-"""The configs that are compared. All have the same model, and the unadapted one is first."""
+"""The configs that a check compares. All have one model, and the unadapted one comes first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,40 +13,37 @@ from cuplot_plugin.config.load import config_of, pairs, read_values
 from cuplot_plugin.config.own_keys import METHOD
 from cuplot_plugin.config.schema import METHOD_KEYS
 
-SOURCE, AUTO = "folder/source.yaml", "folder/cuplot_auto.yaml"
-_FOR_ANY_MODEL = (SOURCE, AUTO, "folder/shot_im.yaml")
+_FOR_ANY_MODEL = ("folder/source.yaml", "folder/cuplot_auto.yaml", "folder/shot_im.yaml")
 _FOR_BATCH_NORM = ("folder/norm_test.yaml", "folder/cuplot_robust.yaml")
-_OF_THE_MODEL = ("MODEL.", "CKPT_DIR", "DEVICE", "CORRUPTION.DATASET")
+_MODEL_KEY_PREFIXES = ("MODEL.", "CKPT_DIR", "DEVICE", "CORRUPTION.DATASET")
 
 
 @dataclass(frozen=True)
 class Candidate:
-    config: str  # as --cfg takes it
+    config: str  # This is its name, as --cfg takes it.
     overrides: list[str]
     cfg: CfgNode
 
     @property
     def is_cautious(self) -> bool:
-        """Whether it checks for uneven classes and small batches before it trusts a batch."""
-        return bool(
-            self.cfg.MODEL.ADAPTATION in ("source", "cuplot_auto") or self.cfg.ROBUST.ENABLED
-        )
+        """Return whether the method guards against class imbalance and small batches."""
+        return self.cfg.MODEL.ADAPTATION in ("source", "cuplot_auto") or self.cfg.ROBUST.ENABLED
 
 
 def candidates(
     own: Sequence[str], overrides: Sequence[str], has_batch_norm: bool
 ) -> list[Candidate]:
-    """Ours, and then the user's `own`, of which the first may name the model."""
+    """Return our configs and then the user's `own`, of which the first may name the model."""
     if METHOD in (key.upper() for key, _ in pairs(overrides)):
         raise InputError(f"check compares several methods. Leave out {METHOD}, or use --cfg.")
-    of_the_model = _model_keys(_values(own[0], overrides)) if own else {}
-    names = dict.fromkeys([*_FOR_ANY_MODEL, *_FOR_BATCH_NORM * has_batch_norm, *own])
+    model_values = _model_values(_values(own[0], overrides)) if own else {}
+    ours = _FOR_ANY_MODEL + _FOR_BATCH_NORM if has_batch_norm else _FOR_ANY_MODEL
     found = []
-    for name in names:
+    for name in dict.fromkeys([*ours, *own]):
         values = _values(name, overrides)
-        lacking = {key: value for key, value in of_the_model.items() if values.get(key) != value}
-        words = [word for key, value in lacking.items() for word in (key, shown(value))]
-        found.append(Candidate(name, [*words, *overrides], config_of(values | lacking)))
+        changes = {key: value for key, value in model_values.items() if values.get(key) != value}
+        words = [word for key, value in changes.items() for word in (key, shown(value))]
+        found.append(Candidate(name, [*words, *overrides], config_of(values | changes)))
         check_method(found[-1].cfg)
     return found
 
@@ -55,12 +52,12 @@ def _values(name: str, overrides: Sequence[str]) -> dict[str, Any]:
     return {"CORRUPTION.DATASET": "folder"} | read_values(name, overrides)
 
 
-def _model_keys(values: dict[str, Any]) -> dict[str, Any]:
-    """With defaults too, since our configs may depart from those."""
+def _model_values(values: dict[str, Any]) -> dict[str, Any]:
+    """Return the values that choose the model. Defaults count, as our configs may differ."""
     cfg = config_of(values)
     named = values | {"MODEL.ARCH": cfg.MODEL.ARCH, "MODEL.CKPT_PATH": cfg.MODEL.CKPT_PATH}
     return {
         key: value
         for key, value in named.items()
-        if key.startswith(_OF_THE_MODEL) and key not in (METHOD, *METHOD_KEYS) and value != ""
+        if key.startswith(_MODEL_KEY_PREFIXES) and key not in (METHOD, *METHOD_KEYS) and value != ""
     }

@@ -1,7 +1,7 @@
-"""The images to label, and what their labels say of each candidate's gain.
+"""Choosing images for the user to label, and estimating each candidate's gain from the labels.
 
-Only an image on which a candidate differs from the unadapted model can change the error. So those
-with the most disagreement are all asked for, and the rest are sampled at random.
+Only an image on which a candidate differs from the unadapted model can change the error. So this
+is a stratified sample: it has all the most disputed images, and others at random.
 """
 
 import csv
@@ -18,19 +18,20 @@ from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.text import csv_cell, printable
 from cuplot_plugin.prediction import table
 
-MOST_DISPUTED, _MOST_ASKED = 24, 100
-_NO_CLASS = -2  # −1 is a prediction that was no number
-_NONE = "none"  # of the suggestions: wrong for every candidate
+MOST_DISPUTED = 24  # The first stratum has so many images.
+_MAX_REQUESTED = 100
+_NONE = "none"  # The user writes this if no suggested class is right.
+_NO_CLASS = -2  # It is the label for that. −1 stands for a prediction whose logits were NaN.
 _Z = 1.96
 
 
 class Dispute(TypedDict):
     path: str
-    classes: list[int]  # by candidate; the unadapted model's is first
+    classes: list[int]  # These are the candidates' predictions, with the unadapted model's first.
 
 
 class Gain(NamedTuple):
-    """In points of accuracy, with a 95% interval."""
+    """A gain in points of accuracy, with its 95% confidence interval."""
 
     estimate: float
     least: float
@@ -38,45 +39,46 @@ class Gain(NamedTuple):
 
 
 def disputes_among(paths: Sequence[str], predicted: np.ndarray, seed: int) -> list[Dispute]:
-    """From (images, candidates) classes. The most disputed come first, and the rest at random."""
+    """Return the images whose (images, candidates) predictions differ, the most disputed first."""
     order = np.random.default_rng(seed).permutation(len(paths))
-    unequal = (predicted[:, :, None] != predicted[:, None]).sum((1, 2))  # pairs
-    order = order[unequal[order] > 0]
-    most = order[np.argsort(-unequal[order], kind="stable")[:MOST_DISPUTED]]
-    rows = [*most, *order[~np.isin(order, most)]]
+    differing_pairs = (predicted[:, :, None] != predicted[:, None]).sum((1, 2))
+    order = order[differing_pairs[order] > 0]
+    top = order[np.argsort(-differing_pairs[order], kind="stable")[:MOST_DISPUTED]]
+    rows = [*top, *order[~np.isin(order, top)]]
     return [{"path": paths[at], "classes": predicted[at].tolist()} for at in rows]
 
 
 def write_request(path: Path, disputes: Sequence[Dispute], names: Sequence[str]) -> None:
     rows: list[Sequence[object]] = [("path", "label", "suggestions")]
-    for dispute in disputes[:_MOST_ASKED]:
-        classes = sorted(set(dispute["classes"]) - {-1})  # which does not tell whose they are
-        offered = (f"{one}: {names[one]}" if names else str(one) for one in classes)
+    for dispute in disputes[:_MAX_REQUESTED]:
+        classes = sorted(set(dispute["classes"]) - {-1})  # Sorting hides who predicted what.
+        offered = (f"{label}: {names[label]}" if names else str(label) for label in classes)
         rows.append(table.with_path([dispute["path"], "", " | ".join(offered)]))
     table.write_rows(path, rows)
 
 
 def filled_rows(path: Path) -> list[tuple[str, str]]:
-    """Each row's path and label, if it has one."""
+    """Return the path and the label of each row that has a label."""
     try:
         text = path.read_text("utf-8-sig", "surrogateescape")
         dialect = csv.Sniffer().sniff(text.partition("\n")[0], ",;\t")
         header, *rows = csv.reader(io.StringIO(text), delimiter=dialect.delimiter)
-        columns = [[cell.strip().lower() for cell in header].index(c) for c in ("path", "label")]
+        header = [cell.strip().lower() for cell in header]
+        image, label = header.index("path"), header.index("label")
     except (csv.Error, ValueError) as error:
         raise InputError(
             f"{path} has no columns path and label. Keep the first row of to_label.csv, and save "
             "it as CSV in UTF-8."
         ) from error
-    cells = ([(row + [""] * len(header))[at] for at in columns] for row in rows)
-    return [(image, label.strip()) for image, label in cells if label.strip()]
+    rows = [row + [""] * len(header) for row in rows]  # A row may lack its last cells.
+    return [(row[image], row[label].strip()) for row in rows if row[label].strip()]
 
 
 def read_labels(
     path: Path, disputes: Sequence[Dispute], names: Sequence[str], classes: int
 ) -> dict[str, int]:
-    """By image."""
-    asked = {table.with_path([one["path"]])[0]: one["path"] for one in disputes[:_MOST_ASKED]}
+    """Return the label of each image that the user has labelled."""
+    asked = {table.with_path([one["path"]])[0]: one["path"] for one in disputes[:_MAX_REQUESTED]}
     asked |= {image: image for image in asked.values()}
     labels: dict[str, int] = {}
     for written, text in filled_rows(path):
@@ -87,7 +89,7 @@ def read_labels(
                 "save that as CSV in UTF-8."
             )
         try:
-            label = _class_of(text, names, classes)
+            label = _parse_label(text, names, classes)
         except InputError as error:
             raise InputError(f"{place}: {error}") from error
         if labels.setdefault(image, label) != label:
@@ -97,7 +99,8 @@ def read_labels(
     return labels
 
 
-def _class_of(text: str, names: Sequence[str], classes: int) -> int:
+def _parse_label(text: str, names: Sequence[str], classes: int) -> int:
+    """Parse a label: an index ("3", "3.0" or "3: cat"), a class's name, or "none"."""
     number = re.fullmatch(r"([0-9]{1,9})([.,]0+|: .*)?", text)
     if number and int(number[1]) < classes:
         if ":" not in text and number[1] in names and names[int(number[1])] != number[1]:
@@ -116,27 +119,29 @@ def _class_of(text: str, names: Sequence[str], classes: int) -> int:
     raise InputError(f"{unknown('class', text, [*names, _NONE])} {remedy}")
 
 
-def gain(disputes: Sequence[Dispute], labels: Mapping[str, int], at: int, images: int) -> Gain:
-    """Of candidate `at` over the unadapted model, on all the images that were checked."""
-    total = centre = variance = unseen = 0.0
+def gain(disputes: Sequence[Dispute], labels: Mapping[str, int], index: int, images: int) -> Gain:
+    """Estimate the gain of candidate `index` over the unadapted model, on all checked `images`."""
+    estimate = centre = variance = 0.0
+    unlabelled = changed = 0
     for stratum in (disputes[:MOST_DISPUTED], disputes[MOST_DISPUTED:]):
-        differing = [one for one in stratum if one["classes"][at] != one["classes"][0]]
-        known = [
-            (one["classes"], labels[one["path"]]) for one in differing if one["path"] in labels
-        ]
-        if not known:
-            unseen += len(differing)
+        differing = [d for d in stratum if d["classes"][index] != d["classes"][0]]
+        labelled = [d for d in differing if d["path"] in labels]
+        size, count = len(differing), len(labelled)
+        changed += size
+        if not labelled:
+            unlabelled += size
             continue
-        wins, losses = (sum(classes[c] == label for classes, label in known) for c in (at, 0))
-        size, count = len(differing), len(known)
-        total += size * (wins - losses) / count
-        # As Agresti and Coull do: with two wins and two losses added, or a sample that is nearly
-        # all alike would seem certain.
-        lead = (wins - losses) / (count + 4)
-        centre += wins - losses + (size - count) * lead
-        spread = (wins + losses + 4) / (count + 4) - lead**2
-        variance += size**2 * spread / count * (1 - count / size)
-    reach = _Z * math.sqrt(variance) + unseen
-    most = sum(one["classes"][at] != one["classes"][0] for one in disputes)
-    ends = max(min(centre - reach, total), -most), min(max(centre + reach, total), most)
-    return Gain(*(100 * value / images for value in (total, *ends)))
+        wins = sum(d["classes"][index] == labels[d["path"]] for d in labelled)
+        losses = sum(d["classes"][0] == labels[d["path"]] for d in labelled)
+        estimate += size * (wins - losses) / count
+        # Like Agresti and Coull, add two wins and two losses. Otherwise a sample that is nearly all
+        # wins would seem certain.
+        mean = (wins - losses) / (count + 4)
+        centre += wins - losses + (size - count) * mean
+        sample_variance = (wins + losses + 4) / (count + 4) - mean**2
+        variance += size**2 * sample_variance / count * (1 - count / size)
+    radius = _Z * math.sqrt(variance) + unlabelled
+    # The interval holds the estimate, and cannot exceed the number of changed predictions.
+    low = max(min(centre - radius, estimate), -changed)
+    high = min(max(centre + radius, estimate), changed)
+    return Gain(*(100 * value / images for value in (estimate, low, high)))

@@ -126,11 +126,10 @@ def test_any_override_is_read_or_refused_clearly(key, text):
     try:
         value = value_of(load_config(TENT, [key, text]), key)
     except InputError as error:
-        message = str(error)
+        is_clear = key in str(error) or "method" in str(error)
     else:
-        assert isinstance(value, list if KEYS[key].item else type(KEYS[key].default))
-        return
-    assert key in message or "method" in message
+        is_clear = isinstance(value, list if KEYS[key].item else type(KEYS[key].default))
+    assert is_clear
 
 
 @pytest.mark.parametrize(

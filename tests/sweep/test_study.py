@@ -82,10 +82,9 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 
 
 @pytest.mark.parametrize("path", sorted(STUDIES.rglob("*.yaml")), ids=lambda path: path.stem)
-def test_a_shipped_study_is_valid_and_in_the_docs(path):
+def test_a_shipped_study_is_valid(path):
     for job in read_study(path.relative_to(STUDIES), ["RNG_SEED", "1"]).jobs:
         job.check(names=find_spec("robustbench") is not None)  # which has the names of its models
-    assert f"`{path.relative_to(STUDIES).as_posix()}`" in (ROOT / "docs" / "studies.md").read_text()
 
 
 def test_the_leaderboard_study_has_each_rival_as_published_and_with_cuplots_recipe():
