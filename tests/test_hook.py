@@ -24,13 +24,15 @@ def test_stages_on_their_own_rows_forward_no_others(cumulative, sizes):
 
 @pytest.mark.parametrize("cumulative", [True, False])
 def test_own_rows_change_nothing_where_samples_do_not_interact(cumulative):
-    def learned(own_rows):
+    def learned(own_rows, **options):
         model = tiny_net().double()
         model[1], model[4] = nn.GroupNorm(2, 6).double(), nn.GroupNorm(2, 8).double()
-        tta = adapt(model, "shot_im_curriculum", own_rows=own_rows, cumulative=cumulative)
+        options |= {"own_rows": own_rows, "cumulative": cumulative}
+        tta = adapt(model, "shot_im_curriculum", **options)
         return [tta(images) for images in batches(3).double()]
 
     assert_close(learned(True), learned(False))
+    assert not torch.allclose(learned(True, lr=0)[-1], learned(True)[-1])
 
 
 def test_a_split_rate_is_shared_by_the_stages_but_for_the_filters():
@@ -39,6 +41,7 @@ def test_a_split_rate_is_shared_by_the_stages_but_for_the_filters():
     slow = adapt(tiny_net(), "tent_curriculum", lr=0.3 / 3, early_lr=0.03 / 3, **options)
     for images in batches(3):
         assert_same(split(images), slow(images))
+    assert not torch.allclose(split(images), tiny_net().train()(images), atol=0.1)
 
 
 HOOKED = [name for name in GENERAL_AND_HOOKED if name.endswith("_curriculum")]

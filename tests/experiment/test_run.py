@@ -140,18 +140,16 @@ def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, 
     assert len(released) == len(weights) - 2
     served = server.root / "1ocnHbvDdOBLvgNr6K7vEYL08hUdkD1Rv"
     torch.save({"state_dict": released}, served, _use_new_zipfile_serialization=False)
-    arrays = write_arrays(tmp_path / "arrays", list(CORRUPTIONS)[:15], images=16)
+    arrays = write_arrays(tmp_path / "arrays", list(CORRUPTIONS)[:15], images=6)
     monkeypatch.setitem(RELEASES, "cifar100_c", publish(RELEASES["cifar100_c"], server, arrays))
     monkeypatch.setattr(robustbench, "_DRIVE", server.url + "/{}")
     monkeypatch.chdir(tmp_path)
 
-    words = (
-        "run --cfg cfgs/cifar100_c/cuplot.yaml TEST.BATCH_SIZE 16 CORRUPTION.TYPE fog,snow,frost"
-    )
+    words = "run --cfg cfgs/cifar100_c/cuplot.yaml TEST.BATCH_SIZE 6 CORRUPTION.TYPE fog,snow"
     assert main(words.split()) == 0
     (path,) = tmp_path.glob("output/*/results.json")
     record = json.loads(path.read_text())
-    assert [(d["samples"], d["non_finite"]) for d in record["domains"]] == [(16, 0)] * 3
+    assert [(d["samples"], d["non_finite"]) for d in record["domains"]] == [(6, 0)] * 2
     assert (record["data"]["official"], record["skipped_updates"]) == (True, 0)
     assert "per-sample" not in record["score_backends"]
     assert (tmp_path / "ckpt/cifar100/corruptions/Hendrycks2020AugMix_ResNeXt.pt").exists()

@@ -67,6 +67,7 @@ def test_one_stage_is_the_class_itself_bit_for_bit():
     for images in batches(3):
         assert_same(one(images), plain(images))
     assert_same(one.state_dict(), plain.state_dict())
+    assert one.model[1].bias.any()  # It has learned.
 
 
 @pytest.mark.parametrize("criterion", ["gradient", "random", "feature"])
@@ -82,6 +83,7 @@ def test_stages_are_those_of_our_own_class_and_reset_with_it(criterion, predict)
     for images in batches(3):
         with torch.no_grad():
             assert_same(theirs(images), ours(images))
+    assert theirs.model[1].bias.any()  # It has learned.
 
 
 def test_an_early_stage_leaves_nothing_but_its_step():
@@ -208,13 +210,14 @@ def test_a_hooked_host_class_pickles_with_its_guard():
     tta, (first, second) = hooked(stages=2), batches(2)
     assert pickle.loads(pickle.dumps(type(tta))) is type(tta)
     tta(first)
-    if torch.__version__ >= "2.4":  # before that, a generator does not pickle
-        twin = pickle.loads(pickle.dumps(tta))
-        assert_same(twin(second), tta(second))
-        twin.model[1].weight.register_hook(lambda gradient: gradient * torch.nan)
-        with pytest.warns(RuntimeWarning, match="skipped"):
-            twin(second)
-        assert_same(list(twin.model.parameters()), list(tta.model.parameters()))
+    if torch.__version__ < "2.4":
+        pytest.skip("a generator does not pickle before torch 2.4")
+    copy = pickle.loads(pickle.dumps(tta))
+    assert_same(copy(second), tta(second))
+    copy.model[1].weight.register_hook(lambda gradient: gradient * torch.nan)
+    with pytest.warns(RuntimeWarning, match="skipped"):
+        copy(second)
+    assert_same(list(copy.model.parameters()), list(tta.model.parameters()))
 
 
 @pytest.mark.parametrize("in_file", [False, True])

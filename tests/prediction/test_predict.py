@@ -62,10 +62,12 @@ def test_images_are_fed_in_a_seeded_shuffle_or_in_order_and_written_by_path(pred
 
 
 def test_the_next_folder_carries_on_from_the_saved_state(predict):
-    tta = adapt(tiny_net(10), "tent", lr=0.05)
+    tta, results = adapt(tiny_net(10), "tent", lr=0.05), set()
     for words in ("", "--load-state kept/state", "--load-state kept/state"):
         assert predict(f"--keep-order OPTIM.LR 0.05 --save-state kept/state {words}", "tent") == 0
         assert_rows_are(tta, np.arange(20))
+        results.add(Path("out.csv").read_text())
+    assert len(results) == 3  # Each call has learned more.
 
 
 def test_a_state_of_format_1_is_carried_on_from(predict):
@@ -275,7 +277,9 @@ def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predic
                 calls.append(threads.submit(predict, words, "tent"))
                 assert waiting.wait(180)
         assert [call.result() for call in calls] == [0, 0]
-    assert load_file("state")["_updates"] == 9
+    for words in ("", "--load-state serial", "--load-state serial"):
+        assert predict(f"--save-state serial {words}", "tent") == 0
+    torch.testing.assert_close(load_file("state"), load_file("serial"), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(("method", "name"), [("rmt_source_free", "m.onnx"), ("roid", "m.pt2")])

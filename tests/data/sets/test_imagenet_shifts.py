@@ -6,7 +6,7 @@ import pytest
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.class_folders import imagenet_labels
-from tests.data.sets.test_sets import opened, put, shades
+from tests.data.sets.miniatures import opened, put, shades
 
 WORDNET = sorted(imagenet_labels())
 # It knows an image's class by its shade, but is surer still of class 999.
