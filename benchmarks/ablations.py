@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from cuplot_plugin.blocks.imbalance import prediction_stats
 from cuplot_plugin.gradients.agreement import Agreement, SampleGradients
 from cuplot_plugin.methods.cuplot_auto import CuplotAuto
-from cuplot_plugin.parts.balance import outlook
 
 _Found = tuple[Agreement, Sequence[Tensor | None]]
 
@@ -17,13 +17,13 @@ _Found = tuple[Agreement, Sequence[Tensor | None]]
 class FixedRate(CuplotAuto):
     """Every stream counts as shifted, and is learned at a quarter of the highest rate."""
 
-    def _backward(
+    def measure_agreement(
         self, logits: Tensor, samples: SampleGradients, summed: Sequence[Tensor]
     ) -> _Found:
         if not summed:  # a probe
             samples.tape.close()
             return Agreement(1, 0), ()
-        return Agreement(0.005, 0), super()._backward(logits, samples, summed)[1]
+        return Agreement(0.005, 0), super().measure_agreement(logits, samples, summed)[1]
 
 
 class ByConfidence(CuplotAuto):
@@ -32,8 +32,8 @@ class ByConfidence(CuplotAuto):
     On validation images, the small models have 0.65 and 0.8 when clean, and 0.4 to 0.7 otherwise.
     """
 
-    def _backward(
+    def measure_agreement(
         self, logits: Tensor, samples: SampleGradients, summed: Sequence[Tensor]
     ) -> _Found:
-        doubt = max(0, 0.7 - outlook(logits).confidence)
-        return Agreement(doubt / 10, 0), super()._backward(logits, samples, summed)[1]
+        doubt = max(0, 0.7 - prediction_stats(logits).confidence)
+        return Agreement(doubt / 10, 0), super().measure_agreement(logits, samples, summed)[1]

@@ -4,17 +4,19 @@ The arguments override suite_short.yaml, whose models and data must be there.
 """
 
 import sys
+from functools import partial
 
 import torch
 
 from benchmarks._measure import print_row
+from cuplot_plugin.blocks import batch_norm_layers
 from cuplot_plugin.check.candidates import candidates
 from cuplot_plugin.check.trial import Trial, try_out
 from cuplot_plugin.check.verdict import judge
 from cuplot_plugin.config.build import build_method
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.experiment.prepare import prepare
-from cuplot_plugin.parts.statistics import batch_norm_layers
+from cuplot_plugin.serving.session import Session
 from cuplot_plugin.sweep.jobs import Job
 from cuplot_plugin.sweep.study import read_study
 
@@ -40,15 +42,15 @@ def _is_a_cell(job: Job) -> bool:
 
 def _outcome(job: Job) -> tuple[float, float]:
     """The choice's error less the best candidate's, and less the unadapted model's."""
-    run, size = prepare(job.cfg), job.cfg.TEST.BATCH_SIZE
-    model, trials = run.method.unwrap(), list[Trial]()
+    run, size = prepare(job.cfg, to_run=False), job.cfg.TEST.BATCH_SIZE
+    model, trials = run.method.model, list[Trial]()
     stream = [
         batch
         for segment in run.segments
         for batch in load(segment.samples, in_order(segment.batches(size)), run.frame, 0)
     ]
     for one in candidates((), ["TEST.BATCH_SIZE", str(size)], bool(batch_norm_layers(model))):
-        method = build_method(one.cfg, model, one.cfg.MODEL.ADAPTATION)
+        method = Session(model, partial(build_method, one.cfg, name=one.cfg.MODEL.ADAPTATION))
         trials.append(try_out(one, method, (x for x, _ in stream), trials[0] if trials else None))
         method.unwrap()
     verdict, labels = judge(trials), torch.cat([labels for _, labels in stream])

@@ -1,7 +1,7 @@
-"""CUPLOT: curriculum pseudo-labelling for test-time adaptation.
+"""Test-time adaptation of image classifiers, with CUPLOT's curriculum pseudo-labelling.
 
-Public is what `__all__` lists here, in `cli` and in `host`. All other modules may change in any
-release. The names are imported on first use, so that the command line starts without torch.
+The names in `__all__` are public, as are those in `blocks`, `cli.main` and `host.register`. All
+other modules may change in any release. To see how a method works, start with `core/__init__.py`.
 """
 
 from importlib import import_module as _import_module
@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 from cuplot_plugin.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from cuplot_plugin import blocks
     from cuplot_plugin.adapting import adapt
     from cuplot_plugin.base.options import Options, option
     from cuplot_plugin.core.adapter import Adapter
     from cuplot_plugin.core.method import Method
     from cuplot_plugin.core.registry import register_method
-    from cuplot_plugin.curriculum.loop import Stage
+    from cuplot_plugin.curriculum.stage import Stage
     from cuplot_plugin.curriculum.stages import stages
     from cuplot_plugin.data.sets.image_set import ImageSet, register_data_set
     from cuplot_plugin.gradients.distance import gradient_distance
@@ -28,6 +29,7 @@ __all__ = [
     "Options",
     "Stage",
     "adapt",
+    "blocks",
     "gradient_distance",
     "option",
     "register_data_set",
@@ -36,12 +38,13 @@ __all__ = [
     "with_curriculum",
 ]
 
-_HOMES = {
+# Each name is imported on first use, so that the command line starts without torch.
+_MODULES = {
     "Adapter": "core.adapter",
     "ImageSet": "data.sets.image_set",
     "Method": "core.method",
     "Options": "base.options",
-    "Stage": "curriculum.loop",
+    "Stage": "curriculum.stage",
     "adapt": "adapting",
     "gradient_distance": "gradients.distance",
     "option": "base.options",
@@ -53,9 +56,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name == "blocks":
+        return _import_module(f"{__name__}.blocks")
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(_import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

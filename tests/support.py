@@ -13,7 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
-from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.core.registry import method_names
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +76,11 @@ def batches(count, size=12, seed=1):
 
 def run_stream(tta, stream):
     return torch.stack([tta(batch) for batch in stream])
+
+
+def batch_result(tta, images):
+    """Adapt to a batch as the runner does, and return the whole result."""
+    return tta.forward_finite(tta.finite_batch(images))
 
 
 def source_batches(count=3):

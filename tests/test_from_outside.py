@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.catalogue import DATA_SETS, METHODS
+from cuplot_plugin.base.registry import DATA_SETS, METHODS
 from cuplot_plugin.base.user_code import forget_files
 from cuplot_plugin.cli import main
 from cuplot_plugin.config.load import load_config
@@ -120,17 +120,14 @@ def test_a_sweep_can_be_run_again(cuplot):
     assert len(find_runs([Path("output")])) == 2
 
 
-def test_a_models_imports_are_part_of_its_run(run, monkeypatch):
+def test_a_models_imports_are_part_of_its_run(run):
     Path("model.py").write_text(
         "from net import ten\ndef make():\n from layers import wrap\n return wrap(ten())"
     )
     Path("layers.py").write_text("def wrap(net): return net")
     words = "MODEL.ARCH model.py:make"
-    with monkeypatch.context() as patch:  # as release 0.1.0 named it
-        patch.setattr(records, "telling_code", lambda _: {})
-        before, folder, _ = run("source", words)
-    _, found, log = run("source", words)
-    assert (found, "does not say what its model's file imported" in log) == (folder, True)
+    before, folder, _ = run("source", words)
+    assert run("source", words)[1] == folder
     Path("layers.py").write_text(
         "import torch\ndef wrap(net): return net.append(torch.nn.Threshold(1e9, torch.nan))"
     )

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import Method, adapt, with_curriculum
-from cuplot_plugin.parts.bank import MemoryBank
+from cuplot_plugin.blocks.bank import MemoryBank
 from tests.support import GENERAL_AND_HOOKED, QUICK, assert_same, batches, find_part, tiny_net
 
 
@@ -64,7 +64,7 @@ def test_admitting_nothing_takes_no_step(name, monkeypatch):
     tta = adapt(tiny_net(), name, **QUICK.get(name.removesuffix("_curriculum"), {}))
     for images in batches(2):  # so that the optimiser has momentum
         tta(images)
-    monkeypatch.setattr("cuplot_plugin.curriculum.loop.shares", lambda samples, count: [0])
+    monkeypatch.setattr("cuplot_plugin.curriculum.loop.stage_sizes", lambda samples, count: [0])
     monkeypatch.setattr(tta, "end_batch", lambda: None)  # where some pull towards the source
     before = (
         [p.clone() for p in tta.get_updater().adapted],

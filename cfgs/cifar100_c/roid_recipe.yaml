@@ -8,6 +8,5 @@ LAYERS:
   FILTER_LR: 0.15
   WIDE_FILTER: true
   EARLY_LR: 1e-3
-  EARLY_PATCHES: false
 TEST:
   PREDICT: after

@@ -24,10 +24,19 @@ def is_autocast_enabled(device_type: str) -> bool:
     return torch.is_autocast_cpu_enabled() if device_type == "cpu" else torch.is_autocast_enabled()
 
 
-def grad_scaler(device_type: str, enabled: bool) -> Any:
+def is_float16_autocast(device_type: str) -> bool:
+    if not is_autocast_enabled(device_type):
+        return False
     if _HAS_2_4:
-        return torch.GradScaler(device_type, enabled=enabled)
-    return torch.cuda.amp.GradScaler(enabled=enabled)
+        return torch.get_autocast_dtype(device_type) == torch.float16
+    return device_type == "cuda" and torch.get_autocast_gpu_dtype() == torch.float16
+
+
+def grad_scaler(device_type: str, enabled: bool = True) -> Any:
+    """Return a loss scaler, which is disabled on a device where torch has none."""
+    if _HAS_2_4:
+        return torch.GradScaler(device_type, enabled=enabled and device_type in ("cuda", "cpu"))
+    return torch.cuda.amp.GradScaler(enabled=enabled and device_type == "cuda")
 
 
 def allows_tf32(convolution: bool) -> bool:

@@ -1,51 +1,59 @@
-"""The error for a mistake of the user's, and help with wording it."""
+"""The package's errors and warnings, and help with wording them."""
 
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-_MOST_LISTED = 25
+_MAX_NAMES_LISTED = 25
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the remedy; the command line exits with 2."""
+    """Bad input. The message names the cause and the remedy, and the command line exits with 2."""
+
+
+class TinyBatchWarning(RuntimeWarning):
+    """A batch is too small for its BatchNorm statistics to be trusted."""
+
+
+class CollapseWarning(RuntimeWarning):
+    """Nearly all recent predictions fall into a few classes."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not in `known`, with the nearest one that is."""
+    """Return the error for a name that is not in `known`. It suggests the nearest one that is."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     message = f"Unknown {what} {name!r}."
     for nearest in difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5):
         message += f" Did you mean {by_lower_case[nearest]!r}?"
-    if len(by_lower_case) <= _MOST_LISTED:
+    if len(by_lower_case) <= _MAX_NAMES_LISTED:
         message += f" Choose from: {', '.join(by_lower_case.values())}."
     return InputError(message)
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote in one of ours."""
+    """Return a library's error in a form that is short enough to quote in one of ours."""
     return f"{type(error).__name__}: {error}".splitlines()[0][:300]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError, so only the text tells."""
+    """Return whether memory ran out. torch's CPU allocator has no exception class for that."""
     signs = ("out of memory", "can't allocate memory", "std::bad_alloc")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
-    """Running out of memory keeps its type, which callers catch, and gets the outermost advice."""
+    """Attach advice to an out-of-memory error. The error keeps its type, which callers catch."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
-            error.__notes__ = [advice]
+            error.__notes__ = [advice]  # The outermost block knows best, so it replaces others.
         raise
 
 
 def explanation(error: BaseException) -> str:
-    """For the end of a command or a job."""
+    """Return the message with which a failed command or job ends."""
     if isinstance(error, InputError):
         return str(error)
     if is_out_of_memory(error):

@@ -11,16 +11,76 @@ from typing import Any, ClassVar, Self, TypeVar
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.text import snake_case
 
-_T = TypeVar("_T")
-_O = TypeVar("_O", bound="Options")
-_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
-    ["false", "no", "off", "0"], False
-)
+_Value = TypeVar("_Value")
+_Group = TypeVar("_Group", bound="Options")
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+
+
+def option(default: _Value, doc: str = "", **details: Any) -> _Value:
+    """Declare a field of an `Options` class.
+
+    Args:
+        default: A bool, a number, a text, or a list of one of those. It also gives the type.
+        doc: A sentence that says what the option does.
+        **details: `least`, `above`, `most`, `below` and `choices` limit the value. `search` is what
+            tuning tries: a list, or a range `(least, most)`. `only_if` is a function of the options
+            that says whether this one has any effect. `key` gives it another config key.
+
+    Example:
+        >>> momentum: float = option(0.999, "The teacher's momentum.", least=0, most=1)
+    """
+    return Option(default, doc, **details)  # type: ignore[return-value]
+
+
+class Options(SimpleNamespace):
+    """A group of options. Declare it inside a method or a data set, as the class `Options`.
+
+    The field `gamma` of `Margin.Options` is the config key `MARGIN.GAMMA`, the keyword `gamma` of
+    `adapt`, and `self.options.gamma` in the method. Set `node` to choose another prefix.
+
+    Args:
+        **values: The fields that differ from their defaults.
+
+    Example:
+        >>> class Margin(Method):
+        ...     class Options(cuplot_plugin.Options):
+        ...         gamma: float = option(1.0, "The margin's weight.", least=0, search=(0.1, 10))
+    """
+
+    node: ClassVar[str]
+
+    def __init__(self, **values: Any) -> None:
+        for key, (name, spec) in self.declared().items():
+            setattr(self, name, spec.parse(key, values.pop(name, spec.default)))
+        if values:
+            raise unknown("option", min(values), vars(self))
+        self.check()
+
+    def check(self) -> None:
+        """Raise a ValueError if the values contradict each other."""
+
+    def replaced(self, **changes: Any) -> Self:
+        """Return a copy with some values changed."""
+        return type(self)(**vars(self) | changes)
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, tuple[str, "Option"]]:
+        """Return each field's name and specification by config key. Inherited ones keep theirs."""
+        fields = {}
+        for owner in reversed(cls.__mro__):
+            annotations = inspect.get_annotations(owner)
+            for name, value in vars(owner).items():
+                if name != "node" and (name in annotations or isinstance(value, Option)):
+                    key = f"{getattr(owner, 'node', cls.node)}.{name}".upper()
+                    spec = _complete_spec(key, value, annotations.get(name))
+                    fields[name] = spec.key or key, spec
+        return {key: (name, spec) for name, (key, spec) in fields.items()}
 
 
 @dataclass(frozen=True)
 class Option:
-    """A key's default, meaning and allowed values. A tuple as the default makes it a list."""
+    """The specification of one option. `option` describes its fields."""
 
     default: Any
     doc: str
@@ -29,20 +89,20 @@ class Option:
     above: float | None = None
     most: float | None = None
     below: float | None = None
-    item: type | None = None  # the type of a list's entries
-    key: str = ""  # the config key of a field that is not in its class's node
-    search: Sequence[Any] = ()  # for tuning: a list of values, or a tuple (least, most)
-    only_if: Callable[[Any], object] | None = None  # of its group: whether it has any effect
+    item: type | None = None  # This is the type of a list's entries, and None for a single value.
+    key: str = ""
+    search: Sequence[Any] = ()
+    only_if: Callable[[Any], object] | None = None
 
     def parse(self, name: str, value: Any) -> Any:
-        """`value` as what it looks like: text is read according to the default's type."""
+        """Return `value` in the option's type, or raise an error. Text such as "1e-3" is read."""
         if self.item is None:
             return self._parse_one(name, value, type(self.default))
         if isinstance(value, str):
             value = [entry.strip(" '\"") for entry in value.strip().strip("[]()").split(",")]
             value = [entry for entry in value if entry]
         entries = value if isinstance(value, list | tuple) else [value]
-        if list(entries) == [""]:  # the host's way to say that a key does not apply
+        if list(entries) == [""]:  # This is how the host says that a key does not apply.
             return list(self.default)
         if self.default and not entries:
             raise InputError(f"{name} is empty. Give at least one value.")
@@ -50,6 +110,7 @@ class Option:
 
     @property
     def bounds(self) -> str:
+        """The limits in words, such as "at least 0 and below 1"."""
         words = ("at least", "above", "at most", "below")
         limits = zip(words, (self.least, self.above, self.most, self.below), strict=True)
         return " and ".join(f"{word} {limit}" for word, limit in limits if limit is not None)
@@ -59,9 +120,9 @@ class Option:
             raise InputError(f"{name} is {value!r}. Give a single value.")
         text = "" if value is None else str(value)
         if kind is bool:
-            if text.lower() not in _TRUTH:
+            if text.lower() not in _TRUE + _FALSE:
                 raise InputError(f"{name} is {value!r}. Give true or false.")
-            return _TRUTH[text.lower()]
+            return text.lower() in _TRUE
         if kind is not str:
             number = self._parse_number(name, text, kind)
             if self.choices and number not in self.choices:
@@ -88,51 +149,13 @@ class Option:
             and (self.below is None or number < self.below)
         ):
             wanted = "a number" if kind is float else "a whole number"
-            bounds = self.bounds and f" that is {self.bounds}"
+            bounds = f" that is {self.bounds}" if self.bounds else ""
             raise InputError(f"{name} is {text!r}. Give {wanted}{bounds}.")
         return kind(number)
 
 
-def option(default: _T, doc: str = "", **details: Any) -> _T:
-    """A field of an `Options` class. docs/extending.md lists the `details`."""
-    return Option(default, doc, **details)  # type: ignore[return-value]
-
-
-class Options(SimpleNamespace):
-    """A group of options. The field `lr` in the node `OPTIM` is the config key `OPTIM.LR`."""
-
-    node: ClassVar[str]
-
-    def __init__(self, **values: Any) -> None:
-        for key, (name, spec) in self.declared().items():
-            setattr(self, name, spec.parse(key, values.pop(name, spec.default)))
-        if values:
-            raise unknown("option", min(values), vars(self))
-        self.check()
-
-    def check(self) -> None:
-        """Raise a ValueError if the values contradict each other."""
-
-    def replaced(self, **changes: Any) -> Self:
-        return type(self)(**vars(self) | changes)
-
-    @classmethod
-    @cache
-    def declared(cls) -> dict[str, tuple[str, Option]]:
-        """Each field's name and specification, by config key. An inherited field keeps its key."""
-        fields = {}
-        for owner in reversed(cls.__mro__):
-            annotations = inspect.get_annotations(owner)
-            for name, value in vars(owner).items():
-                if name != "node" and (name in annotations or isinstance(value, Option)):
-                    key = f"{getattr(owner, 'node', cls.node)}.{name}".upper()
-                    spec = _completed(key, value, annotations.get(name))
-                    fields[name] = spec.key or key, spec
-        return {key: (name, spec) for name, (key, spec) in fields.items()}
-
-
-def _completed(key: str, value: Any, annotation: object) -> Option:
-    """With the types that its declaration implies."""
+def _complete_spec(key: str, value: Any, annotation: object) -> Option:
+    """Return a field's specification, with the types that its default and annotation imply."""
     spec = value if isinstance(value, Option) else Option(value, "")
     if annotation in (float, "float") and isinstance(spec.default, int):
         spec = replace(spec, default=float(spec.default))
@@ -150,42 +173,52 @@ def _completed(key: str, value: Any, annotation: object) -> Option:
     if isinstance(spec.search, tuple) and spec.search:
         ends = [spec.parse(f"An end of the search range of {key}", end) for end in spec.search]
         if len(ends) != 2 or type(spec.default) not in (int, float):
-            spec = replace(spec, search=ends)  # no range, so they are the values to try
+            spec = replace(spec, search=ends)  # It is no range, so these are the values to try.
     return spec
 
 
 def own_options(owner: type) -> list[type[Options]]:
-    """The class `Options` of a method or a data set, if it has one. Its node has their name."""
+    """Return a list with the inner class `Options` of a method or a data set, if it has one.
+
+    Unless that class sets `node`, it gets its owner's name: `SelfTraining` gives `SELF_TRAINING`.
+    """
+    groups = []
     for base in reversed(owner.__mro__):
-        group = vars(base).get("Options")
-        if not isinstance(group, type):
+        if (group := vars(base).get("Options")) is None:
             continue
-        has_fields = any(isinstance(value, Option) for value in vars(group).values())
-        if is_dataclass(group) if issubclass(group, Options) else has_fields:
+        if not (isinstance(group, type) and issubclass(group, Options)) or is_dataclass(group):
             raise InputError(
                 f"{base.__name__}.Options must subclass cuplot_plugin.Options, and be no dataclass."
             )
-        if issubclass(group, Options) and "node" not in vars(group):
+        if "node" not in vars(group):
             group.node = snake_case(base.__name__).upper()
-    group = getattr(owner, "Options", None)
-    return [group] if isinstance(group, type) and issubclass(group, Options) else []
+        groups.append(group)
+    return groups[-1:]
 
 
 def specs_of(groups: Iterable[type[Options]]) -> dict[str, Option]:
+    """Return the specifications of the groups' options, by config key."""
     return {key: spec for group in groups for key, (_, spec) in group.declared().items()}
 
 
+def values_by_key(groups: Iterable[Options]) -> dict[str, Any]:
+    """Return the values of the groups' options, by config key."""
+    return {
+        key: getattr(group, name) for group in groups for key, (name, _) in group.declared().items()
+    }
+
+
 def keyword_of(key: str) -> str:
-    """A config key's unambiguous keyword: `OPTIM.LR` gives `optim_lr`."""
+    """Return a config key's unambiguous keyword: `OPTIM.LR` gives `optim_lr`."""
     return key.lower().replace(".", "_")
 
 
 def by_key(groups: Iterable[type[Options]], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """From keywords, which are config keys in lower case, with or without their node."""
+    """Return the keywords' values by config key. `lr`, `optim_lr` and `OPTIM.LR` are the same."""
     names = {key: name for group in groups for key, (name, _) in group.declared().items()}
     values = {}
     for keyword, value in keywords.items():
-        keys = [key for key in names if keyword == keyword_of(key)]
+        keys = [key for key in names if keyword in (key, keyword_of(key))]
         keys = keys or [key for key, name in names.items() if keyword == name]
         if not keys:
             raise unknown("keyword", keyword, names.values())
@@ -196,7 +229,7 @@ def by_key(groups: Iterable[type[Options]], keywords: Mapping[str, Any]) -> dict
     return values
 
 
-def filled(group: type[_O], values: Mapping[str, Any]) -> _O:
-    """From those of the config keys' `values` that are its own."""
+def build_options(group: type[_Group], values: Mapping[str, Any]) -> _Group:
+    """Build a group of options from values by config key. Other groups' keys are ignored."""
     own = group.declared().items()
     return group(**{name: values[key] for key, (name, _) in own if key in values})

@@ -13,6 +13,7 @@ import torch
 from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.base.modules import norm_parameters
 from cuplot_plugin.base.text import printable
+from cuplot_plugin.blocks import batch_norm_layers
 from cuplot_plugin.check import labels
 from cuplot_plugin.check.candidates import candidates
 from cuplot_plugin.check.page import write_page
@@ -20,7 +21,6 @@ from cuplot_plugin.check.trial import Trial, try_out
 from cuplot_plugin.check.verdict import Verdict, judge, judge_by_labels
 from cuplot_plugin.data.samples import Indices
 from cuplot_plugin.experiment import checks, log
-from cuplot_plugin.parts.statistics import batch_norm_layers
 from cuplot_plugin.prediction import table
 from cuplot_plugin.prediction.folder import Folder
 from cuplot_plugin.prediction.serving import Serving, feeding_order

@@ -15,8 +15,8 @@ from PIL import Image
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.check.labels import MOST_DISPUTED
 from cuplot_plugin.data.samples import FileSamples
+from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 from cuplot_plugin.models.framing import Framing
-from cuplot_plugin.parts.vigil import SHIFTED
 from cuplot_plugin.storage.files import write_text
 
 _MOST_CLASSES = 12
@@ -39,7 +39,7 @@ def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
     page = environment.from_string(source).render(
         record,
         plot=_shift_plot(record) if record["shift"] else None,
-        threshold=SHIFTED,
+        threshold=SHIFT_THRESHOLD,
         moved=_most_moved(record["candidates"]),
         pictures=list(zip(disputes, pictures, strict=True)),
         name_of=name_of,
@@ -60,7 +60,7 @@ def _shift_plot(record: dict[str, Any]) -> str:
     figure = Figure((8, 2.4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*zip(*record["shift"], strict=True), drawstyle="steps-post", marker=".")
-    axes.axhline(SHIFTED, color="0.4", linestyle="--", linewidth=1)
+    axes.axhline(SHIFT_THRESHOLD, color="0.4", linestyle="--", linewidth=1)
     axes.set(xlabel="Images", ylabel="Agreement of gradients", xlim=(0, record["checked"] * 1.01))
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(out := io.BytesIO(), format="svg", metadata={"Date": None})

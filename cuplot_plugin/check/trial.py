@@ -9,9 +9,10 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from cuplot_plugin.base.errors import CollapseWarning, TinyBatchWarning
+from cuplot_plugin.blocks.imbalance import prediction_stats
 from cuplot_plugin.check.candidates import Candidate
-from cuplot_plugin.core.adapter import Adapter
-from cuplot_plugin.parts.balance import outlook
+from cuplot_plugin.serving.session import Session
 
 WINDOW = 64  # images in a row, which are judged together whatever the batch size
 
@@ -28,11 +29,12 @@ class Trial:
 
 
 def try_out(
-    candidate: Candidate, method: Adapter, batches: Iterable[Tensor], source: Trial | None
+    candidate: Candidate, method: Session, batches: Iterable[Tensor], source: Trial | None
 ) -> Trial:
     parts, shifts = list[Tensor](), []
     with warnings.catch_warnings():  # a poor candidate is no fault of the user's
-        warnings.filterwarnings("ignore", "Predictions have collapsed|The statistics of a batch")
+        warnings.simplefilter("ignore", CollapseWarning)
+        warnings.simplefilter("ignore", TinyBatchWarning)
         for images in batches:
             parts.append(method(images).float().cpu())
             if (status := method.status()).shift is not None:
@@ -47,7 +49,7 @@ def try_out(
         logits.argmax(1).masked_fill(failed, -1),
         shifts,
         confidence,
-        float(np.median([outlook(window).skew for window in windows])),
+        float(np.median([prediction_stats(window).imbalance for window in windows])),
         spread(windows, source.confidence if source else confidence),
         method.status().learned,
     )

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from cuplot_plugin.check.labels import Gain
 from cuplot_plugin.check.trial import WINDOW, Trial
-from cuplot_plugin.parts.vigil import SHIFTED
+from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 
 ADAPT, DO_NOT, CANNOT_TELL = "adapt", "do not adapt", "cannot tell"
 _FEWEST = 2 * WINDOW  # images
 _ONE_CLASS = 0.95  # of the predictions
-_SHIFTED_SHARE = 1 / 3  # of the stream
+_SHIFT_THRESHOLD_SHARE = 1 / 3  # of the stream
 _EVEN = 0.16  # the most skew
 _SOUND_BATCH = 32  # images, for a method that trusts each batch's statistics
 _CLEAR_LEAD = 0.005  # in spread
@@ -31,15 +31,15 @@ def judge(trials: Sequence[Trial]) -> Verdict:
     if not auto.shifts or auto.predicted.unique(return_counts=True)[1].max() > _ONE_CLASS * count:
         reason = "The model puts nearly all images in one class, so no shift can be measured."
         return Verdict(CANNOT_TELL, 0, [reason, f"They may be of it, or badly shifted. {_LABEL}"])
-    share = sum(shift > SHIFTED for _, shift in auto.shifts) / len(auto.shifts)
-    is_even, is_shifted = auto.skew <= _EVEN, share >= _SHIFTED_SHARE and auto.learned > 0
+    share = sum(shift > SHIFT_THRESHOLD for _, shift in auto.shifts) / len(auto.shifts)
+    is_even, is_shifted = auto.skew <= _EVEN, share >= _SHIFT_THRESHOLD_SHARE and auto.learned > 0
     reasons = [
         f"The samples' gradients agree on a shift in {share:.0%} of the stream"
-        + ("." if share >= _SHIFTED_SHARE else ", which is too little to act on."),
+        + ("." if share >= _SHIFT_THRESHOLD_SHARE else ", which is too little to act on."),
         f"The predicted classes are {'even' if is_even else 'uneven'}.",
     ]
     if not is_shifted:
-        if share >= _SHIFTED_SHARE:
+        if share >= _SHIFT_THRESHOLD_SHARE:
             reason = f"cuplot_auto found nothing that it could safely learn. {_LABEL}"
             return Verdict(CANNOT_TELL, 0, [*reasons, reason])
         hidden = [] if is_even else [f"Uneven classes can hide a shift. {_LABEL}"]

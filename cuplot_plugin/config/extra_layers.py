@@ -7,7 +7,7 @@ method's name alone.
 from collections.abc import Mapping
 from typing import Any
 
-from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.core.adapter import traits_of
 
 # For each key that turns a layer on: its short name, and what that name means.

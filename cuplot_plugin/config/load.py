@@ -24,6 +24,7 @@ from cuplot_plugin.config.own_keys import (
     defaults_for,
     foreign_keys,
     tuning_digest,
+    with_released_defaults,
 )
 from cuplot_plugin.config.schema import INSTEAD_OF_ZERO, KEYS, ONE_METHODS_KEYS
 from cuplot_plugin.config.yaml_files import MAX_DEPTH, Key, Value, as_pairs, as_text, errors_at
@@ -199,6 +200,8 @@ def _read_with_bases(path: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
             values[key] = replace(setting, owners=owners)
     if own.get("TUNING.SELECTION", "none") != "none" and not own.get("TUNING.DIGEST"):
         values["TUNING.DIGEST"] = tuning_digest(resolve(values))
+    elif own.get("TUNING.DIGEST"):
+        values |= with_released_defaults(resolve(values))
     return values
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.config.load import SHIPPED, nested
 from cuplot_plugin.core.registry import method_names
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.base.options import Option, own_options, specs_of
+from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_names
 

@@ -1,1 +1,12 @@
-"""The contract that every method keeps, and the one way in which a batch is learned."""
+"""What the author of a method needs to read.
+
+- `adapter.py`: `Adapter`, the base of every method. It takes a batch in, and holds the state.
+- `method.py`: `Method`, an adapter that takes gradient steps on a loss.
+- `updater.py`: the optimiser, and the one update step.
+- `traits.py`: the class keywords with which a method declares its behaviour.
+- `registry.py`: finding a method by its name.
+
+A batch goes through `Adapter.forward`, `Method.forward_and_adapt` and `Method.take_steps`. That
+runs `curriculum.loop.stage_loop`, calls `loss_calculation` on each stage, and hands the loss to
+`Updater.step`. `adapt()` puts a `serving.Session` round all of this, and benchmarks do not.
+"""

@@ -1,179 +1,220 @@
-"""Methods that take gradient steps."""
+"""The base class of methods that take gradient steps."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin.base.casting import HALF_TYPES
+from cuplot_plugin.base.compat import is_float16_autocast
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.losses import own_cross_entropy
 from cuplot_plugin.base.modules import describe, norm_parameters
-from cuplot_plugin.core.adapter import Adapter, traits_of, workings_of
-from cuplot_plugin.core.feed import refuse_narrowing
-from cuplot_plugin.core.layers import Layers
-from cuplot_plugin.core.optimiser import Optim, Updater
-from cuplot_plugin.core.step import rates_divided
-from cuplot_plugin.core.traits import Protocol, Traits
-from cuplot_plugin.curriculum.loop import Learner, Stage, needs_head, stage_loop
+from cuplot_plugin.base.status import Admission, BatchResult
+from cuplot_plugin.blocks.batch_norm import use_batch_statistics
+from cuplot_plugin.blocks.extra_layers import LayerOptions, add_input_filter, extra_param_groups
+from cuplot_plugin.blocks.input_filter import input_filters, parameters_without_filter
+from cuplot_plugin.blocks.losses import hard_cross_entropy
+from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.core.traits import ProtocolOptions
+from cuplot_plugin.core.updater import OptimOptions, Updater
+from cuplot_plugin.curriculum.loop import Learner, needs_head, stage_loop
 from cuplot_plugin.curriculum.options import Curriculum
+from cuplot_plugin.curriculum.stage import Stage
 from cuplot_plugin.gradients.backends.choice import Backend
-from cuplot_plugin.parts.batch_record import Admission
-from cuplot_plugin.parts.part import parameters_of_parts, parts_in
-from cuplot_plugin.parts.statistics import use_batch_statistics
 
 
-class Method(Adapter, groups=(*Traits().groups, Optim, Layers)):
-    """A method is its loss on chosen samples, and what it does once for each batch.
+class Method(Adapter, takes=[OptimOptions, LayerOptions]):
+    """A method that minimises a loss. Subclass it, and define `loss_calculation`.
 
-    Subclasses give `loss_calculation`, and override the rest as needed. State that is kept in
-    buffers or submodules is saved and reset with the model's. docs/extending.md has the contract.
+    Each batch calls `begin_batch`, then `loss_calculation` and an optimiser step for each stage,
+    and then `end_batch`. There is one stage, with every sample, unless the method has a curriculum.
+    Keep state in buffers or submodules, so that it is saved and reset with the model.
+
+    Args:
+        model: The classifier, which is adapted in place.
+        **options: Config keys in lower case, and the fields of the subclass's own `Options`.
+
+    Example:
+        >>> class Tent(Method):
+        ...     def loss_calculation(self, stage):
+        ...         return blocks.entropy(stage.logits[stage.admitted]).mean()
+        >>> logits = adapt(model, Tent, lr=1e-3)(images)
     """
 
-    _updates: Tensor
+    _updates: Tensor  # This counts towards MODEL.RESET_AFTER_NUM_UPDATES.
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        groups, feed = workings_of(self).groups, workings_of(self).feed
-        self._curriculum = groups.get(Curriculum) or Curriculum(stages=1)
-        self._backend = Backend(self._curriculum.backend)
-        feed.widen(self.model)
-        self.model = groups[Layers].with_parts(self.model)
+        self._input_caster.upcast_weights(self.model)
+        self.model = add_input_filter(self.model, self._option_groups[LayerOptions])
         self.make_parts()
-        added = groups[Layers].groups(self.model)
-        apart = {parameter for group in added for parameter in group["params"]}
-        own: list[Any] = list(self.collect_params())
-        own = own if own and isinstance(own[0], dict) else [{"params": own}]
-        own = [group | {"params": [p for p in group["params"] if p not in apart]} for group in own]
-        parameters = [parameter for group in own + added for parameter in group["params"]]
-        _check_adaptable(parameters, type(self).__name__)
-        ours = parameters_of_parts(self.model)
-        in_model = set(self.model.parameters()) - ours  # a part's few values are not scored
-        self._scorable = [parameter for parameter in parameters if parameter in in_model]
-        if not self._scorable and self._curriculum.parameters == "adapted":
-            self._curriculum = self._curriculum.replaced(parameters="head")
-        self._updater = Updater(self.model, own + added, groups[Optim], feed.needs_loss_scale)
+        self._updater = Updater(self.model, self._param_groups(), self._option_groups[OptimOptions])
         self.register_buffer("_updates", torch.tensor(0))
+        # The curriculum scores the network's parameters that learn, or its head if none does.
+        in_network = set(parameters_without_filter(self.model))
+        self._scored_parameters = [p for p in self._updater.adapted if p in in_network]
+        self._curriculum = self._option_groups.get(Curriculum) or Curriculum(stages=1)
+        if not self._scored_parameters and self._curriculum.parameters == "adapted":
+            self._curriculum = self._curriculum.replaced(parameters="head")
+        self._score_backend = Backend(self._curriculum.backend)
+        self._batch_admissions: list[Admission] = []
+
+    # These run once, in this order, when the method is built.
 
     def configure_model(self) -> None:
-        """By default: batch statistics, no dropout, and only normalisation layers require grad."""
+        """Set the model's modes. By default only norm layers learn, with batch statistics."""
         self.model.eval().requires_grad_(False)
         use_batch_statistics(self.model)
         for parameter in norm_parameters(self.model):
             parameter.requires_grad_()
 
     def make_parts(self) -> None:
-        """Make the method's own modules. The model is ready, and the optimiser comes next."""
+        """Create the method's own modules, such as a teacher or a memory bank."""
 
     def collect_params(self) -> list[Any]:
-        """Parameters, or torch's groups of them. By default, the model's that require grad."""
+        """Return the parameters to optimise, or torch's groups of them."""
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
+    # These run for each batch.
+
     def begin_batch(self, images: Tensor) -> None:
-        """Runs once, before the batch's first stage."""
+        """Prepare for a batch, for example by labelling it with a teacher."""
 
     def score_loss(self, logits: Tensor) -> Tensor:
-        """The (n,) losses that a curriculum orders by."""
-        return own_cross_entropy(logits)
+        """Return the (n,) losses whose gradients a curriculum orders the samples by."""
+        return hard_cross_entropy(logits)
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
-        """The loss on the samples `stage.admitted`, or None to take no step."""
+        """Return one loss on the samples `stage.admitted`, or None to take no step."""
         raise NotImplementedError(f"{type(self).__name__} must define loss_calculation(stage).")
 
     def end_batch(self) -> None:
-        """Runs once, after the batch's last step."""
+        """Finish a batch after its last step, for example by updating a teacher."""
 
     def predict_from_stage(self, stage: Stage) -> Tensor:
-        """The batch's logits before its update, given its first stage."""
+        """Return the logits from before the update. Override it together with `predict_as_is`."""
         return stage.logits.detach()
 
     def labels_for_record(self, stage: Stage) -> Tensor:
-        """The (n, c) logits that the stage has just learned from. Reports plot their accuracy."""
+        """Return the (n, c) logits that the stage learned from. Reports plot their accuracy."""
         return stage.logits
 
     def get_updater(self) -> Updater:
-        """Its `adapted` are the parameters that learn, and `step(loss)` is the one update step."""
+        """Return the optimiser, whose `adapted` are the parameters that learn."""
         return self._updater
 
-    def take_steps(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
-        """Learn from the batch, stage by stage, and return its logits from before the update."""
-        workings = workings_of(self)
-        steps, record = workings.groups[Optim].steps, workings.status.latest
-        repeats_whole = traits_of(type(self)).repeats_whole
-        for repeat in range(steps):
-            if repeat == 0 or repeats_whole:
-                self.begin_batch(images)
-            stages = stage_loop(self._learner(images), images, self._curriculum, difficulty)
-            for number, stage in enumerate(stages):
-                # Unless it is told when, it follows the host: before the last of several steps.
-                if number == 0 and not (repeat and workings.groups[Protocol].predict):
-                    logits = self.predict_from_stage(stage)
-                self._learn(stage.repeated() if repeat else stage)
-                if repeat == 0:
-                    labels = self.labels_for_record(stage)[stage.new].argmax(1)
-                    ranking = stage.new[:0] if stage.ranking is None else stage.ranking
-                    record.admissions.append(Admission(stage.new, labels, ranking))
-            if repeat < steps - 1 and repeats_whole:
-                self.end_batch()
-        return logits
+    # The path of a batch.
 
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
-        workings, updater = workings_of(self), self._updater
-        optim, record, taken = workings.groups[Optim], workings.status.latest, updater.taken
-        record.admissions = []
         logits = self.take_steps(images, difficulty)
-        for part in parts_in(self.model):
-            part.end_batch()
+        for input_filter in input_filters(self.model):
+            input_filter.decay()
         self.end_batch()
-        if workings.status.predicts == "after":
+        if self._status_tracker.status.predicts == "after":
             logits = self.predict_as_is(images)
-        if updater.taken == taken:
-            record.learned, record.without_step = 0, len(images)
-        record.skipped_updates, updater.skipped = record.skipped_updates + updater.skipped, 0
-        record.backends |= self._backend.used
-        self._backend.used.clear()
+        optim = self._option_groups[OptimOptions]
         self._updates += optim.steps
         if 0 < optim.reset_after_num_updates <= self._updates:
-            Adapter.reset_learning(self)
+            self.reset_learning()
         return logits
 
-    def _learner(self, images: Tensor) -> Learner:
-        find_head = partial(Adapter.head_for, self, images)
-        known = workings_of(self).head is not None or needs_head(self._curriculum)
-        return Learner(
-            self.model,
-            self._scorable,
-            self.score_loss,
-            find_head() if known else None,
-            self.generator,
-            self._backend,
-            find_head,
-            [part.begin_stage for part in parts_in(self.model)],
-        )
+    def take_steps(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
+        """Learn the batch stage by stage, and return its logits from before the update."""
+        self.begin_batch(images)
+        logits = self._learn_in_stages(images, difficulty, is_repeat=False)
+        for _ in range(self._option_groups[OptimOptions].steps - 1):
+            if self._traits.repeats_whole:
+                self.end_batch()
+                self.begin_batch(images)
+            before_this_step = self._learn_in_stages(images, difficulty, is_repeat=True)
+            # Unless TEST.PREDICT says otherwise, predict before the last step, as Tent's code does.
+            if not self._option_groups[ProtocolOptions].predict:
+                logits = before_this_step
+        return logits
 
-    def _learn(self, stage: Stage) -> None:
-        # Without a loss there is no step: the optimiser would still move on its momentum.
+    def _learn_in_stages(
+        self, images: Tensor, difficulty: Tensor | None, is_repeat: bool
+    ) -> Tensor:
+        """Take a step for each stage, and return the prediction from before the first."""
+        stages = stage_loop(self._make_learner(images), images, self._curriculum, difficulty)
+        for number, stage in enumerate(stages):
+            if number == 0:
+                logits = self.predict_from_stage(stage)
+            with self._updater.scaled_learning_rates(self._curriculum.lr_scale(len(images))):
+                self._take_step(stage.repeated() if is_repeat else stage)
+            if not is_repeat:
+                labels = self.labels_for_record(stage)[stage.new].argmax(1)
+                ranking = stage.new[:0] if stage.ranking is None else stage.ranking
+                self._batch_admissions.append(Admission(stage.new, labels, ranking))
+        return logits
+
+    def _take_step(self, stage: Stage) -> None:
         loss = self.loss_calculation(stage) if len(stage.admitted) else None
-        if loss is None:
+        if loss is None:  # A step on a zero loss would still move the weights by their momentum.
             return
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
             raise InputError(
                 f"{type(self).__name__}.loss_calculation returned {describe(loss)}. Return one "
                 "loss that is computed from stage.logits, or None to take no step."
             )
-        divisor = self._curriculum.rate_divisor(len(stage.images))
-        with rates_divided(self._updater.optimizer, divisor):
-            self._updater.step(loss)
+        self._updater.step(loss)
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        refuse_narrowing(fn)
-        return super()._apply(fn, recurse)
-
-
-def _check_adaptable(parameters: list[nn.Parameter], method: str) -> None:
-    if not parameters:
-        raise InputError(
-            f"{method} finds nothing to adapt: the model has no parameters of the kind that it "
-            "updates. Use a model with affine BatchNorm, LayerNorm or GroupNorm layers, or a "
-            "method that adapts all layers (cuplot)."
+    def adapt_and_report(self, images: Tensor, difficulty: Tensor | None) -> BatchResult:
+        updater = self._updater
+        updater.scales_loss = is_float16_autocast(images.device.type)
+        updater.steps_taken = updater.steps_skipped = 0
+        self._batch_admissions.clear()
+        self._score_backend.used.clear()
+        result = super().adapt_and_report(images, difficulty)
+        if not updater.steps_taken:
+            result = replace(result, learned=0, without_step=len(images))
+        return replace(
+            result,
+            skipped_updates=updater.steps_skipped,
+            admissions=tuple(self._batch_admissions),
+            backends=frozenset(self._score_backend.used),
         )
+
+    def reset(self) -> None:
+        self._updater.forget()  # Loading the initial state alone would keep the loss scale.
+        super().reset()
+
+    def _make_learner(self, images: Tensor) -> Learner:
+        find_head = partial(self.head_for, images)
+        wants_features = self._cached_head is not None or needs_head(self._curriculum)
+        return Learner(
+            model=self.model,
+            adapted=self._scored_parameters,
+            loss_fn=self.score_loss,
+            head=find_head() if wants_features else None,
+            generator=self.generator,
+            backend=self._score_backend,
+            find_head=find_head,
+        )
+
+    def _param_groups(self) -> list[dict[str, Any]]:
+        """Return the method's own parameter groups, followed by those that LAYERS adds."""
+        extra = extra_param_groups(self.model, self._option_groups[LayerOptions])
+        in_extra = {parameter for group in extra for parameter in group["params"]}
+        own: list[Any] = list(self.collect_params())
+        if not (own and isinstance(own[0], dict)):
+            own = [{"params": own}]
+        own = [g | {"params": [p for p in g["params"] if p not in in_extra]} for g in own]
+        if not any(group["params"] for group in own + extra):
+            raise InputError(
+                f"{type(self).__name__} finds nothing to adapt: the model has no parameters of the "
+                "kind that it updates. Use a model with affine BatchNorm, LayerNorm or GroupNorm "
+                "layers, or a method that adapts all layers (cuplot)."
+            )
+        return own + extra
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        if fn(torch.zeros(1)).dtype in HALF_TYPES:  # The user has called `half()`, for example.
+            raise InputError(
+                "A method's state must stay in float32. Convert the model before you call adapt, "
+                "or pass mixed_precision=True."
+            )
+        return super()._apply(fn, recurse)

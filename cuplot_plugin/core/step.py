@@ -1,62 +1,86 @@
-"""The one update step: zero, backward, loss scaling, the non-finite guard, step."""
+"""The one update step, which every method, the host's hook and training share."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
+
+Gradients = Mapping[Tensor, Tensor | None]  # by parameter
 
 
-def take_step(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: Any, clip: float = 0) -> bool:
-    """Whether the step was taken. The check is the only place where a stage waits for the GPU.
+def take_step(
+    optimizer: Optimizer,
+    loss: Tensor | None,
+    gradients: Gradients | None = None,
+    scaler: Any = None,
+    max_norm: float = 0,
+) -> bool:
+    """Update the parameters, unless their gradient is not finite. Return whether they were updated.
 
-    `clip` is the gradient's greatest norm, or 0 for any.
+    Args:
+        optimizer: It holds the parameters. Their `.grad` is None before and after.
+        loss: What to minimise, or None if there are only `gradients`.
+        gradients: These were computed elsewhere, and are added to those of the loss.
+        scaler: A `torch.GradScaler`, for a loss that was computed in float16.
+        max_norm: The norm that the gradient is clipped to, or 0 for no clipping.
     """
-    with torch.autocast(loss.device.type, enabled=False):
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    with torch.autocast(parameters[0].device.type, enabled=False):
         optimizer.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimizer)
-        finite = has_finite_gradients(optimizer)
-        if finite:
-            if clip:
-                torch.nn.utils.clip_grad_norm_(_with_gradients(optimizer), clip)
+        if loss is not None and scaler is not None:
+            scaler.scale(loss).backward()
+            scaler.unscale_(optimizer)
+            scaler.update()
+        elif loss is not None:
+            loss.backward()
+        for parameter, gradient in (gradients or {}).items():
+            if gradient is not None:
+                earlier = 0 if parameter.grad is None else parameter.grad
+                parameter.grad = (earlier + gradient.detach()).to(parameter)
+        parameters = [parameter for parameter in parameters if parameter.grad is not None]
+        is_finite = has_finite_gradients(optimizer)  # A step waits for the GPU here only.
+        if is_finite:
+            if max_norm:
+                torch.nn.utils.clip_grad_norm_(parameters, max_norm)
             if optimizer.defaults.get("fused"):
-                _match_strides(_with_gradients(optimizer))
+                _match_strides(parameters)
             optimizer.step()
-        # A scaled gradient overflows now and then by design: that is how the scale is found.
-        elif not (scaler.is_enabled() and loss.isfinite()):
-            warn_of_skip()
-        scaler.update()
+        # A scaled gradient overflows now and then by design, since that is how the scale is found.
+        elif scaler is None or loss is None or not loss.isfinite():
+            warn_of_skipped_step()
         optimizer.zero_grad()
-    return finite
+    return is_finite
 
 
 @contextmanager
-def rates_divided(optimizer: torch.optim.Optimizer, steps: int) -> Iterator[None]:
-    """But for a group that is marked as stepping "once" in a batch."""
-    groups = [group for group in optimizer.param_groups if steps > 1 and not group.get("once")]
-    rates = [group["lr"] for group in groups]
-    for group in groups:
-        group["lr"] = group["lr"] / steps
+def scaled_learning_rates(optimizer: Optimizer, scale: float) -> Iterator[None]:
+    """Multiply the learning rates inside the block, except those of groups that step only once."""
+    groups = [group for group in optimizer.param_groups if not group.get("steps_once_per_batch")]
+    originals = [(group, group["lr"]) for group in groups if scale != 1]
+    for group, lr in originals:
+        group["lr"] = lr * scale
     try:
         yield
     finally:
-        for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate
+        for group, lr in originals:
+            group["lr"] = lr
 
 
-def has_finite_gradients(optimizer: torch.optim.Optimizer) -> bool:
-    gradients = [parameter.grad for parameter in _with_gradients(optimizer)]
+def has_finite_gradients(optimizer: Optimizer) -> bool:
+    """Return whether the gradients' squares are finite, since Adam would overflow on them."""
+    parameters = (p for group in optimizer.param_groups for p in group["params"])
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
     if not gradients:
         return True
-    # Squares, as in Adam: a gradient that is finite but would overflow there is caught too.
     norms = [norm.to(gradients[0].device) for norm in torch._foreach_norm(gradients)]
     return bool(torch.stack(norms).float().square().isfinite().all())
 
 
-def warn_of_skip() -> None:
+def warn_of_skipped_step() -> None:
     warnings.warn(
         "An update was skipped because its gradient was not finite. Check the scale of the "
         "inputs, or lower the learning rate.",
@@ -65,14 +89,10 @@ def warn_of_skip() -> None:
     )
 
 
-def _with_gradients(optimizer: torch.optim.Optimizer) -> list[Any]:
-    return [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-
-
 def _match_strides(parameters: list[Any]) -> None:
-    """Before torch 2.5, a fused step compares strides even along axes of length 1.
+    """Give each gradient its parameter's strides, which a fused step needs before torch 2.5.
 
-    Those of a 1 × 1 convolution's gradient differ from its weight's after channels-last input.
+    After channels-last input, a 1 × 1 convolution's gradient differs along its axes of length 1.
     """
     for parameter in parameters:
         if parameter.grad.stride() != parameter.stride():

@@ -1,15 +1,14 @@
-"""What a method declares about itself, as keywords of its class; and its options' values."""
+"""What a method declares about itself, and the options that every method takes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.options import Options, filled, option
-from cuplot_plugin.modes.table import MODES
+from cuplot_plugin.base.options import Options, build_options, option, values_by_key
+from cuplot_plugin.modes import MODE_OPTIONS, select_mode
 
 
-class Protocol(Options):
+class ProtocolOptions(Options):
     node = "TEST"
 
     predict: str = option(
@@ -24,7 +23,8 @@ class Protocol(Options):
     )
     channels_last: bool = option(
         False,
-        "Feed images channels-last, if the model takes that. It is faster, and rounds differently.",
+        "Feed images channels-last, if that is safe with the model. It is faster, and rounds "
+        "differently.",
         key="CHANNELS_LAST",
     )
     rng_seed: int = option(
@@ -34,44 +34,32 @@ class Protocol(Options):
 
 @dataclass(frozen=True)
 class Traits:
-    """docs/extending.md describes them. A subclass inherits those that it does not give."""
+    """The keywords of `class Mine(Method, predicts="after")`. A subclass inherits them."""
 
-    groups: tuple[type[Options], ...] = (Protocol, *(mode.Options for mode in MODES))
-    revision: int = 1
-    predicts: str = "before"
-    staged: bool = False
-    repeats_whole: bool = False
-    source: bool | Callable[[Callable[[str], Any]], bool] = False
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # by config key
-    fixed: Mapping[str, Any] = field(default_factory=dict)  # likewise
+    predicts: str = "before"  # Whether logits are from "before" or "after" the batch's update.
+    learns: bool = True  # False if no batch changes its state.
+    staged: bool = False  # It takes the CURRICULUM keys, as CUPLOT does. Others have one stage.
+    repeats_whole: bool = False  # Each of OPTIM.STEPS runs `begin_batch` and `end_batch`.
+    source: bool | Callable[[Callable[[str], Any]], bool] = False  # It takes source data.
+    revision: int = 1  # This is raised when its results change, so that runs are repeated.
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # Its own defaults for shared keys.
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # Values that nothing overrides.
+    groups: tuple[type[Options], ...] = (ProtocolOptions, *MODE_OPTIONS)  # `takes` adds to these.
 
     def options(self, given: Mapping[str, Any]) -> dict[type[Options], Any]:
-        """Each group, from values by config key. Those that contradict each other are refused."""
-        groups = {
-            group: filled(group, {**self.defaults, **given, **self.fixed}) for group in self.groups
-        }
-        values = values_of(groups)
-        modes = [mode for mode in MODES if mode.is_on(groups[mode.Options])]
-        for mode in modes:  # each decides which samples are predicted together, so one at most
-            others = [other.key for other in modes if other is not mode]
-            for other in others + [key for key in mode.excludes if values.get(key)]:
-                raise InputError(f"{mode.key} does not work with {other}. Unset one of the two.")
+        """Build each group of options from values by config key, and refuse contradictions."""
+        values = {**self.defaults, **given, **self.fixed}
+        groups = {group: build_options(group, values) for group in self.groups}
+        select_mode(groups)
         return groups
 
     def unused(self, given: Mapping[str, Any]) -> list[str]:
-        """The keys that have no effect, with these values."""
-        groups = self.options(given)
-        values, idle = values_of(groups), []
+        """Return the config keys that have no effect when these values are given."""
+        groups, unused = self.options(given), []
+        values = values_by_key(groups.values())
         for group, options in groups.items():
             for key, (_, spec) in group.declared().items():
-                overruled = key in given and spec.parse(key, given[key]) != values[key]
-                idle += [key] * bool(overruled or (spec.only_if and not spec.only_if(options)))
-        return idle
-
-
-def values_of(groups: Mapping[type[Options], Options]) -> dict[str, Any]:
-    return {
-        key: getattr(options, name)
-        for group, options in groups.items()
-        for key, (name, _) in group.declared().items()
-    }
+                is_overridden = key in given and spec.parse(key, given[key]) != values[key]
+                if is_overridden or (spec.only_if and not spec.only_if(options)):
+                    unused.append(key)
+        return unused

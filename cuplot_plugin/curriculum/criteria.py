@@ -1,4 +1,4 @@
-"""Criteria: each gives the waiting samples a cost, and the lowest is learned first."""
+"""The alternatives to the gradient criterion. Each gives costs, and the lowest is learned first."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,46 +7,46 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cuplot_plugin.base.losses import entropy
-from cuplot_plugin.curriculum.schedule import permutation
+from cuplot_plugin.blocks.losses import entropy
+from cuplot_plugin.curriculum.schedule import random_permutation
 from cuplot_plugin.gradients.distance import LossFunction, checked_losses
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What a forward pass gives a criterion."""
+class ForwardPass:
+    """What a criterion may use. None of it has a graph."""
 
-    waiting: Tensor  # (m,) indices of the samples not yet admitted, in arrival order
-    logits: Tensor  # (n, c), without gradient
-    features: Tensor | None  # (n, r); given to the criterion "feature"
+    waiting: Tensor  # (m,): the indices of the samples that have yet to be admitted
+    logits: Tensor  # (n, c)
+    features: Tensor | None  # (n, r), which the criterion "feature" is sure to get
     loss_fn: LossFunction
     generator: torch.Generator | None
 
 
-def _margin(evidence: Evidence) -> Tensor:
+def _negative_margin(batch: ForwardPass) -> Tensor:
     # The zero stands in for the runner-up of a model with one class.
-    top = F.pad(evidence.logits[evidence.waiting].softmax(1), (0, 1)).topk(2).values
+    top = F.pad(batch.logits[batch.waiting].softmax(1), (0, 1)).topk(2).values
     return top[:, 1] - top[:, 0]
 
 
-def _feature(evidence: Evidence) -> Tensor:
-    """min_j ‖z_i − w_j‖₂, with w_j the mean feature of the batch's samples predicted as j."""
-    assert evidence.features is not None
-    predicted = evidence.logits.argmax(1)
-    together = (predicted[:, None] == predicted).to(evidence.features.dtype)
-    prototypes = together @ evidence.features / together.sum(1, keepdim=True)  # one per sample
-    waiting = evidence.features[evidence.waiting]
+def _prototype_distance(batch: ForwardPass) -> Tensor:
+    """Return min_j ‖z_i − w_j‖₂, where w_j is the mean feature of the samples predicted as j."""
+    assert batch.features is not None
+    predicted = batch.logits.argmax(1)
+    same_class = (predicted[:, None] == predicted).to(batch.features.dtype)
+    prototypes = same_class @ batch.features / same_class.sum(1, keepdim=True)  # one per sample
+    waiting = batch.features[batch.waiting]
     # Without the matrix product's rounding, samples that are their own prototype tie at 0.
     return torch.cdist(waiting, prototypes, compute_mode="donot_use_mm_for_euclid_dist").amin(1)
 
 
-FORWARD_CRITERIA: dict[str, Callable[[Evidence], Tensor]] = {
-    "confidence": lambda e: -e.logits[e.waiting].log_softmax(1).amax(1),
-    "entropy": lambda e: entropy(e.logits[e.waiting]),
-    "margin": _margin,
-    "feature": _feature,
-    "loss": lambda e: checked_losses(e.loss_fn, e.logits, len(e.logits))[e.waiting],
-    "random": lambda e: permutation(e.waiting, e.generator),
-    "sequential": lambda e: e.waiting,
+FORWARD_CRITERIA: dict[str, Callable[[ForwardPass], Tensor]] = {
+    "confidence": lambda batch: -batch.logits[batch.waiting].log_softmax(1).amax(1),
+    "entropy": lambda batch: entropy(batch.logits[batch.waiting]),
+    "margin": _negative_margin,
+    "feature": _prototype_distance,
+    "loss": lambda b: checked_losses(b.loss_fn, b.logits, len(b.logits))[b.waiting],
+    "random": lambda batch: random_permutation(batch.waiting, batch.generator),
+    "sequential": lambda batch: batch.waiting,
 }
-CRITERIA = ("gradient", *FORWARD_CRITERIA)  # the gradient's needs the forward pass watched
+CRITERIA = ("gradient", *FORWARD_CRITERIA)  # The first must watch the forward pass: see loop.py.

@@ -1,4 +1,4 @@
-"""How many stages there are, how many samples each admits, and which (Eq. 7)."""
+"""The schedule (Eq. 7): how many samples each stage admits, and in which order."""
 
 import math
 
@@ -8,14 +8,15 @@ from torch import Tensor
 from cuplot_plugin.base.modules import to_device
 
 
-def shares(samples: int, stages: int) -> list[int]:
-    """The number of samples that each stage admits: ⌈left / stages left⌉."""
-    count = min(samples, stages or max(2, round(math.log10(samples))))
-    return [samples // count + (stage < samples % count) for stage in range(count)]
+def stage_sizes(batch_size: int, stages: int) -> list[int]:
+    """Return how many samples each stage admits. With `stages` 0, K is max(2, round(log₁₀ n))."""
+    count = min(batch_size, stages or max(2, round(math.log10(batch_size))))
+    size, remainder = divmod(batch_size, count)
+    return [size + 1] * remainder + [size] * (count - remainder)
 
 
-def order(costs: Tensor, difficulty: Tensor | None, reverse: bool) -> Tensor:
-    """Positions from first to last. Ties keep arrival order, and a NaN cost comes last."""
+def rank_samples(costs: Tensor, difficulty: Tensor | None, reverse: bool) -> Tensor:
+    """Return positions from first to last. Ties keep their order, and a NaN cost comes last."""
     sign = -1 if reverse else 1
     by_cost = (sign * costs).argsort(stable=True)
     if difficulty is None:
@@ -23,22 +24,24 @@ def order(costs: Tensor, difficulty: Tensor | None, reverse: bool) -> Tensor:
     # Samples of known difficulty are ranked by it, and the others by cost. The two rankings are
     # then merged by quantile, so a sample known to be easy goes as early as an easy-looking one.
     difficulty = sign * difficulty
-    ranked = by_cost[difficulty[by_cost].argsort(stable=True)]  # the known first, as NaN sorts last
-    known = ~difficulty[ranked].isnan()
-    quantile = torch.where(known, _quantiles(known), _quantiles(~known))
-    return ranked[quantile.argsort(stable=True)]
+    ranking = by_cost[difficulty[by_cost].argsort(stable=True)]  # NaN sorts last.
+    is_known = ~difficulty[ranking].isnan()
+    quantiles = torch.where(is_known, _quantiles(is_known), _quantiles(~is_known))
+    return ranking[quantiles.argsort(stable=True)]
 
 
-def conceal(difficulty: Tensor, known_share: float, generator: torch.Generator | None) -> Tensor:
-    """Make all but a random `known_share` of the difficulties unknown."""
-    draw = permutation(difficulty, generator)
-    return difficulty.masked_fill(draw >= round(known_share * len(difficulty)), math.nan)
+def hide_difficulty(
+    difficulty: Tensor, known_share: float, generator: torch.Generator | None
+) -> Tensor:
+    """Make all but a random `known_share` of the difficulties unknown, that is, NaN."""
+    is_hidden = random_permutation(difficulty, generator) >= round(known_share * len(difficulty))
+    return difficulty.masked_fill(is_hidden, math.nan)
 
 
-def permutation(rows: Tensor, generator: torch.Generator | None) -> Tensor:
-    """Of the rows' positions. It is drawn on the CPU, so a seed means the same on every device."""
+def random_permutation(rows: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Permute the rows' positions on the CPU, so that a seed means the same on every device."""
     return to_device(torch.randperm(len(rows), generator=generator), rows.device)
 
 
-def _quantiles(members: Tensor) -> Tensor:
-    return (members.cumsum(0) - 0.5) / members.sum()
+def _quantiles(is_member: Tensor) -> Tensor:
+    return (is_member.cumsum(0) - 0.5) / is_member.sum()

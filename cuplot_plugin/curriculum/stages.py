@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.find_head import find_head
-from cuplot_plugin.base.losses import own_cross_entropy
 from cuplot_plugin.base.modules import unwrapped
-from cuplot_plugin.base.options import by_key, filled
+from cuplot_plugin.base.options import build_options, by_key
+from cuplot_plugin.blocks.losses import hard_cross_entropy
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum.loop import Learner, needs_head, stage_loop
 from cuplot_plugin.curriculum.options import Curriculum
@@ -27,26 +27,34 @@ def stages(
     generator: torch.Generator | None = None,
     **options: Any,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield `(logits, admitted)` for each of `count` stages; 0 picks it from the batch size.
+    """Yield `(logits, admitted)` for each stage. Take your step before you ask for the next.
 
-    `logits` are the whole batch's, fresh for this stage and with their graph. `admitted` is an
-    (n,) mask of the samples to learn now. Take your step before you ask for the next stage.
+    `logits` are the whole batch's, fresh for this stage and with their graph. `admitted` is an (n,)
+    mask of the samples to learn now. A sample that is not finite is never admitted, and gets NaN.
 
-    `loss_fn` maps logits to the (n,) losses that are scored; by default, cross-entropy against the
-    predicted class. `difficulty` has a value per sample, NaN where unknown. `generator` (on the
-    CPU) serves the random order. `options` are the CURRICULUM keys in lower case.
+    Args:
+        model: The classifier. Its modes, and what requires grad, are yours to set.
+        images: The batch of n samples.
+        count: The number of stages, or 0 to choose it from the batch size.
+        loss_fn: Maps logits to the (n,) losses that are scored. The default is cross-entropy
+            against the predicted class.
+        difficulty: A value for each sample: lower is easier, and NaN is unknown.
+        generator: A CPU generator, for a random order.
+        **options: The CURRICULUM keys in lower case, such as `criterion`.
 
-    A sample with a NaN or an infinity is never admitted, and its logits are NaN.
+    Example:
+        >>> for logits, admitted in stages(model, images, count=2):
+        ...     blocks.entropy(logits[admitted]).mean().backward()
     """
-    curriculum = filled(Curriculum, by_key([Curriculum], {"stages": count} | options))
+    curriculum = build_options(Curriculum, by_key([Curriculum], {"stages": count} | options))
     model, batch = unwrapped(model), FiniteBatch(images, difficulty)
     if not len(batch.images):
         return iter(())
     head = find_head(model, batch.images) if needs_head(curriculum) else None
 
-    def scored(logits: Tensor) -> Tensor:
+    def scored_losses(logits: Tensor) -> Tensor:
         if loss_fn is None:
-            return own_cross_entropy(logits)
+            return hard_cross_entropy(logits)
         return batch.select(checked_losses(loss_fn, batch.expand(logits, 0), len(images)))
 
     def with_mask(logits: Tensor, admitted: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,7 +62,7 @@ def stages(
         return batch.expand(logits), batch.expand(mask, False)
 
     learner = Learner(
-        model, list(model.parameters()), scored, head, generator, Backend(curriculum.backend)
+        model, list(model.parameters()), scored_losses, head, generator, Backend(curriculum.backend)
     )
     loop = stage_loop(learner, batch.images, curriculum, batch.difficulty)
     return (with_mask(stage.logits, stage.admitted) for stage in loop)

@@ -10,12 +10,19 @@ import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.errors import InputError, is_out_of_memory, memory_advice
+from cuplot_plugin.base.errors import (
+    CollapseWarning,
+    InputError,
+    TinyBatchWarning,
+    is_out_of_memory,
+    memory_advice,
+)
 from cuplot_plugin.base.modules import compute_logits, random_state_preserved
 from cuplot_plugin.base.user_code import located
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.data.locate import spelling
 from cuplot_plugin.models.preprocess import Preprocessed
+from cuplot_plugin.serving.session import Session
 
 _TRIAL_IMAGES = 4
 
@@ -39,12 +46,11 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
     return logits.shape[1]
 
 
-def check_adapts(method: Adapter, trial: Tensor) -> None:
+def check_adapts(method: Adapter | Session, trial: Tensor) -> None:
     remedy = "Check the OPTIM keys and its options, and that the model's backward pass works."
     with blaming("The method fails on this model", remedy), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Predictions have collapsed|The statistics of a batch"
-        )  # of noise
+        for category in (CollapseWarning, TinyBatchWarning):  # They would be about the noise.
+            warnings.simplefilter("ignore", category)
         method(trial)
     method.reset()
 

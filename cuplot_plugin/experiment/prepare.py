@@ -9,10 +9,11 @@ import torch
 from torch import nn
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.paths import user_path
+from cuplot_plugin.base.registry import DATA_SETS
+from cuplot_plugin.blocks.teacher import make_teacher
 from cuplot_plugin.config.build import build_method, check_method, wants_source
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.data.loader import Transform
@@ -27,7 +28,7 @@ from cuplot_plugin.models.checkpoint import weights_sha256
 from cuplot_plugin.models.load import ModelRequest, load_model
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.models.user_file import code_sha256
-from cuplot_plugin.parts.teacher import make_teacher
+from cuplot_plugin.serving.check_model import check_model
 from cuplot_plugin.storage.tensor_files import read_note
 
 _HASHED_SOURCE_IMAGES = 2000  # evenly spaced: ImageNet has over a million
@@ -70,6 +71,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
     checks.check_adapts(method, trial)
+    check_model(method, method.finite_batch(trial))
 
     if cfg.TEST.SPLIT == "test":
         _refuse_seen_domains(cfg, data, model_record["trained_on"])

@@ -11,12 +11,13 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.paths import user_path
-from cuplot_plugin.config.build import changed, is_as_tuned, read_settings
+from cuplot_plugin.base.registry import DATA_SETS
+from cuplot_plugin.config.build import is_as_tuned, read_settings
+from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.core.registry import method_name
-from cuplot_plugin.experiment.code import adopts
 from cuplot_plugin.models.huggingface import is_saved_model
+from cuplot_plugin.storage.migrations import differing_from_released_defaults
 from cuplot_plugin.storage.packages import imported_versions
 from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
 from cuplot_plugin.version import __version__
@@ -52,20 +53,15 @@ def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
     """Named from the settings that differ from the defaults, so that new keys rename no run."""
     data, model, settings = fingerprint["data"], fingerprint["model"], settings_of(cfg)
     identity = [
-        changed(settings),
+        differing_from_released_defaults(settings, DEFAULTS),
         [data["sha256"], data.get("images_sha256"), data["origin"], fingerprint["source"]],
         [model[key] for key in ("sha256", "code_sha256", "input_size", "mean", "std")],
     ]
-
-    def named(identity: list[Any]) -> Path:
-        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-        parts = [settings[key] for key in ("MODEL.ADAPTATION", "CORRUPTION.DATASET", "SETTING")]
-        return user_path(cfg.SAVE_DIR) / "-".join([*parts, f"seed{cfg.RNG_SEED}", digest])
-
-    code, plain = telling_code(fingerprint), named(identity)
-    if not code or (code.keys() == {"model"} and adopts(cfg, plain, fingerprint["code"])):
-        return plain
-    return named([*identity, code])
+    if code := telling_code(fingerprint):
+        identity.append(code)
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+    parts = [settings[key] for key in ("MODEL.ADAPTATION", "CORRUPTION.DATASET", "SETTING")]
+    return user_path(cfg.SAVE_DIR) / "-".join([*parts, f"seed{cfg.RNG_SEED}", digest])
 
 
 def make_record(

@@ -10,8 +10,9 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.modules import to_device
+from cuplot_plugin.base.registry import DATA_SETS
+from cuplot_plugin.base.status import BatchResult
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.data.samples import Indices
@@ -133,29 +134,31 @@ class _Run:
         batches = zip(left, saver.between_batches(loaded), strict=False)
         for number, (index, (images, labels)) in enumerate(batches, start=done + 1):
             before = int(tally.counts[at, :, 0].sum())
-            self._run_batch(at, index, images, labels)
+            result = self._run_batch(at, index, images, labels)
             if cfg.TEST.KEEP_SAMPLES and number == 1 and len(images) > 1:
-                tally.keep_strips(self._method.status().latest.admissions, images)
+                tally.keep_strips(result.admissions, images)
             bar.update(len(images))
             log.log_progress(cfg, number, before, tally.counts[at], run.data.classes)
         log.log_domain(DATA_SETS.name_of(cfg.CORRUPTION.DATASET), tally.domain(at))
 
-    def _run_batch(self, at: int, index: Indices, images: Tensor, labels: Tensor) -> None:
+    def _run_batch(self, at: int, index: Indices, images: Tensor, labels: Tensor) -> BatchResult:
         method, tally, segment = self._method, self._tally, self._run.segments[at]
         parts = torch.from_numpy(segment.samples.locate(index)[0])
         severities = torch.tensor([severity for _, severity in segment.parts])[parts]
         start = time.perf_counter()
-        method(to_device(images, self._run.device), severities)
+        batch = method.finite_batch(to_device(images, self._run.device), severities)
+        result = method.forward_finite(batch)
         status, course = method.status(), self._course
-        tally.count(at, parts, status.latest, labels, time.perf_counter() - start)
-        tally.count_stages(status.latest.admissions, labels)
+        tally.count(at, parts, result, labels, time.perf_counter() - start)
+        tally.count_stages(result.admissions, labels)
         tally.collapsed[at] |= status.collapsed
-        course["skipped_updates"] += status.latest.skipped_updates
-        course["unlearned_samples"] += status.latest.too_uneven
+        course["skipped_updates"] += result.skipped_updates
+        course["unlearned_samples"] += result.too_imbalanced
         if status.shift is not None:  # by segment: its sum over the samples, and their number
             sums = course.setdefault("shift", {}).setdefault(str(at), [0, 0])
             sums[:] = sums[0] + status.shift * len(index), sums[1] + len(index)
-        course["score_backends"] = sorted({*course["score_backends"], *status.latest.backends})
+        course["score_backends"] = sorted({*course["score_backends"], *result.backends})
+        return result
 
     def _noted(self) -> dict[str, Any]:
         course = self._course

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuplot_plugin.base.status import Admission, BatchResult
+from cuplot_plugin.blocks.state import LazyModule
 from cuplot_plugin.data.junk import NO_CLASS
 from cuplot_plugin.data.stream import Segment
-from cuplot_plugin.parts.batch_record import Admission, BatchRecord
-from cuplot_plugin.parts.state import Growing
 
 _COUNTS = ("samples", "errors", "non_finite")
 _STRIP = 8  # images
 _MOST_CLASSES = 100  # With more, counts by class would make up most of a record.
 
 
-class Tally(Growing):
+class Tally(LazyModule):
     """All of it is in buffers, so it is saved and restored as a method's state is."""
 
     position: Tensor  # batches done, of the whole stream
@@ -49,11 +49,11 @@ class Tally(Growing):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def count(
-        self, at: int, parts: Tensor, outcome: BatchRecord, labels: Tensor, seconds: float
+        self, at: int, parts: Tensor, outcome: BatchResult, labels: Tensor, seconds: float
     ) -> None:
         """A batch of the `at`-th segment, whose samples come from its `parts`."""
         scored = labels != NO_CLASS
-        parts, labels, failed = parts[scored], labels[scored], ~outcome.finite[scored]
+        parts, labels, failed = parts[scored], labels[scored], ~outcome.is_finite[scored]
         wrong = failed | (outcome.predicted[scored] != labels)
         self.counts[at].index_add_(
             0, parts, torch.stack([torch.ones_like(labels), wrong, failed], 1)
@@ -71,7 +71,7 @@ class Tally(Growing):
         self.stages = torch.cat([self.stages, more])
         for row, stage in zip(self.stages, admissions, strict=False):
             truth = labels[stage.samples]
-            right = (stage.labels == truth)[truth != NO_CLASS]
+            right = (stage.pseudo_labels == truth)[truth != NO_CLASS]
             row += torch.tensor([len(right), int(right.sum())])
 
     def keep_strips(self, admissions: Sequence[Admission], images: Tensor) -> None:

@@ -146,7 +146,7 @@ class Scorer:
         return unreached | {parameter for parameter in has_rule if has_rule[parameter]}
 
     def _warn_of_slow_path(self, parameters: list[Tensor]) -> None:
-        names = {parameter: name for name, parameter in self._model.named_parameters()}
+        names: dict[Tensor, str] = {p: name for name, p in self._model.named_parameters()}
         warnings.warn(
             "The score takes a backward pass for each sample, as no one-pass rule fits "
             f"{names.get(parameters[0], 'one')} ({len(parameters)} parameters in all). To avoid "

@@ -14,13 +14,12 @@ from cuplot_plugin.base.errors import is_out_of_memory
 from cuplot_plugin.base.modules import NEED_AN_INPUT_GRADIENT, output_of, trial_pass
 from cuplot_plugin.gradients.graph import graph_of, has_reentrant_checkpoint
 from cuplot_plugin.gradients.slow_path import differentiate
-from cuplot_plugin.gradients.slow_path import gradients_of as gradients_of
 
 
 @dataclass(frozen=True)
 class Survey:
     recomputes: bool = False  # Layers run again in the backward pass, as under checkpointing.
-    still: tuple[str, ...] = ()  # These parameters require grad and their layer ran, but got none.
+    without_gradient: tuple[str, ...] = ()  # They require grad and their layer ran, to no avail.
 
 
 _cache: WeakKeyDictionary[nn.Module, Survey] = WeakKeyDictionary()

@@ -13,20 +13,25 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.compat import grad_scaler
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.hooked import SUFFIX, hooked_class
-from cuplot_plugin.base.losses import own_cross_entropy
-from cuplot_plugin.base.options import by_key, filled
+from cuplot_plugin.base.options import build_options, by_key
+from cuplot_plugin.blocks.losses import hard_cross_entropy
 from cuplot_plugin.core.registry import method_names
-from cuplot_plugin.core.step import has_finite_gradients, rates_divided, take_step, warn_of_skip
-from cuplot_plugin.core.traits import Protocol
+from cuplot_plugin.core.step import (
+    has_finite_gradients,
+    scaled_learning_rates,
+    take_step,
+    warn_of_skipped_step,
+)
+from cuplot_plugin.core.traits import ProtocolOptions
 from cuplot_plugin.curriculum.batch import FiniteBatch
-from cuplot_plugin.curriculum.loop import Learner, Stage, needs_head, stage_loop
+from cuplot_plugin.curriculum.loop import Learner, needs_head, stage_loop
 from cuplot_plugin.curriculum.options import Curriculum
-from cuplot_plugin.curriculum.schedule import shares
+from cuplot_plugin.curriculum.schedule import stage_sizes
+from cuplot_plugin.curriculum.stage import Stage
 from cuplot_plugin.gradients.backends.choice import Backend
 from cuplot_plugin.host.rows import AdmittedRows
 from cuplot_plugin.host.undo import only_the_step_remains
@@ -81,11 +86,11 @@ class _Staged:
             raise _refusal(self.unhooked_class, "has no optimiser in self.optimizer")
         cfg = getattr(self, "cfg", None)
         configured = {key.lower(): value for key, value in getattr(cfg, "CURRICULUM", {}).items()}
-        curriculum = filled(Curriculum, by_key([Curriculum], configured | keywords))
+        curriculum = build_options(Curriculum, by_key([Curriculum], configured | keywords))
         if not curriculum.cumulative:
             raise _refusal(self.unhooked_class, "ends with all samples, against CUMULATIVE false")
         predict = getattr(getattr(cfg, "TEST", None), "PREDICT", "")
-        protocol = Protocol(predict=predict, rng_seed=getattr(cfg, "RNG_SEED", 1))
+        protocol = ProtocolOptions(predict=predict, rng_seed=getattr(cfg, "RNG_SEED", 1))
         self._stages = _Stages(curriculum, protocol)
 
     def reset(self) -> None:
@@ -99,7 +104,7 @@ class _Staged:
         views = [batch.images, *map(batch.select, x[1:])]
         timing = self._stages.protocol.predict
         before = self._plain_logits(views[0]) if timing == "before" else None
-        with rates_divided(self.optimizer, self._stages.curriculum.rate_divisor(len(views[0]))):
+        with scaled_learning_rates(self.optimizer, self._stages.curriculum.lr_scale(len(views[0]))):
             self._stages.learn_early(self, views)
             with _guarded(self.optimizer):
                 outputs = cast(Any, super()).forward_and_adapt(views)
@@ -123,7 +128,7 @@ def _guarded(optimizer: torch.optim.Optimizer) -> Iterator[None]:
     @wraps(step)
     def guarded_step(*args: Any, **kwargs: Any) -> Any:
         if not has_finite_gradients(optimizer):
-            warn_of_skip()
+            warn_of_skipped_step()
             optimizer.zero_grad(set_to_none=True)
         return step(*args, **kwargs)
 
@@ -139,7 +144,7 @@ def _guarded(optimizer: torch.optim.Optimizer) -> Iterator[None]:
 class _Stages:
     """The early stages. They are kept apart from the method, whose state they take back."""
 
-    def __init__(self, curriculum: Curriculum, protocol: Protocol) -> None:
+    def __init__(self, curriculum: Curriculum, protocol: ProtocolOptions) -> None:
         self.curriculum, self.protocol = curriculum, protocol
         self._backend = Backend(curriculum.backend)
         self._head: Head | None = None
@@ -154,17 +159,17 @@ class _Stages:
             self._head = find_head(model, images)
         adapted = [p for group in method.optimizer.param_groups for p in group["params"]]
         learner = Learner(
-            model, adapted, own_cross_entropy, self._head, self._generator, self._backend
+            model, adapted, hard_cross_entropy, self._head, self._generator, self._backend
         )
         loop = stage_loop(learner, images, self.curriculum)
         half = images.is_cuda and getattr(method, "mixed_precision", False)  # as the host decides
-        scaler = method.scaler if half else grad_scaler(images.device.type, enabled=False)
-        for _ in shares(len(images), self.curriculum.stages)[:-1]:
+        scaler = method.scaler if half else None
+        for _ in stage_sizes(len(images), self.curriculum.stages)[:-1]:
             with torch.enable_grad(), only_the_step_remains(method):
                 with torch.autocast(images.device.type, enabled=half):
                     loss = _loss_of(method, next(loop), views)
                 if loss is not None:
-                    take_step(loss, method.optimizer, scaler)
+                    take_step(method.optimizer, loss, scaler=scaler)
 
 
 def _loss_of(method: Any, stage: Stage, views: list[Tensor]) -> Tensor | None:

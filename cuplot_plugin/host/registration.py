@@ -3,7 +3,6 @@
 import re
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
@@ -13,8 +12,8 @@ import yaml
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.catalogue import METHODS
 from cuplot_plugin.base.hooked import SUFFIX
+from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.base.user_code import names_a_file
 from cuplot_plugin.config.build import build_method, source_batch_size, wants_source
 from cuplot_plugin.config.own_keys import METHOD, defaults_for, foreign_keys
@@ -29,14 +28,11 @@ def register(registry: Any, base: type[nn.Module], cfg: CfgNode, data_loading: M
     A user's method is added if the command names it, since the host has yet to read its arguments.
     """
     names = [name for name in method_names() if name not in registry.registered_names()]
-    package = base.__module__.partition(".")[0]
-    # A file of the host's user may be imported after us, and register one of our later names.
-    names = [n for n in names if n not in METHODS.yielding or not find_spec(f"{package}.{n}")]
     for key in (*METHOD_KEYS, "SOURCE.ENABLED"):
         _node_of(cfg, key).setdefault(key.rpartition(".")[2], DEFAULTS[key])
     asked = _method_asked_for(sys.argv[1:])
     is_foreign = names_a_file(asked) or asked.removesuffix(SUFFIX) in METHODS.foreign_names
-    if is_foreign and asked not in registry.registered_names():
+    if (is_foreign or asked in names) and asked not in registry.registered_names():
         names = [*dict.fromkeys([*names, asked])]
         defaults = defaults_for({METHOD: asked})
         for key in (*foreign_keys({METHOD: asked}), *traits_of(method_class(asked)).defaults):

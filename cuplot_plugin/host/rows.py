@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cuplot_plugin.curriculum.loop import Stage
+from cuplot_plugin.curriculum.stage import Stage
 
 
 class AdmittedRows:

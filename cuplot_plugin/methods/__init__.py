@@ -1,4 +1,4 @@
-"""One file for each method. Importing the package registers them all."""
+"""The shipped methods, each in a file or a folder of its name. Importing this registers them."""
 
 import pkgutil
 from importlib import import_module

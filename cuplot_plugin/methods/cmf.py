@@ -1,4 +1,4 @@
-"""CMF (Lee and Chang, 2024): ROID, with a Kalman filter in place of its pull to the source."""
+"""CMF (Lee and Chang, 2024): ROID, with a Kalman filter in place of its decay to the source."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin import option, register_method
+from cuplot_plugin.blocks import frozen_copies
 from cuplot_plugin.methods.roid import Roid
-from cuplot_plugin.parts.state import frozen_copies
 
-_VIT_B_NORMS = 38_400  # the parameters for which Q is given
-_LEAST_KEPT, _ALL_KEPT = 0.89, 0.9999
+_VIT_B_NORM_PARAMETERS = 38_400  # The process noise Q is given for so many.
+_MIN_BETA, _MAX_BETA = 0.89, 0.9999
 
 
 @register_method("cmf")
-class Cmf(Roid, fixed={"momentum_src": 0.99}):  # which it does not use
+class Cmf(Roid, fixed={"momentum_src": 0.99}):  # CMF does not use that option of ROID's.
     class Options(Roid.Options):
         alpha: float = option(
             0.99, "The hidden weights keep this share; the rest is the source's.", least=0, most=1
@@ -28,20 +28,21 @@ class Cmf(Roid, fixed={"momentum_src": 0.99}):  # which it does not use
         )
         q: float = option(0.005, "The filter's process noise, for 38,400 parameters.", least=0)
 
-    _variance: Tensor
+    _variance: Tensor  # of the hidden weights
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
         self._hidden = frozen_copies(self.get_updater().adapted)
         self.register_buffer("_variance", torch.tensor(0.0))
 
-    def pull(self, weights: list[Tensor], source: list[Tensor]) -> None:
-        own, hidden = self.options, [*self._hidden]
-        noise = own.q * sum(weight.numel() for weight in weights) / _VIT_B_NORMS
-        variance = own.alpha**2 * float(self._variance) + noise
-        kept = max((1 - noise) / (variance + 1 - noise), _LEAST_KEPT)
-        kept = kept if kept < _ALL_KEPT else 1
-        self._variance.fill_(kept * variance)
-        torch._foreach_lerp_(hidden, source, 1 - own.alpha)
-        torch._foreach_lerp_(hidden, weights, 1 - kept)
-        torch._foreach_lerp_(weights, hidden, 1 - own.gamma)
+    def decay_to_source(self, weights: list[Tensor], source: list[Tensor]) -> None:
+        options, hidden = self.options, list(self._hidden)
+        noise = options.q * sum(weight.numel() for weight in weights) / _VIT_B_NORM_PARAMETERS
+        variance = options.alpha**2 * float(self._variance) + noise
+        beta = max((1 - noise) / (variance + 1 - noise), _MIN_BETA)  # This is 1 − the Kalman gain.
+        if beta >= _MAX_BETA:
+            beta = 1
+        self._variance.fill_(beta * variance)
+        torch._foreach_lerp_(hidden, source, 1 - options.alpha)  # The filter predicts,
+        torch._foreach_lerp_(hidden, weights, 1 - beta)  # and then observes the learned weights.
+        torch._foreach_lerp_(weights, hidden, 1 - options.gamma)

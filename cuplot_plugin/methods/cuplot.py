@@ -1,35 +1,37 @@
 """CUPLOT: learn each batch in stages, from pseudo-labels that class prototypes help to make.
 
-For continual streams (the paper's Appendix A.3) a mean teacher labels the batch, and the student
-also learns an augmented view. docs/method.md maps the paper's equations to this code, and gives
-each departure with its reason.
+With the default options, a batch goes like this:
+
+1. A mean teacher gives the logits and features of the whole batch (`begin_batch`).
+2. The student runs on the whole batch. `curriculum/loop.py` ranks the samples by how close the
+   gradient of each one's `score_loss` is to the batch's, and admits the closer half.
+3. Those samples enter the memory bank. Its class prototypes and the teacher's logits together give
+   the pseudo-labels (`_make_pseudo_labels`).
+4. The student takes a step on the admitted samples and on an augmented view of them
+   (`loss_calculation`). Steps 2 to 4 repeat with the remaining samples admitted too.
+5. The teacher moves towards the student (`end_batch`), and the student predicts the batch.
+
+The teacher and the view are from the paper's Appendix A.3. docs/method.md maps its equations to
+this code, and gives each departure with its reason.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+import torch.nn.functional as F
+from torch import Tensor
 
 import cuplot_plugin
-from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.losses import (
-    cross_entropy,
-    diversity,
-    entropy,
-    hard_cross_entropy,
-    scale_free,
-    symmetric_cross_entropy,
-)
-from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of, norm_parameters
-from cuplot_plugin.parts.bank import MemoryBank, bank_size
-from cuplot_plugin.parts.part import parameters_of_parts
-from cuplot_plugin.parts.pseudo_labels import mix, normalise, similarities
-from cuplot_plugin.parts.state import frozen_copies
-from cuplot_plugin.parts.teacher import average, make_teacher, teacher_momentum
-from cuplot_plugin.parts.view import flip_and_shift
-from cuplot_plugin.parts.weights import sample_weights
+from cuplot_plugin import Method, Stage, blocks, option, register_method
+from cuplot_plugin.base.modules import at_least_float32, device_of
+from cuplot_plugin.blocks.bank import bank_size_option
+from cuplot_plugin.blocks.input_filter import parameters_without_filter
+from cuplot_plugin.blocks.losses import detach_scale
+from cuplot_plugin.blocks.selection import roid_weights
+from cuplot_plugin.blocks.teacher import teacher_momentum_option
 
-_WEIGHTS_TEMPERATURE = 1 / 3  # ROID's
+_ROID_TEMPERATURE = 1 / 3
 
 
 @register_method("cuplot")
@@ -44,7 +46,7 @@ class Cuplot(Method, staged=True, predicts="after"):
             least=0,
             search=[0.01, 0.03, 0.1, 0.3],
         )
-        bank_size: int = bank_size()
+        bank_size: int = bank_size_option()
         similarity: str = option(
             "cosine",
             "How features are compared with prototypes: by centred cosine, or as L1-normalised "
@@ -70,7 +72,7 @@ class Cuplot(Method, staged=True, predicts="after"):
             False, "Whether the loss gives no gradient to the size of a sample's logits."
         )
         weigh: bool = option(
-            False, "Learn most from sure and unusual predictions, and not from usual ones."
+            False, "Whether to use ROID's weights, which favour confident and unusual predictions."
         )
         pull: float = option(
             0.0,
@@ -88,7 +90,7 @@ class Cuplot(Method, staged=True, predicts="after"):
             "mean", "How a stage's losses are combined. Eq. 3 sums them.", choices=("mean", "sum")
         )
         teacher: bool = option(True, "Label with a mean teacher.")
-        momentum: float = teacher_momentum(only_if=lambda o: o.teacher)
+        momentum: float = teacher_momentum_option(only_if=lambda o: o.teacher)
         fresh_norms: bool = option(
             False,
             "Whether the teacher takes the student's normalisation layers as they are.",
@@ -116,98 +118,119 @@ class Cuplot(Method, staged=True, predicts="after"):
 
     def configure_model(self) -> None:
         super().configure_model()
-        if self.options.lr_scale > 0:  # or the others' gradients would be computed in vain
+        if self.options.lr_scale > 0:  # Otherwise these gradients would be computed in vain.
             self.model.requires_grad_()
 
     def make_parts(self) -> None:
-        self._bank = MemoryBank(self.options.bank_size, device_of(self.model))
-        self._teacher = make_teacher(self.model) if self.options.teacher else None
+        self._bank = blocks.MemoryBank(self.options.bank_size, device_of(self.model))
+        self._teacher = blocks.make_teacher(self.model) if self.options.teacher else None
         if self.options.pull:
-            self._source = frozen_copies(self._own_weights())
+            self._source = blocks.frozen_copies(parameters_without_filter(self.model))
 
     def collect_params(self) -> list[dict[str, Any]]:
-        parameters, norm = super().collect_params(), set(norm_parameters(self.model))
-        slower = self.setting("OPTIM.LR") * self.options.lr_scale
+        parameters, in_norms = super().collect_params(), set(blocks.norm_parameters(self.model))
+        other_lr = self.setting("OPTIM.LR") * self.options.lr_scale
         return [
-            {"params": [p for p in parameters if p in norm]},
-            {"params": [p for p in parameters if p not in norm], "lr": slower},
+            {"params": [p for p in parameters if p in in_norms]},
+            {"params": [p for p in parameters if p not in in_norms], "lr": other_lr},
         ]
 
+    @torch.no_grad()
     def begin_batch(self, images: Tensor) -> None:
-        own, head = self.options, self.head_for(images)
-        if not (own.adapt_head and own.lr_scale > 0):
+        options, head = self.options, self.head_for(images)
+        if not (options.adapt_head and options.lr_scale > 0):
             head.freeze()
-        self._labels: Tensor | None = None  # (n, c) logits of the batch's latest pseudo-labels
-        self._taught: tuple[Tensor, Tensor] | None = None  # the teacher's logits and features
+        self._pseudo_labels: Tensor | None = None  # (n, c) logits, from the latest stage
         if self._teacher is not None:
-            with torch.no_grad():
-                logits, features = self._taught = head.forward(images, self._teacher)
-                if own.both_ways and own.flip and images.dim() == 4:
-                    mirrored = head.forward(images.flip(3), self._teacher)
-                    self._taught = (logits + mirrored[0]) / 2, (features + mirrored[1]) / 2
+            logits, features = head.forward(images, self._teacher)
+            if options.both_ways and options.flip and images.dim() == 4:
+                mirror_logits, mirror_features = head.forward(images.flip(3), self._teacher)
+                logits, features = (logits + mirror_logits) / 2, (features + mirror_features) / 2
+            self._teacher_logits, self._teacher_features = logits, features
 
     def score_loss(self, logits: Tensor) -> Tensor:
-        logits, predictions = at_least_float32(logits), self._labelling(logits)
+        """Return the losses whose gradients g_i order the batch (Eq. 4)."""
+        logits, targets = at_least_float32(logits), self._head_labels(logits)
         if self.options.score_label == "hard":
-            return hard_cross_entropy(logits, predictions)
-        return cross_entropy(logits, predictions if self._labels is None else self._labels)
+            return blocks.hard_cross_entropy(logits, targets)
+        if self._pseudo_labels is not None:
+            targets = self._pseudo_labels
+        return blocks.cross_entropy(logits, targets)
 
     def loss_calculation(self, stage: Stage) -> Tensor:
-        """ℓ of Eq. 3."""
+        """Return the loss of Eq. 3 on the admitted samples, with any optional terms."""
+        options, logits = self.options, at_least_float32(stage.logits)
         with torch.no_grad(), torch.autocast(stage.images.device.type, enabled=False):
-            labels = self._labels = self._label(stage)
-        own, logits = self.options, at_least_float32(stage.logits)
-        if own.scale_free:
-            logits = scale_free(logits)
-        if with_view := own.teacher and own.view:
-            view = flip_and_shift(stage.images, own.flip, own.shift, self.generator)
-            view_logits = at_least_float32(compute_logits(self.model, view))
-        losses = cross_entropy(logits, labels)
-        if own.entropy:
-            losses = losses + own.entropy * entropy(logits)
-        if own.diversity:
-            losses = losses + own.diversity * diversity(logits)
-        if with_view:
-            losses = losses + symmetric_cross_entropy(view_logits, labels)
-        if own.weigh:
-            losses = losses * _weights(stage)
+            labels = self._pseudo_labels = self._make_pseudo_labels(stage)
+        if options.scale_free:
+            logits = detach_scale(logits)
+        losses = blocks.cross_entropy(logits, labels)
+        if options.entropy:
+            losses = losses + options.entropy * blocks.entropy(logits)
+        if options.diversity:
+            losses = losses + options.diversity * blocks.diversity_loss(logits)
+        if options.teacher and options.view:
+            view = blocks.flip_and_shift(stage.images, self.generator, options.shift, options.flip)
+            view_logits = at_least_float32(blocks.compute_logits(self.model, view))
+            losses = losses + blocks.symmetric_cross_entropy(view_logits, labels)
+        if options.weigh:
+            losses = losses * _sample_weights(stage)
         losses = losses[stage.admitted]
-        return losses.sum() if own.reduction == "sum" else losses.mean()
+        return losses.sum() if options.reduction == "sum" else losses.mean()
 
     @torch.no_grad()
     def end_batch(self) -> None:
-        if self.options.pull:
-            torch._foreach_lerp_([*self._own_weights()], [*self._source], self.options.pull)
+        if self.options.pull:  # An input filter is left out, since it has its own decay.
+            weights = parameters_without_filter(self.model)
+            torch._foreach_lerp_([*weights], [*self._source], self.options.pull)
         if self._teacher is not None:
-            average(self._teacher, self.model, self.options.momentum)
-            if self.options.fresh_norms and (norms := norm_parameters(self.model)):
-                torch._foreach_copy_([*norm_parameters(self._teacher)], [*norms])
+            blocks.update_teacher(self._teacher, self.model, self.options.momentum)
+            if self.options.fresh_norms and (norms := blocks.norm_parameters(self.model)):
+                torch._foreach_copy_([*blocks.norm_parameters(self._teacher)], [*norms])
 
     def labels_for_record(self, stage: Stage) -> Tensor:
-        return stage.logits if self._labels is None else self._labels
+        return stage.logits if self._pseudo_labels is None else self._pseudo_labels
 
-    def _own_weights(self) -> list[nn.Parameter]:
-        """The model's, without the filter's gains, which fade at their own pace."""
-        ours = parameters_of_parts(self.model)
-        return [parameter for parameter in self.model.parameters() if parameter not in ours]
+    def _head_labels(self, logits: Tensor) -> Tensor:
+        """Return the teacher's logits, or without a teacher the student's, as constants."""
+        return at_least_float32(logits.detach() if self._teacher is None else self._teacher_logits)
 
-    def _labelling(self, logits: Tensor) -> Tensor:
-        """The logits that label the batch: the teacher's, or else these of the model's own."""
-        return at_least_float32(self._taught[0] if self._taught else logits.detach())
-
-    def _label(self, stage: Stage) -> Tensor:
-        """Bank the newly admitted samples, then label the whole batch (Eq. 8 to 10)."""
-        own, logits, head = self.options, self._labelling(stage.logits), self.head_for(stage.images)
-        z = normalise(self._taught[1] if self._taught else stage.features, own.similarity)
-        self._bank.seed(head, z, logits, lambda rows: normalise(rows, own.similarity))
+    def _make_pseudo_labels(self, stage: Stage) -> Tensor:
+        """Add the newly admitted samples to the bank, and label the whole batch (Eq. 8 to 10)."""
+        options, logits = self.options, self._head_labels(stage.logits)
+        features = stage.features if self._teacher is None else self._teacher_features
+        to_unit_norm = partial(normalise, similarity=options.similarity)
+        z = to_unit_norm(features)
+        self._bank.seed(self.head_for(stage.images), z, logits, to_unit_norm)
         self._bank.add(z[stage.new], logits[stage.new])
-        closeness = similarities(z, self._bank.prototypes(), own.similarity)
-        return mix(logits, closeness / own.temperature, own.head_weight, own.sharpen)
+        scores = similarities(z, self._bank.prototypes(), options.similarity) / options.temperature
+        return mix_labels(logits, scores, options.head_weight, options.sharpen)
+
+
+def normalise(features: Tensor, similarity: str) -> Tensor:
+    """Return z (Eq. 9), which has unit L1 norm as printed, or unit L2 norm for the cosine."""
+    return F.normalize(features, p=1 if similarity == "l1" else 2)
+
+
+def similarities(z: Tensor, prototypes: Tensor, similarity: str) -> Tensor:
+    """Return the (n, c) similarities of features and prototypes. A class without one gets 0."""
+    if similarity == "l1":
+        return z @ prototypes.T
+    # Features after a ReLU all point much the same way. Centring leaves what tells them apart.
+    centre = z.mean(0)
+    cosines = F.normalize(z - centre) @ F.normalize(prototypes - centre).T
+    return cosines.where(prototypes.any(1), 0)
+
+
+def mix_labels(head_logits: Tensor, prototype_logits: Tensor, h: float, s: float) -> Tensor:
+    """Return s [h log p_head + (1 − h) log p_prototype]. For h = 0 and s = 1, that is Eq. 8."""
+    return s * prototype_logits.log_softmax(1).lerp(head_logits.log_softmax(1), h)
 
 
 @torch.no_grad()
-def _weights(stage: Stage) -> Tensor:
-    """(n,). Their mean over the admitted samples is 1, unless all are 0."""
+def _sample_weights(stage: Stage) -> Tensor:
+    """Return ROID's (n,) weights, scaled to a mean of 1 over the admitted samples."""
     logits = at_least_float32(stage.logits)
-    weights, kept = sample_weights(logits, logits.softmax(1).mean(0), _WEIGHTS_TEMPERATURE)
-    return weights * kept / (weights * kept)[stage.admitted].mean().clamp(min=1e-6)
+    weights, is_kept = roid_weights(logits, logits.softmax(1).mean(0), _ROID_TEMPERATURE)
+    weights = weights * is_kept
+    return weights / weights[stage.admitted].mean().clamp(min=1e-6)

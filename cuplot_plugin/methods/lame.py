@@ -1,4 +1,4 @@
-"""LAME (Boudiaf et al., 2022): neighbours in a batch draw each other's predictions together."""
+"""LAME (Boudiaf et al., 2022): make the predictions of neighbours in a batch agree."""
 
 import math
 
@@ -11,11 +11,11 @@ from cuplot_plugin import Adapter, option, register_method
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import at_least_float32
 
-_MOST_ROUNDS, _SETTLED = 100, 1e-8
+_MAX_ITERATIONS, _TOLERANCE = 100, 1e-8
 
 
 @register_method("lame")
-class Lame(Adapter):
+class Lame(Adapter, learns=False):
     class Options(cuplot_plugin.Options):
         affinity: str = option(
             "rbf",
@@ -36,16 +36,18 @@ class Lame(Adapter):
 
     @torch.no_grad()
     def predict_as_is(self, images: Tensor) -> Tensor:
+        """Iterate log Y ← log softmax(log P + W Y), for the model's P and the affinities W."""
         logits, features = self.head_for(images).forward(images)
         with torch.autocast(images.device.type, enabled=False):
-            own = (at_least_float32(logits).softmax(1) + 1e-10).log()
+            log_probs = (at_least_float32(logits).softmax(1) + 1e-10).log()
             affinity = self._affinity(F.normalize(features))
-            result, energy = own.log_softmax(1), math.inf
-            for number in range(_MOST_ROUNDS):
-                drawn = own + affinity @ result.exp()
-                result, before = drawn.log_softmax(1), energy
-                energy = float((result.exp() * (result - drawn)).sum())
-                if number > 1 and not abs(energy - before) > _SETTLED * abs(before):
+            result, energy = log_probs.log_softmax(1), math.inf
+            for iteration in range(_MAX_ITERATIONS):
+                scores = log_probs + affinity @ result.exp()
+                result, previous = scores.log_softmax(1), energy
+                energy = float((result.exp() * (result - scores)).sum())
+                is_improving = abs(energy - previous) > _TOLERANCE * abs(previous)
+                if iteration > 1 and not is_improving:
                     break
         return result
 
@@ -55,14 +57,15 @@ class Lame(Adapter):
             "plain model does. Serve with predict(), or adapt with another method."
         )
 
-    def _affinity(self, unit: Tensor) -> Tensor:
-        own = self.options
-        if own.affinity == "linear":
-            return unit @ unit.T
-        distances = torch.cdist(unit, unit, compute_mode="donot_use_mm_for_euclid_dist")
-        if own.affinity == "rbf":  # as released, a sample counts as its own nearest neighbour
-            width = distances.topk(min(own.knn, len(unit)), largest=False).values[:, -1].mean()
+    def _affinity(self, features: Tensor) -> Tensor:
+        """Return the (n, n) affinities of features of unit length."""
+        options, n = self.options, len(features)
+        if options.affinity == "linear":
+            return features @ features.T
+        distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+        if options.affinity == "rbf":  # As released, a sample counts as its own nearest neighbour.
+            width = distances.topk(min(options.knn, n), largest=False).values[:, -1].mean()
             return torch.exp(-((distances / width.clamp(min=1e-12)) ** 2) / 2)
-        nearest = distances.topk(min(own.knn + 1, len(unit)), largest=False).indices[:, 1:]
+        nearest = distances.topk(min(options.knn + 1, n), largest=False).indices[:, 1:]
         links = torch.zeros_like(distances).scatter(1, nearest, 1)
-        return (links + links.T) / 2 if own.force_symmetry else links
+        return (links + links.T) / 2 if options.force_symmetry else links

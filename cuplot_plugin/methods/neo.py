@@ -1,4 +1,7 @@
-"""NEO (Murphy et al., 2025): subtract the test features' mean before the head."""
+"""NEO (Murphy et al., 2025): subtract the test features' mean before the head.
+
+The head is linear, so this subtracts from the logits what the mean feature adds to them.
+"""
 
 from typing import Any
 
@@ -8,8 +11,8 @@ from torch import Tensor, nn
 import cuplot_plugin
 from cuplot_plugin import Adapter, option, register_method
 from cuplot_plugin.base.modules import at_least_float32, device_of
-from cuplot_plugin.parts.plain import Offset
-from cuplot_plugin.parts.state import Late
+from cuplot_plugin.blocks import LazyBuffer
+from cuplot_plugin.blocks.wrappers import LogitSum
 
 
 @register_method("neo")
@@ -24,37 +27,36 @@ class Neo(Adapter, predicts="after"):
             search=[0.0, 0.1, 0.3, 1.0],
         )
 
-    _count: Tensor
+    _count: Tensor  # of the samples so far
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
-        self._offset = Late(device_of(self.model))  # (c,): what the mean adds to the logits
-        self._slopes: Tensor | None = None  # of the head, which never changes
+        self._offset = LazyBuffer(device_of(self.model))  # (c,): what the mean adds to the logits
+        self._jacobian: Tensor | None = None  # (c, r): of the head, which never changes
         self.register_buffer("_count", torch.tensor(0))
 
     @torch.no_grad()
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
         head = self.head_for(images)
-        if self._slopes is None:
-            self._slopes = head.slopes(images)
+        if self._jacobian is None:
+            self._jacobian = head.slopes(images)
         logits, features = head.forward(images)
-        before, offset = (
-            self._centred(logits),
-            (self._slopes.to(features) * features.mean(0)).sum(1),
-        )
-        if offset.isfinite().all():
+        before = self._centre(logits)
+        batch_offset = (self._jacobian.to(features) * features.mean(0)).sum(1)
+        if batch_offset.isfinite().all():
             self._count += len(images)
-            share = self.options.rate or len(images) / int(self._count)
-            self._offset.value = offset * share + (
-                self._offset.value * (1 - share) if self._offset.is_set else 0
-            )
-        return before if self.status().predicts == "before" else self._centred(logits)
+            weight = self.options.rate or len(images) / int(self._count)
+            earlier = self._offset.value if self._offset.is_set else 0
+            self._offset.value = batch_offset * weight + earlier * (1 - weight)
+        return before if self.status().predicts == "before" else self._centre(logits)
 
     def predict_as_is(self, images: Tensor) -> Tensor:
-        return self._centred(super().predict_as_is(images))
+        return self._centre(super().predict_as_is(images))
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
-        return Offset(self.model, -self._offset.value) if self._offset.is_set else self.model
+        if not self._offset.is_set:
+            return self.model
+        return LogitSum(self.model, offset=-self._offset.value)
 
-    def _centred(self, logits: Tensor) -> Tensor:
+    def _centre(self, logits: Tensor) -> Tensor:
         return at_least_float32(logits) - (self._offset.value if self._offset.is_set else 0)

@@ -1,12 +1,12 @@
-"""Each batch's own BatchNorm statistics, and no learning: the paper's BN."""
+"""Normalise each batch with its own BatchNorm statistics, and learn nothing: the paper's BN."""
 
 from cuplot_plugin import Adapter, register_method
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.parts.statistics import batch_norm_layers, use_batch_statistics
+from cuplot_plugin.blocks import batch_norm_layers, use_batch_statistics
 
 
 @register_method("norm_test")
-class NormTest(Adapter):
+class NormTest(Adapter, learns=False):
     def configure_model(self) -> None:
         if not batch_norm_layers(self.model):
             raise InputError(

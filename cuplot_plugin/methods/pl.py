@@ -4,7 +4,7 @@ from torch import Tensor
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.losses import own_cross_entropy
+from cuplot_plugin.blocks import hard_cross_entropy
 
 
 @register_method("pl")
@@ -26,5 +26,5 @@ class PseudoLabel(Method, defaults={"optim_lr": 1e-4}):
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
         logits = stage.logits[stage.admitted]
-        sure = logits[logits.softmax(1).amax(1) > self.options.threshold]
-        return own_cross_entropy(sure).mean() if len(sure) else None
+        confident = logits[logits.softmax(1).amax(1) > self.options.threshold]
+        return hard_cross_entropy(confident).mean() if len(confident) else None

@@ -21,9 +21,8 @@ class Rdumb(Eata, source=False, fixed={"fisher_alpha": 0}):
         self.register_buffer("_batches", torch.tensor(0))
 
     def begin_batch(self, images: Tensor) -> None:
-        if (
-            self._batches >= self.options.period
-        ):  # only now: the last batch may predict after its step
+        # The reset waits until now, since the period's last batch may predict after its step.
+        if self._batches >= self.options.period:
             self.reset_learning()
         self._batches += 1
         super().begin_batch(images)

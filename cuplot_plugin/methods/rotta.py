@@ -2,22 +2,25 @@
 
 import math
 from collections import Counter
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 import cuplot_plugin
-from cuplot_plugin import Method, option, register_method
+from cuplot_plugin import Method, blocks, option, register_method
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.losses import cross_entropy
-from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of, norm_parameters
-from cuplot_plugin.parts.augment import augment, check_pixels
-from cuplot_plugin.parts.drifting import drifting_statistics
-from cuplot_plugin.parts.state import Late
-from cuplot_plugin.parts.statistics import use_source_statistics
-from cuplot_plugin.parts.teacher import average, make_teacher
+from cuplot_plugin.base.modules import at_least_float32, device_of
+from cuplot_plugin.blocks.batch_norm import layers_with_source_statistics
+from cuplot_plugin.blocks.views import augment_checked_pixels, check_pixels
 
-_Entry = tuple[Tensor, int, float, int]  # an image, its label, its entropy ÷ ln c, and its number
+
+class _Entry(NamedTuple):
+    image: Tensor
+    label: int
+    entropy: float  # as a share of ln(classes)
+    arrival: int  # The number of samples that came before it.
 
 
 @register_method("rotta")
@@ -34,16 +37,19 @@ class Rotta(Method, fixed={"steps": 1}):
         lambda_t: float = option(1.0, "The weight of an entry's age in its eviction.", least=0)
         lambda_u: float = option(1.0, "The weight of its entropy there.", least=0)
 
-    _seen: Tensor
+    _seen: Tensor  # The number of samples so far.
 
     def configure_model(self) -> None:
         self.model.eval().requires_grad_(False)
-        use_source_statistics(self.model)
-        nn.ParameterList(norm_parameters(self.model)).requires_grad_()
+        blocks.use_source_statistics(self.model)
+        nn.ParameterList(blocks.norm_parameters(self.model)).requires_grad_()
 
     def make_parts(self) -> None:
-        self._teacher, device = make_teacher(self.model), device_of(self.model)
-        self._images, self._labels, self._doubts, self._numbers = (Late(device) for _ in range(4))
+        self._teacher = blocks.make_teacher(self.model)
+        # Between batches, the bank is kept as a tensor for each field of its entries.
+        self._images, self._labels, self._entropies, self._arrivals = (
+            blocks.LazyBuffer(device_of(self.model)) for _ in _Entry._fields
+        )
         self.register_buffer("_seen", torch.tensor(0))
 
     def take_steps(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
@@ -51,59 +57,91 @@ class Rotta(Method, fixed={"steps": 1}):
         if self._images.is_set and self._images.value.shape[1:] != images.shape[1:]:
             raise InputError("RoTTA's bank has another size of image. Resize all to one size.")
         logits = self.predict_as_is(images)
-        chances, classes = at_least_float32(logits).softmax(1), logits.shape[1]
-        doubts = -(chances * (chances + 1e-6).log()).sum(1) / math.log(classes)
-        notes = (late.value.tolist() for late in (self._labels, self._doubts, self._numbers))
-        bank: list[_Entry] = list(zip(self._images.value, *notes, strict=True))
-        arrivals = zip(images, logits.argmax(1).tolist(), doubts.tolist(), strict=True)
-        for number, (image, label, doubt) in enumerate(arrivals, start=int(self._seen)):
-            if math.isfinite(doubt):
-                self._offer(bank, (image, label, doubt, number), classes)
-            if bank and (number + 1) % self.options.update_frequency == 0:
-                self._step(bank, number + 1)
+        probs, classes = at_least_float32(logits).softmax(1), logits.shape[1]
+        entropies = -(probs * (probs + 1e-6).log()).sum(1) / math.log(classes)
+        arrivals = range(int(self._seen), int(self._seen) + len(images))
+        bank = self._load_bank()
+        for entry in map(_Entry, images, logits.argmax(1).tolist(), entropies.tolist(), arrivals):
+            if math.isfinite(entry.entropy):
+                self._offer(bank, entry, classes)
+            if bank and (entry.arrival + 1) % self.options.update_frequency == 0:
+                self._learn_from(bank, now=entry.arrival + 1)
         self._seen += len(images)
         if bank:
-            kept, *columns = zip(*bank, strict=True)
-            self._images.value = torch.stack(kept)
-            for late, column in zip(
-                (self._labels, self._doubts, self._numbers), columns, strict=True
-            ):
-                late.value = torch.tensor(column).to(images.device)
+            self._store_bank(bank)
         return logits
 
     @torch.no_grad()
     def predict_as_is(self, images: Tensor) -> Tensor:
-        return compute_logits(self._teacher, images)
+        return blocks.compute_logits(self._teacher, images)
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         return self._teacher
 
-    def _offer(self, bank: list[_Entry], newcomer: _Entry, classes: int) -> None:
-        own, (_, label, _, now) = self.options, newcomer
-        counts = Counter(entry[1] for entry in bank)
-        has_its_share = counts[label] >= own.memory_size / classes
+    def _offer(self, bank: list[_Entry], new: _Entry, classes: int) -> None:
+        """Add an entry. If its class or the bank is full, it must beat an old, uncertain one."""
+        options, counts = self.options, Counter(entry.label for entry in bank)
 
-        def staleness(entry: _Entry) -> float:
-            age = (now - entry[3]) / own.memory_size
-            return own.lambda_t / (1 + math.exp(-age)) + own.lambda_u * entry[2]
+        def eviction_score(entry: _Entry) -> float:
+            age = (new.arrival - entry.arrival) / options.memory_size
+            return options.lambda_t / (1 + math.exp(-age)) + options.lambda_u * entry.entropy
 
-        if has_its_share or len(bank) == own.memory_size:
-            most = max(counts.values())
-            challenged = {label} if has_its_share else {c for c in counts if counts[c] == most}
-            rivals = [at for at, entry in enumerate(bank) if entry[1] in challenged]
-            stalest = max(rivals, key=lambda at: staleness(bank[at]))
-            if staleness(bank[stalest]) <= staleness(newcomer):
-                return
-            del bank[stalest]
-        bank.append(newcomer)
+        if counts[new.label] >= options.memory_size / classes:
+            evictable = {new.label}
+        elif len(bank) == options.memory_size:
+            evictable = {label for label in counts if counts[label] == max(counts.values())}
+        else:
+            bank.append(new)
+            return
+        candidates = [index for index, entry in enumerate(bank) if entry.label in evictable]
+        worst = max(candidates, key=lambda index: eviction_score(bank[index]))
+        if eviction_score(bank[worst]) > eviction_score(new):
+            del bank[worst]
+            bank.append(new)
 
-    def _step(self, bank: list[_Entry], now: int) -> None:
-        own, by_class = self.options, sorted(bank, key=lambda entry: entry[1])
-        images = torch.stack([entry[0] for entry in by_class])
-        ages = torch.tensor([now - entry[3] for entry in by_class]).to(images.device)
-        view = augment(images, self.generator)
-        with drifting_statistics(nn.ModuleList([self.model, self._teacher]), own.alpha):
-            taught, logits = compute_logits(self._teacher, images), compute_logits(self.model, view)
-            losses = cross_entropy(at_least_float32(logits), at_least_float32(taught))
-            self.get_updater().step((losses * torch.sigmoid(-ages / own.memory_size)).mean())
-        average(self._teacher, self.model, 1 - own.nu)
+    def _learn_from(self, bank: list[_Entry], now: int) -> None:
+        """Teach the student the teacher's labels of augmented images. Older ones count for less."""
+        entries = sorted(bank, key=lambda entry: entry.label)
+        images = torch.stack([entry.image for entry in entries])
+        ages = torch.tensor([now - entry.arrival for entry in entries]).to(images.device)
+        view = augment_checked_pixels(images, self.generator)
+        with _robust_batch_norm(nn.ModuleList([self.model, self._teacher]), self.options.alpha):
+            targets = at_least_float32(blocks.compute_logits(self._teacher, images))
+            logits = at_least_float32(blocks.compute_logits(self.model, view))
+            weights = torch.sigmoid(-ages / self.options.memory_size)
+            self.get_updater().step((blocks.cross_entropy(logits, targets) * weights).mean())
+        blocks.update_teacher(self._teacher, self.model, 1 - self.options.nu)
+
+    def _load_bank(self) -> list[_Entry]:
+        columns = (
+            field.value.tolist() for field in (self._labels, self._entropies, self._arrivals)
+        )
+        return list(map(_Entry, self._images.value, *columns))
+
+    def _store_bank(self, bank: list[_Entry]) -> None:
+        images, *columns = zip(*bank, strict=True)
+        self._images.value = torch.stack(images)
+        self._labels.value, self._entropies.value, self._arrivals.value = (
+            torch.tensor(column).to(images[0].device) for column in columns
+        )
+
+
+def _robust_batch_norm(networks: nn.Module, alpha: float) -> AbstractContextManager[None]:
+    """Move the running statistics by α towards a batch's, and then normalise it with them.
+
+    The block is for one pass of each network. A layer that runs again starts from the same values.
+    """
+    layers = layers_with_source_statistics(networks)
+    before: dict[nn.Module, Any] = {
+        layer: (layer.running_mean, layer.running_var) for layer in layers
+    }
+
+    def normalise(call: blocks.BatchNormCall) -> Tensor:
+        (old_mean, old_variance), (mean, variance) = before[call.layer], call.batch_statistics()
+        is_finite = (mean + variance).isfinite()
+        mean = old_mean.lerp(mean, alpha).where(is_finite, old_mean)
+        variance = old_variance.lerp(variance, alpha).where(is_finite, old_variance)
+        call.layer.running_mean, call.layer.running_var = mean.detach(), variance.detach()
+        return call.normalise(mean, variance)
+
+    return blocks.intercept_batch_norm(layers, normalise)

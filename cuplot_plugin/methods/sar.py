@@ -7,85 +7,97 @@ from torch.func import functional_call
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.as_written import as_written
-from cuplot_plugin.base.modules import at_least_float32, compute_logits, device_of
-from cuplot_plugin.gradients.survey import gradients_of, survey
-from cuplot_plugin.parts.come import Come, chosen_entropy
-from cuplot_plugin.parts.reliable import entropy_margin, freeze_top_layers, in_nats
-from cuplot_plugin.parts.state import Late
+from cuplot_plugin.base.modules import at_least_float32, device_of
+from cuplot_plugin.blocks import LazyBuffer, compute_logits
+from cuplot_plugin.blocks.selection import (
+    ComeOptions,
+    entropy_margin_option,
+    entropy_or_come,
+    freeze_top_layers,
+    max_entropy,
+)
+from cuplot_plugin.gradients.slow_path import gradients_of
+from cuplot_plugin.gradients.survey import survey
 
-_RADIUS = 0.05
-# As released, whatever optimiser a config names. The host's own configs name Adam.
+_RHO = 0.05  # This is the radius of the perturbation.
+# The released code uses this optimiser whatever a config names, and the host's configs name Adam.
 _OPTIMISER = {"optim_method": "SGD", "nesterov": False, "dampening": 0}
 
 
 @register_method("sar")
-class Sar(Method, repeats_whole=True, fixed=_OPTIMISER, takes=[Come]):
+class Sar(Method, repeats_whole=True, fixed=_OPTIMISER, takes=[ComeOptions]):
     class Options(cuplot_plugin.Options):
         reset_constant_em: float = option(
             0.2, "Reset once the average loss is below this.", least=0
         )
-        margin_e0: float = entropy_margin(search=[0.3, 0.4, 0.6])
+        margin_e0: float = entropy_margin_option(search=[0.3, 0.4, 0.6])
 
     def configure_model(self) -> None:
         super().configure_model()
         freeze_top_layers(self.model)
 
     def make_parts(self) -> None:
-        self._average = Late(device_of(self.model))
+        self._average = LazyBuffer(device_of(self.model))  # The running mean of the loss.
 
     def begin_batch(self, images: Tensor) -> None:
-        self._loss: Tensor | None = None
+        self._latest_loss: Tensor | None = None
 
     def loss_calculation(self, stage: Stage) -> Tensor | None:
-        margin = in_nats(self.options.margin_e0, stage.logits)
-        entropies = chosen_entropy(self.setting, stage.logits)
-        reliable = stage.admitted[entropies[stage.admitted] < margin]
+        """Return the entropy at the perturbed weights, whose gradient updates the weights."""
+        entropies = entropy_or_come(stage.logits, self.setting("COME.ENABLED"))
+        reliable = stage.admitted[entropies[stage.admitted] < self._margin(stage.logits)]
         if not len(reliable):
             return None
-        uphill = self._uphill(entropies[reliable].mean())
+        perturbed = self._perturb(entropies[reliable].mean())
         if survey(self.model, stage.images).recomputes:
-            return self._loss_in_place(uphill, stage, reliable)
-        with as_written(self.model):
-            logits = compute_logits(lambda x: functional_call(self.model, uphill, x), stage.images)
-        return self._loss_of(logits, reliable)
-
-    def _loss_of(self, logits: Tensor, reliable: Tensor) -> Tensor | None:
-        margin = in_nats(self.options.margin_e0, logits)
-        entropies = chosen_entropy(self.setting, at_least_float32(logits))[reliable]
-        if not (entropies < margin).any():
+            self._step_through_checkpoints(perturbed, stage.images, reliable)
             return None
-        loss = entropies[entropies < margin].mean()
-        self._loss = loss.detach()
-        return loss
-
-    def _loss_in_place(
-        self, uphill: dict[str, Tensor], stage: Stage, reliable: Tensor
-    ) -> Tensor | None:
-        """Checkpointed layers run again in the backward pass, so θ must be uphill until then."""
-        parameters = [self.model.get_parameter(name) for name in uphill]
-        level = [parameter.data for parameter in parameters]
-        try:
-            for parameter, moved in zip(parameters, uphill.values(), strict=True):
-                parameter.data = moved.detach()
-            if (loss := self._loss_of(compute_logits(self.model, stage.images), reliable)) is None:
-                return None
-            gradients = gradients_of(self.model, loss, parameters)
-        finally:
-            for parameter, values in zip(parameters, level, strict=True):
-                parameter.data = values
-        return torch.stack(
-            [(p * g).sum() for p, g in zip(parameters, gradients, strict=True)]
-        ).sum()
+        with as_written(self.model):
+            logits = compute_logits(
+                lambda x: functional_call(self.model, perturbed, x), stage.images
+            )
+        return self._second_loss(logits, reliable)
 
     def end_batch(self) -> None:
-        if self._loss is not None:
-            self._average.average_in(self._loss, 0.9)
+        if self._latest_loss is not None:
+            self._average.update_average(self._latest_loss, momentum=0.9)
             if self._average.value < self.options.reset_constant_em:
                 self.reset_learning()
 
-    def _uphill(self, loss: Tensor) -> dict[str, Tensor]:
-        """θ + ρ g / ‖g‖, with g constant: a gradient there reaches θ, which never moves there."""
+    def _margin(self, logits: Tensor) -> float:
+        return float(self.options.margin_e0) * max_entropy(logits)
+
+    def _perturb(self, loss: Tensor) -> dict[str, Tensor]:
+        """Return θ + ρ g / ‖g‖ by name. g is a constant, so a gradient there flows back to θ."""
         named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         gradients = gradients_of(self.model, loss, list(named.values()))
-        scale = _RADIUS / (torch.stack([g.norm() for g in gradients]).norm() + 1e-12)
+        scale = _RHO / (torch.stack([g.norm() for g in gradients]).norm() + 1e-12)
         return {name: named[name] + g * scale for name, g in zip(named, gradients, strict=True)}
+
+    def _second_loss(self, logits: Tensor, reliable: Tensor) -> Tensor | None:
+        """Return the mean entropy of the samples that are still reliable when perturbed."""
+        entropies = entropy_or_come(at_least_float32(logits), self.setting("COME.ENABLED"))[
+            reliable
+        ]
+        entropies = entropies[entropies < self._margin(logits)]
+        if not len(entropies):
+            return None
+        self._latest_loss = entropies.mean().detach()
+        return entropies.mean()
+
+    def _step_through_checkpoints(
+        self, perturbed: dict[str, Tensor], images: Tensor, reliable: Tensor
+    ) -> None:
+        """Keep θ perturbed through the backward pass, in which checkpointed layers run again."""
+        parameters = [self.model.get_parameter(name) for name in perturbed]
+        originals = [parameter.data for parameter in parameters]
+        try:
+            for parameter, values in zip(parameters, perturbed.values(), strict=True):
+                parameter.data = values.detach()
+            if (loss := self._second_loss(compute_logits(self.model, images), reliable)) is None:
+                return
+            gradients = gradients_of(self.model, loss, parameters)
+        finally:
+            for parameter, values in zip(parameters, originals, strict=True):
+                parameter.data = values
+        self.get_updater().step(gradients=dict(zip(parameters, gradients, strict=True)))

@@ -3,12 +3,12 @@
 from torch import Tensor
 
 from cuplot_plugin import Method, Stage, register_method
-from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.blocks import entropy
 
 
 @register_method("shot_im")
 class ShotIm(Method, defaults={"optim_lr": 1e-4}):
-    """Make each prediction confident, and their mean diverse. All but the head learns."""
+    """Make each prediction confident, and their mean diverse. Every layer but the head learns."""
 
     def configure_model(self) -> None:
         super().configure_model()
@@ -19,5 +19,5 @@ class ShotIm(Method, defaults={"optim_lr": 1e-4}):
 
     def loss_calculation(self, stage: Stage) -> Tensor:
         logits = stage.logits[stage.admitted]
-        mean = logits.softmax(1).mean(0)  # of the admitted alone, or the rest would get a gradient
-        return entropy(logits).mean() + (mean * (mean + 1e-5).log()).sum()
+        mean_probs = logits.softmax(1).mean(0)
+        return entropy(logits).mean() + (mean_probs * (mean_probs + 1e-5).log()).sum()

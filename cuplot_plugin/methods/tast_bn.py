@@ -2,63 +2,29 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from cuplot_plugin import Method, Stage, register_method
+from cuplot_plugin import Stage, register_method
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import device_of
-from cuplot_plugin.parts.bank import MemoryBank
-from cuplot_plugin.parts.neighbours import (
-    BatchVote,
-    NeighbourOptions,
-    Scores,
-    by_prototypes,
-    nearest,
-    no_export,
-    voted,
-)
+from cuplot_plugin.blocks import MemoryBank, compute_logits
+from cuplot_plugin.methods.tast import NeighbourVoting, Scores, prototype_scores
 
-_MOST_IMAGES = 150  # that are forwarded beside a batch
+_MAX_IMAGES = 150  # So many of the bank's images are forwarded beside a batch.
 
 
 class _ImageBank(MemoryBank):
-    def slots(self, classes: int) -> int:
-        """The released code has none for more than 150 classes. We keep one, and use the surest."""
-        return max(1, min(self.capacity, _MOST_IMAGES // classes))
+    def slots_per_class(self, classes: int) -> int:
+        """Keep at least one. The released code has none if there are more than 150 classes."""
+        return max(1, min(self.capacity, _MAX_IMAGES // classes))
 
 
 @register_method("tast_bn")
-class TastBn(Method):
-    Options = NeighbourOptions
-
+class TastBn(NeighbourVoting):
     def make_parts(self) -> None:
         self._bank = _ImageBank(self.options.bank_size, device_of(self.model))
 
-    def begin_batch(self, images: Tensor) -> None:
-        self.head_for(images)  # so that each stage's own pass gives its features
-        self._vote = BatchVote(self._remember, lambda stage: self._scores(stage.images))
-
-    def loss_calculation(self, stage: Stage) -> Tensor:
-        return self._vote.loss(stage)
-
-    def end_batch(self) -> None:
-        del self._vote  # and the graph that it holds
-
-    def predict_from_stage(self, stage: Stage) -> Tensor:
-        return self._vote.prediction(stage)
-
-    @torch.no_grad()
-    def predict_as_is(self, images: Tensor) -> Tensor:
-        if self._bank.is_new:  # a window is filling
-            return super().predict_as_is(images)
-        if self.setting("ROBUST.ENABLED"):  # the batch alone joins the lasting statistics
-            super().predict_as_is(images)
-        return voted(self._scores(images))
-
-    def network_for_export(self, images: Tensor | None) -> nn.Module:
-        raise no_export(type(self).__name__)
-
-    def _remember(self, stage: Stage) -> None:
+    def add_to_bank(self, stage: Stage) -> None:
         images = stage.images.flatten(1)
         if not self._bank.is_new and self._bank.features.shape[2] != images.shape[1]:
             raise InputError(
@@ -67,16 +33,18 @@ class TastBn(Method):
             )
         self._bank.add(images, stage.logits)
 
-    def _scores(self, images: Tensor) -> Scores:
-        kept, labels = self._bank.entries(_MOST_IMAGES)
-        together = torch.cat([images, kept.view(-1, *images.shape[1:]).to(images)])
+    def compute_scores(self, images: Tensor, stage: Stage | None = None) -> Scores:
+        if stage is None and self.setting("ROBUST.ENABLED"):
+            compute_logits(self.model, images)  # Only the batch may enter the running statistics.
+        (banked, labels), n = self._bank.entries(_MAX_IMAGES), len(images)
+        together = torch.cat([images, banked.view(-1, *images.shape[1:]).to(images)])
         logits, features = self.head_for(images).forward(together)
         with torch.autocast(features.device.type, enabled=False):
-            own, entries = features[: len(images)], features[len(images) :]
-            sums = F.one_hot(labels, logits.shape[1]).to(entries).T @ entries
-            scores = by_prototypes(features[None], sums[None])
-            # Until an image with finite logits has come, each sample votes for itself.
-            near = torch.arange(len(images), device=images.device)[:, None]
+            entries = features[n:]
+            class_sums = F.one_hot(labels, logits.shape[1]).to(entries).T @ entries
+            scores = prototype_scores(features[None], class_sums[None])
             if len(entries):
-                near = len(images) + nearest(own, entries, self._bank, self.options.neighbours)
-        return scores[:, : len(images)], scores.detach()[:, near]
+                nearest = n + self.nearest(features[:n], entries)
+            else:  # No image with finite logits has come yet, so each sample votes for itself.
+                nearest = torch.arange(n, device=images.device)[:, None]
+        return Scores(scores[:, :n], scores.detach()[:, nearest])

@@ -1,12 +1,15 @@
-"""Tent (Wang et al., 2021): minimise the entropy, through the normalisation layers."""
+"""Tent (Wang et al., 2021): minimise the entropy, through the normalisation layers.
+
+`Method.configure_model` makes those layers learn, and makes BatchNorm use the batch's statistics.
+"""
 
 from torch import Tensor
 
 from cuplot_plugin import Method, Stage, register_method
-from cuplot_plugin.parts.come import Come, chosen_entropy
+from cuplot_plugin.blocks.selection import ComeOptions, entropy_or_come
 
 
 @register_method("tent")
-class Tent(Method, takes=[Come]):
+class Tent(Method, takes=[ComeOptions]):
     def loss_calculation(self, stage: Stage) -> Tensor:
-        return chosen_entropy(self.setting, stage.logits[stage.admitted]).mean()
+        return entropy_or_come(stage.logits[stage.admitted], self.setting("COME.ENABLED")).mean()

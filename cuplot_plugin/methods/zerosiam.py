@@ -1,4 +1,4 @@
-"""ZeroSiam (Chen et al., 2025): entropy behind a predictor, which takes up any collapse."""
+"""ZeroSiam (Chen et al., 2025): minimise entropy behind a predictor, which absorbs any collapse."""
 
 from typing import Any
 
@@ -7,28 +7,28 @@ from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.losses import cross_entropy
 from cuplot_plugin.base.modules import at_least_float32, device_of
-from cuplot_plugin.parts.state import Growing
+from cuplot_plugin.blocks import cross_entropy
+from cuplot_plugin.blocks.state import LazyModule
 
 
-class _Predictor(Growing):
-    """P, which starts as the identity, and the head's (c, r) slopes."""
+class _Predictor(LazyModule):
+    """A matrix P between the features and the head, which starts as the identity."""
 
-    slopes: Tensor
+    jacobian: Tensor  # (c, r): of the logits by the features
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.matrix = nn.Parameter(torch.empty(0, device=device))
-        self.register_buffer("slopes", torch.empty(0, device=device))
+        self.register_buffer("jacobian", torch.empty(0, device=device))
 
-    def start(self, slopes: Tensor) -> None:
-        self.slopes, self.matrix.data = slopes, torch.eye(slopes.shape[1]).to(slopes)
+    def initialise(self, jacobian: Tensor) -> None:
+        self.jacobian, self.matrix.data = jacobian, torch.eye(jacobian.shape[1]).to(jacobian)
 
     def forward(self, logits: Tensor, features: Tensor) -> Tensor:
-        """The logits that P z would have got."""
+        """Return the logits that the head would give for P z."""
         with torch.autocast(logits.device.type, enabled=False):
-            return logits + (features @ self.matrix.T - features) @ self.slopes.T
+            return logits + (features @ self.matrix.T - features) @ self.jacobian.T
 
 
 @register_method("zerosiam")
@@ -45,19 +45,19 @@ class Zerosiam(Method):
         self._predictor = _Predictor(device_of(self.model))
 
     def collect_params(self) -> list[dict[str, Any]]:
-        rate = self.setting("OPTIM.LR") * self.options.predictor_scale
+        lr = self.setting("OPTIM.LR") * self.options.predictor_scale
         return [
             {"params": super().collect_params()},
-            {"params": [self._predictor.matrix], "lr": rate},
+            {"params": [self._predictor.matrix], "lr": lr},
         ]
 
     def begin_batch(self, images: Tensor) -> None:
-        head = self.head_for(images)  # so that each stage's own pass gives its features
-        if not len(self._predictor.slopes):
-            self._predictor.start(head.slopes(images))
+        head = self.head_for(images)  # From here on, each stage's own pass gives its features.
+        if not len(self._predictor.jacobian):
+            self._predictor.initialise(head.slopes(images))
 
     def loss_calculation(self, stage: Stage) -> Tensor:
-        """H(u) + KL(u ‖ p) + KL(p ‖ u) for a constant p, which is two cross-entropies."""
+        """Return H(u) + KL(u ‖ p) + KL(p ‖ u). For a constant p, that is two cross-entropies."""
         logits = at_least_float32(stage.logits[stage.admitted])
         online, target = self._predictor(logits, stage.features[stage.admitted]), logits.detach()
         return (cross_entropy(target, online) + cross_entropy(online, target)).mean()

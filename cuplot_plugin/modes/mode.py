@@ -1,63 +1,53 @@
-"""The one interface of a mode. A new mode is a file here, and a line in `table.py`."""
+"""The interface of a stream mode. The base class passes each batch straight to the method."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
+from cuplot_plugin.base.status import BatchResult
 from cuplot_plugin.curriculum.batch import FiniteBatch
-from cuplot_plugin.parts.batch_record import Status
-from cuplot_plugin.parts.state import Growing
 
 Predictor = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class Inner:
-    """The method, as a mode sees it."""
+class MethodCalls:
+    """What a mode can ask of the method that it goes round."""
 
-    networks: nn.Module  # its model, and any copies of that
-    predict: Predictor  # with no learning
-    learn: Callable[[Tensor, Tensor | None], Tensor]  # from images and their difficulty, to logits
-    learns: bool  # whether that does more than predict
-    laid_out: Callable[[Tensor], Tensor]  # in the memory layout that the batch has
-    status: Status  # whose `latest` is this batch's record
+    networks: nn.Module  # This holds the model, and any copies of it such as a teacher.
+    adapt: Callable[[Tensor, Tensor | None], BatchResult]  # It takes images and their difficulty.
+    predict: Predictor  # It does not learn.
+    to_memory_format: Callable[[Tensor], Tensor]
+    learns: bool
+    predicts_after: bool
 
 
-class Mode(Growing):
-    """It decides which samples the method predicts together, and which it learns."""
-
+class Mode(nn.Module):
     Options: ClassVar[Any]
-    key: ClassVar[str]  # turns it on, at any value but its default
-    excludes: ClassVar[tuple[str, ...]] = ()  # keys that must be unset
-    stored_as: ClassVar[str]  # the prefix of its state
-    is_always_stored: ClassVar[bool] = False  # even if it is off
-    outlasts_resets: ClassVar[bool] = False  # the episodic and the periodic ones
-    pools_samples: ClassVar[bool] = False  # so that a tiny batch has sound statistics
+    key: ClassVar[str]  # Any value of this config key but its default turns the mode on.
+    excludes: ClassVar[tuple[str, ...]] = ()  # These keys must then be unset.
+    survives_resets: ClassVar[bool] = False  # Episodic and periodic resets keep its state.
+    pools_samples: ClassVar[bool] = False  # It gives tiny batches sound statistics.
 
-    def __init__(self, options: Any, device: torch.device) -> None:
+    def __init__(self, options: Any) -> None:
         super().__init__()
         self.options = options
 
-    @classmethod
-    def is_on(cls, options: Any) -> bool:
-        name, spec = cls.Options.declared()[cls.key]
-        return bool(getattr(options, name) != spec.default)
-
-    def forward(self, method: Inner, batch: FiniteBatch) -> Tensor:
-        """The logits of the batch's finite samples, of which there is at least one."""
-        raise NotImplementedError
+    def forward(self, method: MethodCalls, batch: FiniteBatch) -> BatchResult:
+        """Adapt to the batch's finite samples, of which there is at least one."""
+        return method.adapt(batch.images, batch.difficulty)
 
     def predict(self, predict: Predictor, images: Tensor) -> Tensor:
-        """With no learning, and no change of its own state. It is called `at_rest`."""
+        """Return logits without changing any state. This runs inside `frozen`."""
         return predict(images)
 
-    def at_rest(self, networks: nn.Module) -> AbstractContextManager[None]:
-        """Inside, they normalise as for a prediction that changes nothing."""
+    def frozen(self, networks: nn.Module) -> AbstractContextManager[None]:
+        """Return a block in which the networks normalise as they do for `predict`."""
         return nullcontext()
 
-    def round_export(self, network: nn.Module) -> nn.Module:
+    def wrap_export(self, network: nn.Module) -> nn.Module:
+        """Return a network that predicts as the mode does."""
         return network

@@ -1,27 +1,32 @@
-"""Any method on tiny or class-sorted batches: predicting and learning are taken apart.
+"""Making any method safe on tiny or class-sorted batches, by separating prediction from learning.
 
-A large, varied batch is treated as ever. Others are predicted with lasting statistics, and the
-method learns them only once enough samples have gathered, and only if their classes are varied.
+A large batch of varied classes goes to the method as usual. Any other is predicted with running
+statistics, and gathered. The method learns the gathered samples once there are enough of them, and
+only if their predicted classes are balanced.
 """
 
 import math
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base import options
+from cuplot_plugin.base.status import BatchResult
+from cuplot_plugin.blocks.imbalance import class_frequencies, class_imbalance
+from cuplot_plugin.blocks.input_filter import input_filters
+from cuplot_plugin.blocks.state import SampleBuffer
 from cuplot_plugin.curriculum.batch import FiniteBatch
-from cuplot_plugin.modes.mode import Inner, Mode
-from cuplot_plugin.parts.lasting import LastingStatistics, class_shares, imbalance
-from cuplot_plugin.parts.part import parts_in
+from cuplot_plugin.modes.mode import MethodCalls, Mode
+from cuplot_plugin.modes.running_statistics import RunningStatistics
 
-_ENOUGH_ALONE = 64  # samples, for a batch's own statistics
-_UNKNOWN = -(2.0**100)  # a difficulty. Not NaN, so that a state is always finite.
+_LARGE_BATCH = 64  # So many samples have sound statistics of their own.
+_UNKNOWN_DIFFICULTY = -(2.0**100)  # This stands for NaN, so that a saved state is always finite.
 
 
-def _is_on(values: Any) -> bool:
+def _is_enabled(values: Any) -> bool:
     return bool(values.robust)
 
 
@@ -31,93 +36,97 @@ class Robust(Mode):
 
         robust: bool = options.option(
             False,
-            "For tiny or class-sorted batches: predict with statistics that outlive a batch, and "
-            "learn from varied samples only.",
+            "For tiny or class-sorted batches: predict with running statistics, and learn from "
+            "varied samples only.",
             key="ROBUST.ENABLED",
         )
         memory: int = options.option(
-            1000, "The images that the statistics are averaged over.", least=1, only_if=_is_on
+            1000, "The images that the statistics are averaged over.", least=1, only_if=_is_enabled
         )
         caution: float = options.option(
             4.0,
             "How much of a layer's shift is put down to the predictions' imbalance.",
             least=0,
-            only_if=_is_on,
+            only_if=_is_enabled,
         )
         gather: int = options.option(
-            128, "The samples that are gathered before the method learns.", least=1, only_if=_is_on
+            128,
+            "The samples that are gathered before the method learns.",
+            least=1,
+            only_if=_is_enabled,
         )
         most_imbalance: float = options.option(
             0.01,
             "Learn gathered samples only if their classes' Σ (p − 1/c)² is within this of chance.",
             least=0,
-            only_if=_is_on,
+            only_if=_is_enabled,
         )
 
-    key, stored_as = "ROBUST.ENABLED", "_robust"
-    excludes, pools_samples = ("MODEL.EPISODIC",), True
-    gathered: Tensor  # (fewer than `gather`, ...)
-    predicted: Tensor  # their classes
-    told: Tensor  # their difficulty
+    key, excludes, pools_samples = "ROBUST.ENABLED", ("MODEL.EPISODIC",), True
 
-    def __init__(self, options: Any, device: torch.device) -> None:
-        super().__init__(options, device)
-        self.statistics = LastingStatistics(options.memory, options.caution, device)
-        self.register_buffer("gathered", torch.empty(0, device=device))
-        self.register_buffer("told", torch.empty(0, device=device))
-        self.register_buffer("predicted", torch.empty(0, dtype=torch.long, device=device))
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.statistics = RunningStatistics(options.memory, options.caution)
+        self.images, self.predicted, self.difficulty = (SampleBuffer() for _ in range(3))
 
-    def forward(self, method: Inner, batch: FiniteBatch) -> Tensor:
-        logits, record = self._predict(method, batch.images, is_new=True), method.status.latest
-        classes, is_large = logits.shape[1], len(logits) >= _ENOUGH_ALONE
-        if is_large and not len(self.gathered) and self._is_varied(logits.argmax(1), classes):
-            return method.learn(batch.images, batch.difficulty)  # its own statistics do not lag
+    def forward(self, method: MethodCalls, batch: FiniteBatch) -> BatchResult:
+        logits = self._predict(method, batch.images, update_statistics=True)
+        classes, is_large = logits.shape[1], len(logits) >= _LARGE_BATCH
+        if is_large and not len(self.images) and self._is_balanced(logits.argmax(1), classes):
+            return method.adapt(batch.images, batch.difficulty)  # Its own statistics do not lag.
         if not method.learns:
-            return logits
-        images, predicted, told = self._gather(batch, logits.argmax(1))
-        if len(self.gathered):
-            return logits
-        if not self._is_varied(predicted, classes):
-            record.too_uneven = len(images)
-            for part in parts_in(method.networks):  # a stale filter may be what skews predictions
-                part.end_batch()
-            return logits
-        known = told != _UNKNOWN
-        method.learn(method.laid_out(images), told.where(known, math.nan) if known.any() else None)
-        if len(images) != len(logits):
-            record.admissions = []  # their rows are not the batch's
-        if method.status.predicts == "after":
-            return self._predict(method, batch.images, is_new=False)
-        return logits
+            return BatchResult(logits)
+        self._gather(batch, logits.argmax(1))
+        if len(self.images) < self.options.gather:
+            return BatchResult(logits)
 
-    def at_rest(self, networks: nn.Module) -> AbstractContextManager[None]:
-        return self.statistics.in_use(networks, 0)
+        images, predicted, difficulty = self._take_gathered()
+        if not self._is_balanced(predicted, classes):
+            for input_filter in input_filters(method.networks):
+                input_filter.decay()  # A stale filter may be what causes the imbalance.
+            return BatchResult(logits, too_imbalanced=len(images))
+        result = method.adapt(method.to_memory_format(images), difficulty)
+        if len(images) != len(logits):  # The admissions then refer to other rows than the batch's.
+            result = replace(result, admissions=())
+        if method.predicts_after:
+            logits = self._predict(method, batch.images, update_statistics=False)
+        return replace(result, logits=logits)
 
-    def _predict(self, method: Inner, images: Tensor, is_new: bool) -> Tensor:
+    def frozen(self, networks: nn.Module) -> AbstractContextManager[None]:
+        return self.statistics.in_use(networks, batch_weight=0)
+
+    def _predict(self, method: MethodCalls, images: Tensor, update_statistics: bool) -> Tensor:
         statistics = self.statistics
-        if not len(statistics.shares):  # the source's statistics give the first predictions
-            with statistics.in_use(method.networks, 0):
-                statistics.note(method.predict(images), 1)
-        weight = statistics.weight_of(len(images)) if is_new else 0
-        with statistics.in_use(method.networks, weight):
+        if not len(statistics.class_frequencies):  # The source's statistics give a first estimate.
+            with self.frozen(method.networks):
+                statistics.update_frequencies(method.predict(images), batch_weight=1)
+        batch_weight = statistics.count_batch(len(images)) if update_statistics else 0
+        with statistics.in_use(method.networks, batch_weight):
             logits = method.predict(images)
-        statistics.note(logits, weight)
+        statistics.update_frequencies(logits, batch_weight)
         return logits
 
-    def _gather(self, batch: FiniteBatch, predicted: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """All the samples that wait, with their classes and difficulty. Enough are not kept."""
-        images, difficulty = batch.images, batch.difficulty
-        unknown = torch.full((len(images),), _UNKNOWN, device=images.device)
-        told = unknown if difficulty is None else difficulty.nan_to_num(_UNKNOWN)
-        if self.gathered.shape[1:] == images.shape[1:]:  # or the images have changed their size
-            images = torch.cat([self.gathered.to(images), images])
-            predicted, told = torch.cat([self.predicted, predicted]), torch.cat([self.told, told])
-        kept = slice(None if len(images) < self.options.gather else 0)
-        self.gathered, self.predicted, self.told = (
-            rows[kept].clone() for rows in (images, predicted, told)
-        )
-        return images, predicted, told
+    def _gather(self, batch: FiniteBatch, predicted: Tensor) -> None:
+        if not self.images.matches(batch.images):  # Images of a new size start afresh.
+            self.predicted.clear()
+            self.difficulty.clear()
+        difficulty = batch.difficulty
+        if difficulty is None:
+            difficulty = torch.full((len(predicted),), math.nan, device=predicted.device)
+        self.images.append(batch.images)
+        self.predicted.append(predicted)
+        self.difficulty.append(difficulty.nan_to_num(_UNKNOWN_DIFFICULTY))
 
-    def _is_varied(self, predicted: Tensor, classes: int) -> bool:
-        excess = imbalance(class_shares(predicted, classes)) - 1 / len(predicted)
+    def _take_gathered(self) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Empty the buffers. Return their images, predicted classes and any known difficulty."""
+        buffers = self.images, self.predicted, self.difficulty
+        images, predicted, difficulty = (buffer.latest() for buffer in buffers)
+        for buffer in buffers:
+            buffer.clear()
+        is_known = difficulty != _UNKNOWN_DIFFICULTY
+        return images, predicted, difficulty.where(is_known, math.nan) if is_known.any() else None
+
+    def _is_balanced(self, predicted: Tensor, classes: int) -> bool:
+        by_chance = 1 / len(predicted)
+        excess = class_imbalance(class_frequencies(predicted, classes)) - by_chance
         return bool(excess <= self.options.most_imbalance)

@@ -1,16 +1,19 @@
-"""The sliding window over a stream of single samples."""
+"""A sliding window, which gives a stream of single samples the statistics of a batch."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cuplot_plugin.base import options
+from cuplot_plugin.base.status import BatchResult
+from cuplot_plugin.blocks.state import SampleBuffer
 from cuplot_plugin.curriculum.batch import FiniteBatch
-from cuplot_plugin.modes.mode import Inner, Mode, Predictor
+from cuplot_plugin.modes.mode import MethodCalls, Mode, Predictor
 
 
-class Window(Mode):
+class SlidingWindow(Mode):
     class Options(options.Options):
         node = "TEST"
 
@@ -21,32 +24,30 @@ class Window(Mode):
             least=1,
         )
 
-    key, stored_as = "TEST.WINDOW_LENGTH", "_window"
-    is_always_stored = outlasts_resets = pools_samples = True
-    samples: Tensor  # (at most the length, ...)
-    next_slot: Tensor
+    key = "TEST.WINDOW_LENGTH"
+    survives_resets = pools_samples = True
+    since_update: Tensor  # The number of samples that have come since the method last learned.
 
-    def __init__(self, options: Any, device: torch.device) -> None:
-        super().__init__(options, device)
-        self.register_buffer("samples", torch.empty(0, device=device))
-        self.register_buffer("next_slot", torch.tensor(0))
+    def __init__(self, options: Any) -> None:
+        super().__init__(options)
+        self.images = SampleBuffer(capacity=options.window_length)
+        self.register_buffer("since_update", torch.tensor(0))
 
-    def forward(self, method: Inner, batch: FiniteBatch) -> Tensor:
+    def forward(self, method: MethodCalls, batch: FiniteBatch) -> BatchResult:
         if batch.count > 1:
-            return method.learn(batch.images, batch.difficulty)
-        if self.samples.shape[1:] != batch.images.shape[1:]:  # a new size starts a new window
-            self.samples, self.next_slot = batch.images[:0], torch.zeros_like(self.next_slot)
-        slot, kept = int(self.next_slot), self.samples.to(batch.images)
-        self.samples = torch.cat([kept[:slot], batch.images, kept[slot + 1 :]])
-        self.next_slot.fill_((slot + 1) % self.options.window_length)
-        logits = (
-            method.predict(self.samples) if self.next_slot else method.learn(self.samples, None)
-        )
-        method.status.latest.admissions = []  # their rows are not the batch's
-        return logits[slot : slot + 1]
+            return method.adapt(batch.images, batch.difficulty)
+        earlier = int(self.since_update) if self.images.matches(batch.images) else 0
+        since_update = (earlier + 1) % self.options.window_length
+        self.since_update.fill_(since_update)
+        self.images.append(batch.images)
+        window = self.images.latest()
+        if since_update:
+            return BatchResult(method.predict(window)[-1:])
+        result = method.adapt(window, None)
+        # The admissions are dropped, since they refer to the window's rows and not the batch's.
+        return replace(result, logits=result.logits[-1:], admissions=())
 
     def predict(self, predict: Predictor, images: Tensor) -> Tensor:
-        if len(images) > 1 or self.samples.shape[1:] != images.shape[1:]:
+        if len(images) > 1:
             return predict(images)
-        slot, kept = int(self.next_slot), self.samples.to(images)
-        return predict(torch.cat([kept[:slot], images, kept[slot + 1 :]]))[slot : slot + 1]
+        return predict(self.images.concat(images)[-self.options.window_length :])[-1:]

@@ -2,23 +2,24 @@
 
 from torch import Tensor
 
-from cuplot_plugin.core.adapter import Adapter
-from cuplot_plugin.methods.tast_bn import TastBn
 from cuplot_plugin.models.preprocess import Preprocessed
+from cuplot_plugin.serving.session import Session
 
 _State = dict[str, Tensor]
 _INNER = "network."
-_IMAGES = ("_window.samples", "_robust.gathered", "_gathering.waiting")
+_IMAGES = ("_stream_mode.images.samples", "_gathered.samples")
 
 
 class BareState:
-    def __init__(self, method: Adapter, model: Preprocessed) -> None:
+    def __init__(self, method: Session, model: Preprocessed) -> None:
         self._model, self._names = model, model.network.state_dict().keys()
-        named = method.named_modules()
+        named = ((name.removeprefix("_method."), module) for name, module in method.named_modules())
         self._copies = [f"{name}." for name, module in named if isinstance(module, Preprocessed)]
         # The optimiser's keys are the student's, each with a slot after it.
         self._prefixes = [*self._copies, self._copies[0].replace("model.", "_updater.", 1)]
-        self._images = _IMAGES + ("_bank.features",) * isinstance(method, TastBn)
+        self._images = list(_IMAGES)
+        if method.origin().method == "tast_bn":
+            self._images.append("_bank.features")
 
     def of(self, wrapped: _State) -> _State:
         own = self._constants()

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.blocks.wrappers import LogitSum
 from cuplot_plugin.experiment import checks
 from cuplot_plugin.models.framing import Framing
-from cuplot_plugin.parts.plain import Summed
+from cuplot_plugin.serving.session import Session
 from cuplot_plugin.storage.files import replacing
 
 _NOTE = "cuplot"
@@ -31,7 +31,7 @@ def check_format(path: Path) -> None:
         raise InputError('ONNX needs more packages. In the clone, run pip install ".[onnx]".')
 
 
-def check_exports(method: Adapter, trial: Tensor) -> None:
+def check_exports(method: Session, trial: Tensor) -> None:
     """Before any long work: that the method has a plain form, and the model can be traced."""
     with warnings.catch_warnings(action="ignore"):  # of the trial's few images
         _traced(method.export(trial), trial.shape[-1])
@@ -51,7 +51,7 @@ def write_export(path: Path, plain: nn.Module, frame: Framing, names: Sequence[s
 
 
 def _traced(plain: nn.Module, side: int) -> torch.export.ExportedProgram:
-    network, example = Summed(plain).cpu().float().eval(), (checks.trial_batch(side),)
+    network, example = LogitSum(plain).cpu().float().eval(), (checks.trial_batch(side),)
     shapes: Any = ({0: torch.export.Dim("n", max=_MOST_IMAGES)},)
     remedy = "Leave out --export, or make its forward pass one that torch.export can trace."
     with checks.blaming("The model cannot be exported", remedy):

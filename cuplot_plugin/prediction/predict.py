@@ -12,15 +12,15 @@ from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import device_of
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.config.build import check_method
-from cuplot_plugin.core.adapter import Adapter
-from cuplot_plugin.core.registry import method_name
+from cuplot_plugin.core.adapter import traits_of
+from cuplot_plugin.core.registry import method_class, method_name
 from cuplot_plugin.experiment import checks, log
 from cuplot_plugin.prediction import export, state, table
 from cuplot_plugin.prediction.folder import Folder
 from cuplot_plugin.prediction.serving import Serving, feeding_order
+from cuplot_plugin.serving.session import Session
 
 _logger = logging.getLogger(__name__)
-_UNLEARNING = ("source", "norm_test")
 
 
 @dataclass(frozen=True)
@@ -80,29 +80,28 @@ def _check_outputs(files: Files) -> None:
 
 
 def _adapt_to(
-    folder: Folder, method: Adapter, serving: Serving, cfg: CfgNode, keep_order: bool
+    folder: Folder, method: Session, serving: Serving, cfg: CfgNode, keep_order: bool
 ) -> tuple[Tensor, Tensor]:
     """Each sample's highest probability, and its class."""
-    count, too_uneven = len(folder.paths), 0
+    count = len(folder.paths)
     confidences, predicted = torch.empty(count), torch.empty(count, dtype=torch.long)
     order = feeding_order(count, cfg.RNG_SEED, keep_order)
     for index, images in serving.batches(cfg, folder.samples, order):
         confidences[index], predicted[index] = method(images).float().cpu().softmax(1).max(1)
-        too_uneven += method.status().latest.too_uneven
-    log.log_unlearned(too_uneven)
+    log.log_unlearned(method.status().too_imbalanced)
     _log_learning(cfg, method)
     if failed := int(confidences.isnan().sum()):
         _logger.warning(f"{failed} predictions were not finite, and are left empty")
     return confidences, predicted
 
 
-def _log_learning(cfg: CfgNode, method: Adapter) -> None:
+def _log_learning(cfg: CfgNode, method: Session) -> None:
     name, status = cfg.MODEL.ADAPTATION, method.status()
     shift = "" if status.shift is None else f"; their latest shift is {status.shift:.3f}"
     _logger.info(f"{name} learned from {status.learned} of {status.seen} images{shift}")
     if status.learned:
         return
-    if name in _UNLEARNING:
+    if not traits_of(method_class(name)).learns:
         why = "it never does"
     elif status.shift is not None:
         why = "it found no shift, or none that it could safely learn"

@@ -14,7 +14,6 @@ from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import device_of
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.config.build import build_method, wants_source
-from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.data.order import shuffled
@@ -27,6 +26,7 @@ from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.models.load import load_model
 from cuplot_plugin.models.preprocess import Preprocessed
+from cuplot_plugin.serving.session import Session
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,9 @@ class Serving:
         classes = checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
         return cls(model, frame, classes, trial)
 
-    def method(self, cfg: CfgNode) -> Adapter:
-        method = build_method(cfg, self.model, cfg.MODEL.ADAPTATION, self._source(cfg))
+    def method(self, cfg: CfgNode) -> Session:
+        name, source = cfg.MODEL.ADAPTATION, self._source(cfg)
+        method = Session(self.model, lambda model: build_method(cfg, model, name, source))
         try:
             checks.check_adapts(method, self.trial)
         except InputError:

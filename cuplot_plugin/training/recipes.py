@@ -9,8 +9,8 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.losses import contrastive
-from cuplot_plugin.core.optimiser import Optim
+from cuplot_plugin.blocks.losses import contrastive_loss
+from cuplot_plugin.core.updater import OptimOptions
 
 # Of logits (v, n, c), labels (n,), and where a phase has a projector, its output (v, n, d).
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -23,7 +23,7 @@ def _cross_entropy(logits: Tensor, labels: Tensor, _: Tensor) -> Tensor:
 def _joint(logits: Tensor, labels: Tensor, projected: Tensor) -> Tensor:
     """TTT++'s. Its contrastive term has the stated weight 0.1, and a factor τ / 0.07 besides."""
     supervised = F.cross_entropy(logits[0], labels) + F.cross_entropy(logits[1], labels)
-    return 0.9 * supervised + 0.1 * (0.5 / 0.07) * contrastive(projected, 0.5).mean()
+    return 0.9 * supervised + 0.1 * (0.5 / 0.07) * contrastive_loss(projected, 0.5).mean()
 
 
 def _augmix(logits: Tensor, labels: Tensor, _: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def _augmix(logits: Tensor, labels: Tensor, _: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Phase:
-    optim: Optim
+    optim: OptimOptions
     schedule: str
     augmentation: str
     loss: Loss = _cross_entropy
@@ -71,16 +71,16 @@ class Recipe:
     head_only: bool = False  # Only the classifier layer learns, and BatchNorm's statistics stay.
 
 
-def _sgd(lr: float, wd: float, nesterov: bool = False) -> Optim:
-    return Optim(method="SGD", lr=lr, wd=wd, nesterov=nesterov)
+def _sgd(lr: float, wd: float, nesterov: bool = False) -> OptimOptions:
+    return OptimOptions(method="SGD", lr=lr, wd=wd, nesterov=nesterov)
 
 
-_FINE_TUNING = Optim(method="AdamW", lr=3e-4, wd=0.05)
+_FINE_TUNING = OptimOptions(method="AdamW", lr=3e-4, wd=0.05)
 _RECIPES = {
-    "erm": Recipe((Phase(Optim(lr=5e-5), "step", "colour", steps=5000),), 32, 300, True),
-    "plain": Recipe((Phase(Optim(lr=1e-3), "constant", "none", steps=3000),), 32, 300, True),
+    "erm": Recipe((Phase(OptimOptions(lr=5e-5), "step", "colour", steps=5000),), 32, 300, True),
+    "plain": Recipe((Phase(OptimOptions(lr=1e-3), "constant", "none", steps=3000),), 32, 300, True),
     "head": Recipe(
-        (Phase(Optim(lr=1e-2), "cosine", "none", steps=150),), 32, 300, True, head_only=True
+        (Phase(OptimOptions(lr=1e-2), "cosine", "none", steps=150),), 32, 300, True, head_only=True
     ),
     "contrastive": Recipe(
         (

@@ -16,10 +16,10 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.errors import InputError, memory_advice
 from cuplot_plugin.base.modules import to_device
 from cuplot_plugin.base.paths import user_path
+from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.schema import TRAIN_KEYS
 from cuplot_plugin.data.loader import Transform, every_batch, load

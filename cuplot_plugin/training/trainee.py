@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cuplot_plugin.base.casting import supports_channels_last
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.find_head import find_head
-from cuplot_plugin.base.modules import accepts, at_least_float32, compute_logits
-from cuplot_plugin.core.optimiser import Updater
+from cuplot_plugin.base.modules import at_least_float32, compute_logits
+from cuplot_plugin.core.updater import Updater
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.training.recipes import Phase, Recipe
 
@@ -42,13 +43,12 @@ class Trainee(nn.Module):
             layers = nn.Linear(width, width), nn.ReLU(), nn.Linear(width, _PROJECTED)
             projector = nn.Sequential(*layers).to(trial.device)
         self.model, self.projector = model, projector
-        laid_out = accepts(model, trial.contiguous(memory_format=torch.channels_last))
+        laid_out = supports_channels_last(model, trial)
         self._layout = torch.channels_last if laid_out else torch.contiguous_format
         learners = nn.ModuleDict({"model": model, "projector": projector})
         learning = [parameter for parameter in learners.parameters() if parameter.requires_grad]
         self.updaters = nn.ModuleList(
-            Updater(learners, self._groups(learning, phase), phase.optim, half)
-            for phase in recipe.phases
+            Updater(learners, self._groups(learning, phase), phase.optim) for phase in recipe.phases
         )
         self.register_buffer("steps", torch.tensor(0))
         self.register_buffer("best_accuracy", torch.tensor(-1.0, dtype=torch.float64))
@@ -67,7 +67,9 @@ class Trainee(nn.Module):
         """The `step`-th step of the `at`-th phase, on (n, v, 3, H, W) views. Returns the loss."""
         phase, updater = self._recipe.phases[at], self.updaters[at]
         assert isinstance(updater, Updater)
-        updater.set_rate(phase.rate(step))
+        for group in updater.optimizer.param_groups:
+            group["lr"] = phase.rate(step) * group.get("boost", 1)
+        updater.scales_loss = self._half and views.is_cuda  # The CPU's half type is bfloat16.
         images = views.transpose(0, 1).flatten(0, 1).contiguous(memory_format=self._layout)
         self.model.train(not self._recipe.head_only)
         with torch.autocast(images.device.type, enabled=self._half):
@@ -80,7 +82,7 @@ class Trainee(nn.Module):
             at_least_float32(rows).unflatten(0, (-1, len(labels))) for rows in (logits, projected)
         )
         loss = phase.loss(logits, labels, projected)
-        updater.step(loss, phase.clip)
+        updater.step(loss, max_norm=phase.clip)
         self.steps += 1
         return loss.detach()
 

@@ -15,14 +15,12 @@ set:
   CUPLOT.VIEW: false
   CURRICULUM.PARAMETERS: head
 grid:
-  - method: [source, cuplot_basic, small_vit/cuplot]
+  - method: [source, small_vit/cuplot]
   - method: cuplot_basic
-    LAYERS.EARLY_PATCHES: false
+    LAYERS.EARLY_PATCHES: [true, false]
   - method: cuplot_basic
-    LAYERS.EARLY_PATCHES: false
     CUPLOT: {LR_SCALE: 0.005}
   - method: cuplot_basic
-    LAYERS.EARLY_PATCHES: false
     CUPLOT: {LR_SCALE: 0.005, DIVERSITY: 3, FRESH_NORMS: [false, true]}
   - method: small_vit/cuplot
     CUPLOT: {DIVERSITY: 0}

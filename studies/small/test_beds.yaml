@@ -8,5 +8,8 @@ set:
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
-  MODEL.ARCH: [small_resnet, small_vit]
-  method: [source, roid, shot_im_recipe, roid_recipe, cuplot_basic, cuplot]
+  - MODEL.ARCH: [small_resnet, small_vit]
+    method: [source, roid, shot_im_recipe, roid_recipe, cuplot]
+  - MODEL.ARCH: [small_resnet, small_vit]
+    method: cuplot_basic
+    LAYERS.EARLY_PATCHES: true

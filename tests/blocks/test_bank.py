@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.losses import entropy
-from cuplot_plugin.parts.bank import MemoryBank
+from cuplot_plugin.blocks.bank import MemoryBank
+from cuplot_plugin.blocks.losses import entropy
 from tests.support import assert_same, find_part, seeded, tiny_net
 from tests.variants import after
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.losses import opinion_entropy
+from cuplot_plugin.blocks.losses import come_entropy
 from tests.methods.authors_code import (
     ON_THE_VIT,
     assert_same_predictions,
@@ -33,7 +33,7 @@ def test_come_takes_the_place_of_tents_entropy_and_cannot_overflow():
         step(optimizer, opinion(model(images)).mean())
         tta(images)
     assert_same_learned_weights(tta, model)
-    assert opinion_entropy(torch.tensor([[1e4, 0.0]])).isfinite().all()
+    assert come_entropy(torch.tensor([[1e4, 0.0]])).isfinite().all()
 
 
 @pytest.mark.parametrize("name", ["eata", "rdumb", "sar", "deyo"])

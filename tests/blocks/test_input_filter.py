@@ -6,12 +6,12 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.input_filter import Filtered, WidelyFiltered
+from cuplot_plugin.blocks.input_filter import InputFilter, WideInputFilter
 from tests.support import assert_same, batches, tiny_net
 
 
 def test_the_wide_filter_starts_as_nothing_and_can_undo_low_contrast_and_specks():
-    images, wide = batches(1)[0], WidelyFiltered(nn.Identity(), torch.empty(0))
+    images, wide = batches(1)[0], WideInputFilter(nn.Identity(), torch.empty(0))
     assert_same(wide(images), images)
     mean = images.mean((2, 3), keepdim=True)
     wide.log_gains.data[:8] = math.log(4)
@@ -23,7 +23,7 @@ def test_the_wide_filter_starts_as_nothing_and_can_undo_low_contrast_and_specks(
 
 
 def apply_filter(images, brightness=(1, 1, 1), colour=(1, 1, 1)):
-    module = Filtered(nn.Identity(), images)
+    module = InputFilter(nn.Identity(), images)
     with torch.no_grad():
         module.log_gains.copy_(torch.tensor([brightness, colour]).log())
         return module(images)

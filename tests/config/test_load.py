@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yacs.config import CfgNode
 
-from cuplot_plugin.base.catalogue import DATA_SETS, METHODS
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.registry import DATA_SETS, METHODS
 from cuplot_plugin.config.build import build_method, ignored_keys
 from cuplot_plugin.config.load import SHIPPED, load_config, value_of
 from cuplot_plugin.config.routine import GENERATED, routine_configs

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from importlib.metadata import EntryPoint
 
 import pytest
 import torch
@@ -10,8 +11,8 @@ from torch.testing import assert_close
 
 import cuplot_plugin
 from cuplot_plugin import Adapter, Method, adapt, option, register_method, with_curriculum
-from cuplot_plugin.base.catalogue import METHODS
-from tests.support import assert_same, batches, tiny_net
+from cuplot_plugin.base.registry import METHODS
+from tests.support import ROOT, assert_same, batches, find_part, tiny_net
 
 
 class Sharpen(Method, defaults={"lr": 0.01}):
@@ -87,6 +88,8 @@ def test_mistakes_in_a_class_are_named():
         )
     with pytest.raises(ValueError, match=r"must subclass cuplot_plugin\.Options"):
         type("Bare", (Method,), {"Options": type("O", (), {"rate": option(1.0)})})
+    with pytest.raises(ValueError, match="Override forward_and_adapt"):
+        type("Bypass", (Method,), {"forward": lambda self, images: images})
     with pytest.raises(ValueError, match="'Linear' is no method"):
         adapt(tiny_net(), nn.Linear)
     with pytest.raises(ValueError, match="taken by Tent"):
@@ -95,18 +98,18 @@ def test_mistakes_in_a_class_are_named():
         register_method(Sharpen)
 
 
-def test_a_name_that_was_free_in_a_release_stays_the_users(monkeypatch):
-    monkeypatch.setattr(METHODS, "_classes", {})
-    assert type(adapt(tiny_net(), "neo")) is METHODS.shipped["neo"]
-    register_method("neo")(Sharpen)
-    assert type(adapt(tiny_net(), "neo")) is Sharpen
-    assert type(adapt(tiny_net(), "neo_curriculum")) is with_curriculum(Sharpen)
+def test_an_entry_point_with_one_of_our_names_is_refused_and_not_passed_over(monkeypatch):
+    point = EntryPoint("neo", "lab.neo:Neo", "cuplot_plugin.methods")
+    monkeypatch.setattr(METHODS, "_entry_points", {"neo": point})
+    with pytest.raises(ValueError, match=r"lab\.neo:Neo.*another name"):
+        adapt(tiny_net(), "neo")
 
 
 def test_a_registered_name_is_hooked_like_ours(monkeypatch):
     monkeypatch.setattr(METHODS, "_classes", {})
     register_method("sharpen")(Sharpen)
-    assert type(adapt(tiny_net(), "Sharpen_curriculum", stages=3)) is with_curriculum(Sharpen)
+    tta = adapt(tiny_net(), "Sharpen_curriculum", stages=3)
+    assert type(find_part(tta, Adapter)) is with_curriculum(Sharpen)
 
 
 def test_features_are_there_when_they_are_read():
@@ -133,26 +136,6 @@ def test_a_method_without_steps_has_its_late_state_saved_and_reset():
     assert_same(first(batches(2)[0]), logits[0])
 
 
-def test_a_subclass_of_the_release_keeps_its_own_attributes():
-    class Old(Method):
-        class Options:
-            scale = 1
-
-        def __init__(self, model, **options):
-            self.options = options
-            super().__init__(model, **options)
-            self.status, self.setting, self.head = "on", "continual", nn.Parameter(torch.ones(1))
-
-        def loss_calculation(self, stage):
-            assert self.options == {"lr": 0.01}
-            chances = stage.logits[stage.admitted].softmax(1)
-            return -chances.square().sum(1).mean()
-
-    old, new = Old(tiny_net(), lr=0.01), Sharpen(tiny_net())
-    for images in batches(2):
-        assert_close(old(images), new(images))
-
-
 def test_adapt_names_a_keyword_without_effect():
     with pytest.warns(UserWarning, match=r"Sar does not use OPTIM\.METHOD"):
         adapt(tiny_net(), "sar", optim_method="AdamW")
@@ -167,3 +150,14 @@ def test_a_hooked_class_and_its_instances_pickle(method):
     tta(first)
     copies = pickle.loads(pickle.dumps(tta)), copy.deepcopy(tta)
     assert_same([other(second) for other in copies], [tta(second)] * 2)
+
+
+def test_the_docs_mean_teacher_learns_and_serves_with_its_teacher():
+    method, stream = f"{ROOT}/examples/mean_teacher.py:MeanTeacher", batches(3, size=32)
+    tta, unadapted = (adapt(tiny_net(), method, lr=lr) for lr in (0.1, 0))
+    for images in stream:
+        expected = tta.predict(images)
+        assert_same(tta(images), expected)
+    assert not torch.allclose(tta.predict(images), unadapted.predict(images), atol=1e-3)
+    assert 0 < tta.teacher[1].bias.norm() < 0.1 * tta.model[1].bias.norm()
+    assert_close(tta.export(images)(images), tta.predict(images), atol=1e-4, rtol=0)

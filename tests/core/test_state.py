@@ -20,7 +20,7 @@ def test_a_state_that_does_not_fit_changes_nothing():
             tta.load_state_dict(other.state_dict())
         assert_same(tta.state_dict(), before)
     with pytest.raises(ValueError, match="Upgrade"):
-        tta.load_state_dict(before | {"format_version": torch.tensor(2)})
+        tta.load_state_dict(before | {"format_version": torch.tensor(3)})
 
 
 def test_state_of_format_1_opens_whole():
@@ -29,7 +29,8 @@ def test_state_of_format_1_opens_whole():
     tta.load_state_dict(stored)
     loaded = tta.state_dict().values()
     for key, tensor in stored.items():  # by value, since private keys may have been renamed
-        assert any(torch.equal(tensor, other) for other in loaded), key
+        is_empty = key.startswith("_window.")  # The fixture's method has no window.
+        assert key == "format_version" or is_empty or any(tensor.equal(t) for t in loaded), key
     assert tta(batches(1)[0]).isfinite().all()
 
 

@@ -14,16 +14,18 @@ from cuplot_plugin.cli import main
 from cuplot_plugin.core import step
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.core.registry import method_class
-from cuplot_plugin.methods import cuplot_auto
+from cuplot_plugin.methods.cuplot_auto import method as cuplot_auto
+from cuplot_plugin.methods.cuplot_auto.detector import DetectorState, ShiftDetector
 from cuplot_plugin.models.architectures import ARCHITECTURES
 from cuplot_plugin.models.resize import resized
-from cuplot_plugin.parts.vigil import Beliefs
 from tests.cuda.pretend import CARD, install
+from tests.gradients.oracle import Lambda
 from tests.support import (
     GENERAL,
     GENERAL_AND_HOOKED,
     QUICK,
     batches,
+    find_part,
     source_batches,
     tiny_net,
     write_arrays,
@@ -112,12 +114,13 @@ def test_a_method_runs_in_its_other_modes(name, options):
 @pytest.mark.parametrize("half", [False, True])
 @pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
 def test_cuplot_auto_learns_on_the_card_as_on_the_cpu(share, half, monkeypatch):
-    monkeypatch.setattr(cuplot_auto, "_SHARES", {share: math.inf})
+    monkeypatch.setattr(cuplot_auto, "_MAX_IMBALANCE", {share: math.inf})
     monkeypatch.setattr(cuplot_auto, "_BALANCED", math.inf)
 
     def second(device, **options):
         method, (first, second) = built("cuplot_auto", device, **options), batches(2).to(device)
-        method._vigil.beliefs = Beliefs(is_shifted=True, pause=1000, top_share=1)
+        shifted = DetectorState(is_shifted=True, probe_interval=1000, max_alpha=1)
+        find_part(method, ShiftDetector).state = shifted
         method(first)
         CARD.waits.clear()
         logits = method(second)
@@ -137,6 +140,28 @@ def test_an_old_fused_adam_needs_the_gradients_strides_matched(monkeypatch):
         second_batch("shot_im", "cuda", channels_last=True)
 
 
+@pytest.mark.parametrize("arrives_channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("pool", "is_safe"),
+    [
+        (nn.AvgPool2d(3, 1), True),
+        (nn.AvgPool2d(3, 1, padding=1), False),
+        (Lambda(lambda _, x: nn.functional.avg_pool2d(x, 3, 1, padding=(0, 1))), False),
+    ],
+)
+def test_padded_average_pooling_never_gets_channels_last(pool, is_safe, arrives_channels_last):
+    net = nn.Sequential(*model()[:3], pool, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 5))
+    tta = adapt(net.cuda(), "tent", channels_last=not arrives_channels_last)
+    images, is_channels_last = batches(1)[0].cuda(), []
+    if arrives_channels_last:
+        images = images.contiguous(memory_format=torch.channels_last)
+    with net[0].register_forward_pre_hook(
+        lambda _, args: is_channels_last.append(not args[0].is_contiguous())
+    ):
+        tta(images)
+    assert is_channels_last[-1] == is_safe  # The last pass is the one that it learns from.
+
+
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("side", [5, 24])
 def test_a_resize_has_torchs_gradient_without_its_atomics(side, antialias):
@@ -154,13 +179,13 @@ def test_a_resize_has_torchs_gradient_without_its_atomics(side, antialias):
 def test_the_main_command_waits_four_times_a_batch_and_repeats(command, monkeypatch, arch):
     write_arrays(Path("data/CIFAR-100-C"), ["fog"], images=8)
     save_file(ARCHITECTURES[arch.split()[0]](10)[0].state_dict(), "net.safetensors")
-    at_each_batch, forward = [], Adapter.forward
+    at_each_batch, forward = [], Adapter.finite_batch
 
     def counted(*arguments):
         at_each_batch.append(CARD.waits.copy())
         return forward(*arguments)
 
-    monkeypatch.setattr(Adapter, "forward", counted)
+    monkeypatch.setattr(Adapter, "finite_batch", counted)
     words = f"MODEL.ARCH {arch} MODEL.NUM_CLASSES 10 CORRUPTION.TYPE fog TEST.BATCH_SIZE 4"
     words += " MODEL.CKPT_PATH net.safetensors TEST.NUM_WORKERS 0 DEVICE cuda"
     assert main(["run", "--cfg", "cfgs/cifar100_c/cuplot.yaml", *words.split()]) == 0

@@ -9,7 +9,7 @@ from torch import nn
 
 from cuplot_plugin import gradient_distance, stages
 from cuplot_plugin.curriculum.criteria import CRITERIA
-from cuplot_plugin.curriculum.schedule import order, shares
+from cuplot_plugin.curriculum.schedule import rank_samples, stage_sizes
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
 
@@ -35,12 +35,12 @@ def test_each_stage_admits_the_ceiling_of_an_equal_share(samples, count):
     for stages_left in range(min(count, samples), 0, -1):
         expected.append(math.ceil(left / stages_left))
         left -= expected[-1]
-    assert shares(samples, count) == expected
+    assert stage_sizes(samples, count) == expected
 
 
 @pytest.mark.parametrize(("samples", "count"), [(1, 1), (2, 2), (200, 2), (316, 2), (317, 3)])
 def test_zero_picks_the_count_from_the_batch_size(samples, count):
-    assert len(shares(samples, 0)) == count
+    assert len(stage_sizes(samples, 0)) == count
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)
@@ -174,7 +174,7 @@ def test_the_head_is_the_layer_that_gives_the_logits():
 )
 def test_known_difficulty_is_merged_with_the_criterion(difficulty, expected):
     costs = torch.arange(6.0, 0, -1)
-    assert order(costs, torch.tensor(difficulty).float(), reverse=False).tolist() == expected
+    assert rank_samples(costs, torch.tensor(difficulty).float(), reverse=False).tolist() == expected
 
 
 def test_the_known_share_hides_the_rest():

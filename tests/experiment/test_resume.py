@@ -29,10 +29,11 @@ def after_batches(monkeypatch):
     run_batch, left = _Run._run_batch, {}
 
     def counted(*arguments):
-        run_batch(*arguments)
+        result = run_batch(*arguments)
         left["count"] = left.get("count", 0) - 1
         if left["count"] == 0:
             left["action"]()
+        return result
 
     monkeypatch.setattr(_Run, "_run_batch", counted)
     return lambda count, action: left.update(count=count, action=action)

@@ -61,17 +61,17 @@ def test_the_folder_follows_what_can_change_a_count_and_nothing_else(run, tmp_pa
 
 @pytest.mark.parametrize("setting", ["continual", "reset_each_shift"])
 def test_the_method_gets_images_and_severities_and_is_reset_as_set(run, monkeypatch, setting):
-    events, forward = [], Adapter.forward
+    events, finite_batch = [], Adapter.finite_batch
 
     def spy(self, images, difficulty=None):
         events.append(None if difficulty is None else difficulty.tolist())
-        return forward(self, images, difficulty)
+        return finite_batch(self, images, difficulty)
 
-    monkeypatch.setattr(Adapter, "forward", spy)
+    monkeypatch.setattr(Adapter, "finite_batch", spy)
     monkeypatch.setattr(Adapter, "reset", lambda self: events.append("reset"))
     run("tent", f"SETTING {setting} CORRUPTION.NUM_EX 9 CORRUPTION.SEVERITY 3")
-    assert events[:2] == [None, "reset"]  # the trial batch of noise
-    assert events[2:] == (["reset"] * (setting != "continual") + [[3] * 8, [3]]) * 2
+    assert events[:3] == [None, "reset", None]  # The method and the model are tried on noise.
+    assert events[3:] == (["reset"] * (setting != "continual") + [[3] * 8, [3]]) * 2
 
 
 def test_a_config_and_adapt_build_the_same_method():
@@ -159,7 +159,7 @@ def test_the_main_command_downloads_and_runs_the_real_resnext(server, tmp_path, 
 def test_cifar10_m35_mixes_two_severities_and_only_cuplot_at_is_told_them(run, monkeypatch):
     told = []
     monkeypatch.setattr(
-        loop, "order", lambda costs, known, _: told.append(known) or costs.argsort()
+        loop, "rank_samples", lambda costs, known, _: told.append(known) or costs.argsort()
     )
     record = run("../cifar10_m35/cuplot_at", "MODEL.CKPT_PATH= CURRICULUM.KNOWN_SHARE 0.5")[0]
     fog = record["domains"][0]

@@ -14,9 +14,9 @@ from datasets import data_loading
 from utils.registry import ADAPTATION_REGISTRY
 
 from cuplot_plugin import adapt, with_curriculum
+from cuplot_plugin.blocks import strong_augment
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.data.order import correlated
-from cuplot_plugin.parts.augment import augment
 from tests.support import assert_same, tiny_net
 
 UNTOUCHED = cfg.clone()
@@ -173,7 +173,7 @@ def our_augmentation_has_the_statistics_of_the_hosts():
     torch.manual_seed(0)
     for mild, padding in ((False, "edge"), (True, "reflect")):
         theirs = get_tta_transforms((32, 32), padding_mode=padding, cotta_augs=not mild)
-        a = torch.cat([augment(image, generator, mild) for _ in range(2000)])
+        a = torch.cat([strong_augment(image, generator, mild) for _ in range(2000)])
         b = torch.cat([theirs(image) for _ in range(2000)])
         # Each pixel's mean and spread, to within a few standard errors of 0.005.
         assert (a.mean(0) - b.mean(0)).abs().max() < 0.03

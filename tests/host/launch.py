@@ -13,12 +13,12 @@ import models.model
 from conf import cfg
 from datasets import data_loading
 
+from cuplot_plugin.blocks import strong_augment
 from cuplot_plugin.config.load import config_of
 from cuplot_plugin.experiment.inputs import data_set, method_source
 from cuplot_plugin.models.checkpoint import load_weights
 from cuplot_plugin.models.user_file import build
 from cuplot_plugin.models.weight_files import read_weights
-from cuplot_plugin.parts.augment import augment
 
 model = build(os.environ["CUPLOT_TEST_MODEL"])
 if weights := os.environ.get("CUPLOT_TEST_WEIGHTS"):
@@ -53,7 +53,7 @@ draws, global_rand, warm_up = torch.Generator().manual_seed(1), torch.rand, rmt.
 torch.rand = lambda *size, **options: global_rand(*size, **{"generator": draws} | options)
 for module in (cmf, cotta, rmt, roid, rotta):
     module.get_tta_transforms = lambda size, cotta_augs=True, **_: (
-        lambda images: augment(images, draws, mild=not cotta_augs)
+        lambda images: strong_augment(images, draws, mild=not cotta_augs)
     )
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from yacs.config import CfgNode
 
 from cuplot_plugin import adapt, with_curriculum
-from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.blocks.losses import entropy
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.host import register
 from cuplot_plugin.host.patch import flat_configs, render

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.config.build import ignored_keys
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.data.corruptions.registry import corrupt

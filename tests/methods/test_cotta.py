@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.augment import augment
+from cuplot_plugin.blocks import strong_augment
 from tests.methods.plain_loops import (
     STREAM,
     assert_same_learned_weights,
@@ -25,7 +25,11 @@ def test_cotta_is_its_plain_loop(ap, loss):
     tta._teacher[-1].bias.data[0] = teacher[-1].bias.data[0] = 1  # or the first gradient is zero
     optimizer, rng = torch.optim.Adam(learning, 1e-3), torch.Generator().manual_seed(1)
     for images in STREAM:
-        taught = sum(teacher(augment(images, rng)) for _ in range(3)) / 3 if ap else teacher(images)
+        taught = (
+            sum(teacher(strong_augment(images, rng)) for _ in range(3)) / 3
+            if ap
+            else teacher(images)
+        )
         assert_close(tta(images), taught)
         logits = model(images)
         step(

@@ -7,10 +7,10 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cuplot_plugin import Stage, adapt, gradient_distance
-from cuplot_plugin.base.losses import diversity, entropy
+from cuplot_plugin.blocks.bank import MemoryBank
+from cuplot_plugin.blocks.losses import diversity_loss, entropy
+from cuplot_plugin.blocks.views import flip_and_shift
 from cuplot_plugin.core import step
-from cuplot_plugin.parts.bank import MemoryBank
-from cuplot_plugin.parts.view import flip_and_shift
 from tests.support import assert_same, batches, find_part, tiny_net
 
 
@@ -47,7 +47,7 @@ def test_cuplot_is_the_recipe_in_the_docs(with_teacher):
             label = label[admitted]
             loss = F.cross_entropy(student(images)[admitted], label.softmax(1))
             if with_teacher:
-                view = student(flip_and_shift(images, True, 2, generator))[admitted]
+                view = student(flip_and_shift(images, generator))[admitted]
                 loss = loss + F.cross_entropy(view, label.softmax(1)) / 2
                 loss = loss + F.cross_entropy(label, view.softmax(1)) / 2
             optimizer.zero_grad()
@@ -63,7 +63,7 @@ def test_the_soft_score_is_against_the_prediction_and_then_the_last_label():
     tta, images = adapt(tiny_net(), teacher=False, score_label="soft"), batches(1)[0]
     tta(images)
     logits = tta.model(images)
-    expected = F.cross_entropy(logits, tta._labels.softmax(1), reduction="none")
+    expected = F.cross_entropy(logits, tta.labels_for_record(None).softmax(1), reduction="none")
     assert_close(tta.score_loss(logits), expected)
     tta.begin_batch(images)
     assert gradient_distance(tta.model, images, tta.score_loss).max() < 1e-3  # rounding noise
@@ -109,13 +109,14 @@ def test_a_stage_waits_for_the_device_once(criterion):
 def test_a_batch_mixes_no_devices(monkeypatch):
     """On the meta device, a stray CPU tensor or a read of a value raises."""
     monkeypatch.setattr(step, "has_finite_gradients", lambda optimizer: True)
+    monkeypatch.setattr("cuplot_plugin.core.method.is_float16_autocast", lambda device: False)
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: torch.enable_grad())
     model = tiny_net()
     adapt(model, stages=3)(batches(1)[0])  # the one probe of the model needs real values
     tta = adapt(model.to("meta"), stages=3, known_share=0.5)
-    logits = tta.forward_and_adapt(batches(1)[0].to("meta"), torch.ones(12, device="meta"))
-    assert logits.is_meta
-    assert tta.status().latest.backends == {"torch"}
+    result = tta.adapt_and_report(batches(1)[0].to("meta"), torch.ones(12, device="meta"))
+    assert result.logits.is_meta
+    assert result.backends == {"torch"}
 
 
 def test_no_rate_for_other_layers_freezes_them():
@@ -132,7 +133,7 @@ def test_the_recipes_terms_join_the_loss_which_then_ignores_the_logits_size():
         tta = adapt(tiny_net().double(), view=False, **options)
         tta.begin_batch(images)
         losses.append(tta.loss_calculation(Stage(images, logits, None, rows, rows)))
-    assert_close(losses[1:], [losses[0] + 2 * diversity(logits).mean()] * 2)
+    assert_close(losses[1:], [losses[0] + 2 * diversity_loss(logits).mean()] * 2)
     along = [(torch.autograd.grad(loss, logits)[0] * logits).sum(1) for loss in losses[1:]]
     assert along[1].abs().max() < 1e-12 < along[0].abs().min()
 

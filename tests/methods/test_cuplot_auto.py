@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from cuplot_plugin import adapt
 from cuplot_plugin.data.corruptions.registry import corrupt
 from cuplot_plugin.gradients.agreement import Agreement
-from cuplot_plugin.parts.vigil import Vigil
+from cuplot_plugin.methods.cuplot_auto.detector import ShiftDetector
 from tests.digits import FADED, NORMS, error, served, trained
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, cifar100_test, needs_shared, small_model, tiny_net
@@ -129,36 +129,36 @@ def test_sorted_images_are_not_harmed(corruption):
     assert auto < source + 1
 
 
-def believes(*probes):
-    vigil = Vigil()
+def finds_a_shift(*probes):
+    detector = ShiftDetector()
     for probe in probes:
-        vigil.note(Agreement(*probe), 64)
-    return vigil.beliefs.is_shifted
+        detector.update(Agreement(*probe), 64)
+    return detector.state.is_shifted
 
 
-def test_a_belief_changes_on_evidence_alone():
+def test_the_verdict_changes_on_evidence_alone():
     faint, plain, clean, silent = (0.012, 0.004), (0.05, 0.02), (0.001, 0.003), (0, 1)
-    assert not believes(faint)
-    assert believes(faint, faint)
-    assert not believes((0.1, 0.15))  # a video: a few images, many times
-    assert not believes(silent)
-    assert believes(plain, silent)
-    assert believes(plain, (-0.06, 0.03))
-    assert not believes(plain, clean)
+    assert not finds_a_shift(faint)
+    assert finds_a_shift(faint, faint)
+    assert not finds_a_shift((0.1, 0.15))  # a video: a few images, many times
+    assert not finds_a_shift(silent)
+    assert finds_a_shift(plain, silent)
+    assert finds_a_shift(plain, (-0.06, 0.03))
+    assert not finds_a_shift(plain, clean)
 
 
 def test_probes_of_a_clean_stream_grow_rarer():
-    vigil, probed = Vigil(), []
+    detector, probed = ShiftDetector(), []
     for batch in range(16):
-        if vigil.wants_probe(64):
-            vigil.note(Agreement(0, 0.003), 64)
+        if detector.is_probe_due(64):
+            detector.update(Agreement(0, 0.003), 64)
             probed.append(batch)
     assert probed == [0, 1, 3, 6, 10, 14]
 
 
 def test_the_record_has_each_domains_shift(run, monkeypatch):
     monkeypatch.setattr(
-        "cuplot_plugin.methods.cuplot_auto.agreement", lambda *_: Agreement(1e-3, 0)
+        "cuplot_plugin.methods.cuplot_auto.method.agreement", lambda *_: Agreement(1e-3, 0)
     )
     record, _, _ = run("cuplot_auto", "CUPLOT_AUTO.ENOUGH 8")
     assert [domain["shift"] for domain in record["domains"]] == [0.001, 0.001]
@@ -168,7 +168,7 @@ def test_the_record_has_each_domains_shift(run, monkeypatch):
 @pytest.mark.parametrize(("classes", "is_shifted"), [(100, True), (1000, False)])
 def test_with_many_classes_a_shift_needs_a_second_opinion(classes, is_shifted, monkeypatch):
     opinions = itertools.cycle([Agreement(0.05, 0.003), Agreement(0.008, 0.003)])
-    module = "cuplot_plugin.methods.cuplot_auto"
+    module = "cuplot_plugin.methods.cuplot_auto.method"
     monkeypatch.setattr(f"{module}.agreement", lambda *_: next(opinions))
     tta = adapt(tiny_net(classes), "cuplot_auto")
     tta(batches(1, 64)[0])

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from cuplot_plugin import adapt, gradient_distance, stages
-from cuplot_plugin.parts.bank import MemoryBank
-from cuplot_plugin.parts.pseudo_labels import mix, normalise, similarities
+from cuplot_plugin.blocks.bank import MemoryBank
+from cuplot_plugin.methods.cuplot import mix_labels, normalise, similarities
 
 # Logits are W x with W = 0, so p = (½, ½). Against class 0, g_i = (p − e₀) x_i = (−x_i, x_i) / 2.
 # So ‖G − g_i‖₁ = |X − x_i|, where X is the sum or the mean of the x_i.
@@ -72,7 +72,7 @@ def test_eq_7_a_stage_takes_the_most_consistent_of_those_not_yet_learned():
 def test_eq_8_a_label_is_the_softmax_of_products_with_prototypes():
     z, prototypes = torch.tensor([[0.25, 0.75]]), torch.tensor([[1.0, 0.0], [0.5, 0.5]])
     logits = similarities(z, prototypes, "l1") / 0.5  # (0.25, 0.5) / τ
-    label = mix(torch.tensor([[9.0, -9.0]]), logits, head_weight=0, sharpen=1).softmax(1)
+    label = mix_labels(torch.tensor([[9.0, -9.0]]), logits, h=0, s=1).softmax(1)
     assert label[0].tolist() == pytest.approx([1 / (1 + exp(0.5)), 1 / (1 + exp(-0.5))])
 
 
@@ -131,5 +131,7 @@ def test_our_label_mixes_head_and_centred_cosine():
     cosines = similarities(z, prototypes, "cosine")
     torch.testing.assert_close(cosines, torch.tensor([[1.0, -1.0, 0.0], [-1.0, 1.0, 0.0]]))
     # Odds of 4 : 1 from the head and 1 : 9 from prototypes give (4^¾ · 9^−¼)² = 8 : 3.
-    label = mix(torch.tensor([[log(4), 0.0]]), torch.tensor([[0.0, log(9)]]), 0.75, 2).softmax(1)
+    label = mix_labels(
+        torch.tensor([[log(4), 0.0]]), torch.tensor([[0.0, log(9)]]), 0.75, 2
+    ).softmax(1)
     assert label[0].tolist() == pytest.approx([8 / 11, 3 / 11])

@@ -6,7 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.destroy import occlude, shuffle_pixels, shuffle_tiles
+from cuplot_plugin.methods.deyo import occlude, shuffle_pixels, shuffle_tiles
 from tests.methods.plain_loops import entropy_of
 from tests.support import assert_same, batches, tiny_net
 

@@ -7,7 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.blocks import blocks_of
+from cuplot_plugin.methods.dplot import find_blocks
 from tests.methods.authors_code import assert_same_predictions, load_definitions, needs_checkouts
 from tests.methods.plain_loops import (
     STREAM,
@@ -43,7 +43,7 @@ def test_dplot_has_two_optimisers_and_predicts_from_four_views():
 
 def test_dplot_chooses_among_residual_blocks_by_source_data():
     resnet = torchvision.models.resnet18()
-    assert blocks_of(resnet) == [f"layer{stage}.{at}" for stage in range(1, 5) for at in range(2)]
+    assert find_blocks(resnet) == [f"layer{stage}.{at}" for stage in range(1, 5) for at in range(2)]
     tta = adapt(tiny_net(), "dplot", source=source_batches(), num_samples_warm_up=0)
     assert sorted(tta._chosen.tolist()) == [False, True]
     with pytest.raises(ValueError, match="Unknown block 'body'"):

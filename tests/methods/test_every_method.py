@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from cuplot_plugin import Adapter, Method, adapt
-from cuplot_plugin.base.catalogue import METHODS
+from cuplot_plugin import Method, adapt
+from cuplot_plugin.base.registry import METHODS
 from tests.gradients.oracle import Lambda
 from tests.support import (
     GENERAL,
@@ -33,11 +33,9 @@ class Minimal(Method):
 
 
 @pytest.mark.parametrize("name", METHODS.shipped)
-def test_a_shipped_method_is_one_file_on_the_public_contract(name):
-    method = METHODS.shipped[name]
-    path = Path(inspect.getfile(method))
-    assert (path.parent.name, path.stem) == ("methods", name)
-    assert method.__bases__ in [(base,) for base in (Adapter, Method, *METHODS.shipped.values())]
+def test_a_shipped_method_is_found_by_its_name_and_uses_only_the_public_contract(name):
+    path = Path(inspect.getfile(METHODS.shipped[name]))
+    assert path.relative_to(ROOT / "cuplot_plugin" / "methods").parts[0] in (name, f"{name}.py")
     nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
     used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
     used |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
@@ -45,11 +43,6 @@ def test_a_shipped_method_is_one_file_on_the_public_contract(name):
     assert [one for one in used & of_the_core if one.startswith("_")] == []
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     assert not [module for module in modules if module.startswith("cuplot_plugin.core")]
-
-
-def test_the_folder_of_methods_has_nothing_else():
-    files = {path.stem for path in (ROOT / "cuplot_plugin" / "methods").glob("[!_]*.py")}
-    assert files == set(METHODS.shipped)
 
 
 ROBUST = {"robust": True, "gather": 20, "most_imbalance": 1}
@@ -172,14 +165,14 @@ def test_state_does_not_grow(build):
 
 
 @pytest.mark.parametrize("name", ["cuplot", "rmt_curriculum", "sar", "tast_bn"])
-def test_ten_times_the_stream_keeps_no_more_tensors_or_graphs(name):
+def test_a_longer_stream_keeps_no_more_tensors_or_graphs(name):
     def alive():
         gc.collect()
         kinds = torch.Tensor, torch.autograd.function.BackwardCFunction
         return sum(issubclass(type(thing), kinds) for thing in gc.get_objects())
 
     tta = adapt(tiny_net(), name, **QUICK.get(name, {}))
-    run_stream(tta, batches(4))
+    run_stream(tta, batches(22))  # These fill the session's buffer of recent images.
     before = alive()
     run_stream(tta, batches(40))
     assert alive() < before + 10

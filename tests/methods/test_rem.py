@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.tokens import class_attention, only_patches
+from cuplot_plugin.methods.rem import class_attention, only_patches
 from tests.methods.authors_code import (
     ON_THE_VIT,
     assert_same_predictions,

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.base.losses import contrastive
-from cuplot_plugin.parts.augment import augment
+from cuplot_plugin.blocks import strong_augment
+from cuplot_plugin.blocks.losses import contrastive_loss
 from tests.methods.plain_loops import (
     STREAM,
     assert_same_learned_weights,
@@ -36,7 +36,7 @@ def test_rmt_is_its_plain_loop():
         step(optimizer, symmetric(model(images), teacher(images)).mean())
         average_into(teacher, model, 0.1)
     for number, images in enumerate(STREAM, start=2):
-        z, view = model[:-1](images), model[:-1](augment(images, rng))
+        z, view = model[:-1](images), model[:-1](strong_augment(images, rng))
         taught = teacher(images)
         assert_close(tta(images), model[-1](z) + taught)
         nearest = F.cosine_similarity(z[:, None], prototypes, dim=2).argmax(1)
@@ -45,7 +45,7 @@ def test_rmt_is_its_plain_loop():
         )
         loss = (symmetric(model[-1](z), taught) + symmetric(model[-1](view), taught)).mean() / 2
         replay = F.cross_entropy(model(source[number % 3][0]), source[number % 3][1])
-        step(optimizer, loss + contrastive(projected, 0.1).mean() + replay)
+        step(optimizer, loss + contrastive_loss(projected, 0.1).mean() + replay)
         average_into(teacher, model, 0.1)
     assert_same_learned_weights(tta, model)
 

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.augment import augment
+from cuplot_plugin.blocks import strong_augment
 from tests.methods.plain_loops import (
     STREAM,
     assert_same_learned_weights,
@@ -31,7 +31,7 @@ def test_roid_is_its_plain_loop():
         kept, average = v >= v.mean(), 0.9 * average + 0.1 * p.mean(0)
         capped = logits[kept].softmax(1).clamp(max=0.99)
         ratio = -(capped * torch.log(capped / (1 - capped) + 1e-5)).sum(1)
-        consistency = symmetric(model(augment(images[kept], rng, mild=True)), logits[kept])
+        consistency = symmetric(model(strong_augment(images[kept], rng, mild=True)), logits[kept])
         step(optimizer, ((3 * v * h).exp()[kept] * (ratio + consistency)).sum() / 12)
         average_into(model, float64_net(), 0.01)
     assert_same_learned_weights(tta, model)

@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.augment import augment
+from cuplot_plugin.blocks import strong_augment
 from tests.methods.plain_loops import (
     STREAM,
     assert_same_learned_weights,
@@ -35,7 +35,7 @@ def test_rottas_first_step_is_on_its_bank_with_statistics_that_drift():
         return x
 
     order, (student, norms) = logits.argmax(1).argsort(stable=True), learning_net("norm")
-    view = augment(images[order], torch.Generator().manual_seed(1))
+    view = strong_augment(images[order], torch.Generator().manual_seed(1))
     target = drifted(float64_net(), images[order]).detach().softmax(1)
     losses = F.cross_entropy(drifted(student, view), target, reduction="none")
     optimizer = torch.optim.SGD(norms, 1, 0.9, nesterov=True)

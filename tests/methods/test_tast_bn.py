@@ -2,7 +2,7 @@ import torch
 from torch.testing import assert_close
 
 from cuplot_plugin import adapt
-from cuplot_plugin.parts.bank import MemoryBank
+from cuplot_plugin.blocks.bank import MemoryBank
 from tests.methods.authors_code import assert_matches_tast_repository, needs_checkouts
 from tests.methods.plain_loops import (
     STREAM,

@@ -191,7 +191,9 @@ def test_an_empty_folder_and_a_broken_image_are_named(predict, capsys):
 
 
 def test_running_out_of_memory_names_the_batch_size(predict, monkeypatch, capsys):
-    monkeypatch.setattr("cuplot_plugin.core.feed.Feed.laid_out", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr(
+        "cuplot_plugin.base.casting.InputCaster.to_memory_format", lambda *_: torch.empty(2**50)
+    )
     assert predict() == 2
     assert "TEST.BATCH_SIZE is 8. Lower it" in capsys.readouterr().err
     with pytest.raises(RuntimeError, match="The batch has 5 samples"):

@@ -9,9 +9,9 @@ from torch.testing import assert_close
 
 from cuplot_plugin import adapt, gradient_distance
 from cuplot_plugin.base.find_head import find_head
-from cuplot_plugin.base.losses import entropy
+from cuplot_plugin.blocks.losses import entropy
 from tests.gradients.oracle import Lambda
-from tests.support import GENERAL, QUICK, batches, tiny_net
+from tests.support import GENERAL, QUICK, batch_result, batches, tiny_net
 
 TOWERS = {
     "vit": {"layers": 2, "width": 16, "head_width": 8, "patch_size": 8, "image_size": 32},
@@ -113,9 +113,8 @@ def test_the_score_over_the_head_is_over_the_class_vectors():
     model[-1].bias = None
     product = Lambda(lambda m, x: m.body(x) @ vectors.T, body=tiny_net()[:-1])
     ours, layer = (adapt(m, parameters="head", stages=3) for m in (product, model))
-    for tta in (ours, layer):
-        tta(batches(1)[0])
-    assert_close(*(tta.status().latest.admissions[0].ranking for tta in (ours, layer)))
+    results = [batch_result(tta, batches(1)[0]) for tta in (ours, layer)]
+    assert_close(*(result.admissions[0].ranking for result in results))
 
 
 def test_clips_temperature_stays_fixed_with_its_head():

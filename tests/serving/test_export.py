@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from cuplot_plugin import Adapter, adapt
-from cuplot_plugin.core.recent import Recent
+from cuplot_plugin.serving.recent import RecentImages
 from tests.digits import FADED, TRUTH, error, served, trained
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
@@ -70,6 +70,8 @@ def test_what_a_plain_model_cannot_do_is_refused():
             return super().predict_as_is(images) / 2
 
     with pytest.raises(ValueError, match="network_for_export"):
+        adapt(tiny_net(), Halved).export()
+    with pytest.raises(AttributeError, match=r"adapt\(model"):
         Halved(tiny_net()).export()
     shared = nn.BatchNorm2d(3)
     twice = nn.Sequential(shared, nn.ReLU(), shared, nn.Flatten(), nn.Linear(192, 5))
@@ -82,19 +84,19 @@ def test_what_a_plain_model_cannot_do_is_refused():
 @seeded
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=6))
 def test_the_recent_images_are_the_latest(sizes):
-    recent, every = Recent(), torch.arange(float(sum(sizes)))[:, None]
+    recent, every = RecentImages(), torch.arange(float(sum(sizes)))[:, None]
     for images in every.split(sizes):
         recent.add(images)
-    assert_same(recent.images, every[-256:])
+    assert_same(recent.latest(), every[-256:])
     assert_same(recent.like(every, 63), every[-63:])
 
 
 def test_a_few_images_of_another_size_do_not_replace_the_recent_ones():
-    recent, small, large = Recent(), torch.rand(40, 2), torch.rand(32, 3)
+    recent, small, large = RecentImages(), torch.rand(40, 2), torch.rand(32, 3)
     recent.add(small), recent.add(large[:1])
-    assert_same(recent.images, small)
+    assert_same(recent.latest(), small)
     recent.add(large[1:])
-    assert_same(recent.images, large)
+    assert_same(recent.latest(), large)
 
 
 def test_an_export_after_a_batch_of_one_class_warns_or_takes_other_images():

@@ -15,7 +15,16 @@ from torchvision.models import DenseNet
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt, gradient_distance, stages
 from tests.gradients.oracle import Lambda
-from tests.support import GENERAL, QUICK, assert_same, batches, run_stream, source_batches, tiny_net
+from tests.support import (
+    GENERAL,
+    QUICK,
+    assert_same,
+    batch_result,
+    batches,
+    run_stream,
+    source_batches,
+    tiny_net,
+)
 
 
 def weight_normalised():
@@ -201,9 +210,10 @@ def test_masked_classes_are_never_predicted_and_stop_no_learning(name):
     mask = torch.tensor([0, -math.inf, 0, 0, -math.inf])
     tta = adapt(Lambda(lambda m, x: m.net(x) + mask, net=tiny_net()), name, **QUICK.get(name, {}))
     for images in batches(2):
-        assert not tta(images).softmax(1)[:, mask < 0].any()
-        assert tta.status().latest.finite.all()
-        assert tta.status().latest.skipped_updates == 0
+        result = batch_result(tta, images)
+        assert not result.logits.softmax(1)[:, mask < 0].any()
+        assert result.is_finite.all()
+        assert result.skipped_updates == 0
 
 
 @pytest.mark.parametrize("name", ["tent", "cuplot_auto"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cuplot_plugin.serving.validation import InputValidator
 from tests.support import assert_same, batches
 from tests.variants import after, build, every_variant
 
@@ -11,7 +12,7 @@ from tests.variants import after, build, every_variant
 def test_a_batch_that_fails_at_its_very_end_changes_nothing(variant, earlier, monkeypatch):
     tta, spared = after(build(variant), earlier), after(build(variant), earlier)
     with monkeypatch.context() as patch:
-        patch.setattr(tta._watch, "see", lambda *_: 1 / 0)
+        patch.setattr(InputValidator, "remember", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             tta(batches(1, seed=7)[0])
     assert_same(tta.state_dict(), spared.state_dict())

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from cuplot_plugin import adapt, gradient_distance, stages
-from cuplot_plugin.base.losses import own_cross_entropy
+from cuplot_plugin.blocks.losses import hard_cross_entropy
 from tests.gradients.oracle import Lambda
-from tests.support import GENERAL, QUICK, assert_same, batches, tiny_net
+from tests.support import GENERAL, QUICK, assert_same, batch_result, batches, tiny_net
 from tests.variants import build, every_variant
 
 
@@ -48,13 +48,13 @@ def test_a_wrapped_model_adapts_as_the_plain_one(name, wrapper):
     for images in batches(2):
         assert_same(tta(images), expected(images))
     assert_same(inner.state_dict(), plain.state_dict())
-    assert "per-sample" not in tta.status().latest.backends
+    assert "per-sample" not in batch_result(tta, images).backends
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_a_wrapped_model_is_scored_and_staged_as_the_plain_one(wrapper):
     (images,), models = batches(1), (WRAPPERS[wrapper](tiny_net()), tiny_net())
-    assert_same(*(gradient_distance(model, images, own_cross_entropy) for model in models))
+    assert_same(*(gradient_distance(model, images, hard_cross_entropy) for model in models))
     assert_same(*(list(stages(model, images)) for model in models))
 
 

@@ -12,9 +12,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from torch import Tensor
 
-from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.errors import InputError, unknown
-from cuplot_plugin.base.options import filled, own_options
+from cuplot_plugin.base.options import build_options, own_options
+from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.class_folders import class_samples, labels_for
 from cuplot_plugin.data.locate import spelling
@@ -75,11 +75,10 @@ class ImageSet(ABC):
         options: An instance of the subclass's own `Options`, if it declares any.
 
     Example:
-        class Weather(cuplot_plugin.ImageSet):
-            classes, side, domains = 4, 224, ("rain", "night")
-
-            def samples(self, domain, severity):
-                return torchvision.datasets.ImageFolder(self.folder / domain).samples
+        >>> class Weather(ImageSet):
+        ...     classes, side, domains = 4, 224, ("rain", "night")
+        ...     def samples(self, domain, severity):
+        ...         return torchvision.datasets.ImageFolder(self.folder / domain).samples
     """
 
     graded: ClassVar[bool] = False
@@ -97,7 +96,7 @@ class ImageSet(ABC):
     def __init__(self, request: DataRequest) -> None:
         self.request, self.folder = request, request.root
         for own in own_options(type(self)):
-            self.options = filled(own, request.settings)
+            self.options = build_options(own, request.settings)
         if self.domains:
             known = [*self.domains, *self.held_out, *self.ungraded]
             self.domains = request.chosen(known, self.domains)
@@ -174,8 +173,11 @@ def register_data_set(name: str) -> Callable[[_S], _S]:
         name: The name by which CORRUPTION.DATASET then chooses the data set.
 
     Example:
-        @cuplot_plugin.register_data_set("weather")
-        class Weather(cuplot_plugin.ImageSet): ...
+        >>> @register_data_set("blank")
+        ... class Blank(ImageSet):
+        ...     classes, side, domains = 2, 32, ("black",)
+        ...     def samples(self, domain, severity):
+        ...         return [(torch.zeros(3, 32, 32), 0)] * 100
     """
 
     def add(kind: _S) -> _S:

@@ -1,7 +1,7 @@
 """The shipped data sets by name, and the function that opens any data set."""
 
-from cuplot_plugin.base.catalogue import DATA_SETS
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.data.sets.cifar_c import CifarC
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets.domain_generalisation import LAYOUTS, DomainGeneralisation

@@ -20,6 +20,7 @@ from cuplot_plugin import adapt, gradient_distance
 from cuplot_plugin.gradients.backends import choice, torch_backend
 from cuplot_plugin.gradients.forms import Products, Sums
 from tests.gradients.oracle import Around, Lambda, label_loss, oracle, randomised, score
+from tests.support import batch_result
 
 pytest.importorskip("triton", minversion="3.3", reason="the kernel takes tuples")
 from cuplot_plugin.gradients.backends import triton_backend
@@ -210,8 +211,8 @@ def test_cuplot_adapts_on_a_card_and_continues_from_its_state(mixed_precision):
     first, second = build(), build()
     with warnings.catch_warnings(action="error", category=RuntimeWarning):  # as from a fallback
         for batch in batches[:2]:
-            first(batch)
-    assert first.status().latest.backends == {"triton"}
+            result = batch_result(first, batch)
+    assert result.backends == {"triton"}
     second.load_state_dict({key: value.cpu() for key, value in first.state_dict().items()})
     assert_close(second(batches[2]), first(batches[2]), rtol=0.05, atol=0.05)
 

@@ -1,0 +1,66 @@
+"""Selecting and weighting samples by their entropy, as EATA, SAR, DeYO and ROID do."""
+
+import math
+import re
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cuplot_plugin.base.modules import at_least_float32
+from cuplot_plugin.base.options import Options, option
+from cuplot_plugin.blocks.losses import come_entropy, entropy
+
+# A ResNet's last stage; a ViT-B's last three blocks, and its final norm behind any wrappers.
+_TOP_LAYERS = re.compile(r"layer4|blocks\.(9|10|11)|^((network|model|module|_orig_mod)\.)*norm$")
+
+
+class ComeOptions(Options):
+    """COME (Zhang et al., 2025) replaces the entropy in the methods that minimise it."""
+
+    node = "COME"
+
+    come: bool = option(
+        False,
+        "Whether Tent, EATA, RDumb, SAR and DeYO use COME's entropy, in their filters too.",
+        key="COME.ENABLED",
+    )
+
+
+def entropy_or_come(logits: Tensor, use_come: bool) -> Tensor:
+    """Return the (n,) entropies of the softmax, or else those of COME."""
+    return come_entropy(at_least_float32(logits)) if use_come else entropy(logits)
+
+
+def entropy_margin_option(**details: Any) -> float:
+    """Declare the option EATA.MARGIN_E0, which several methods share."""
+    doc = "EATA's and SAR's entropy limit E₀, as a share of ln(classes). DeYO's weight uses it."
+    return option(0.4, doc, least=0, key="EATA.MARGIN_E0", **details)
+
+
+def max_entropy(logits: Tensor) -> float:
+    """Return ln(c), the entropy of a uniform prediction. Entropy margins are shares of it."""
+    return math.log(logits.shape[1])
+
+
+def freeze_top_layers(model: nn.Module) -> None:
+    """Freeze the last layers of a ResNet or a ViT, as the released SAR and DeYO do."""
+    for name, layer in model.named_modules():
+        if _TOP_LAYERS.search(name):
+            layer.requires_grad_(False)
+
+
+def roid_weights(logits: Tensor, mean_probs: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """Return ROID's (n,) sample weights, and the (n,) mask of the samples that it keeps.
+
+    A weight is high for a prediction that is both confident and unlike the (c,) `mean_probs`. The
+    samples that are more unlike it than average are kept.
+    """
+    diversity = _min_max_scale(1 - F.cosine_similarity(mean_probs[None], logits.softmax(1)))
+    certainty = _min_max_scale(-entropy(logits))
+    return (diversity * certainty / temperature).exp(), diversity >= diversity.mean()
+
+
+def _min_max_scale(values: Tensor) -> Tensor:
+    """Scale the values to [0, 1]. If they are equal, as in a batch of one, all become 0."""
+    return ((values - values.min()) / (values.max() - values.min())).nan_to_num(0)

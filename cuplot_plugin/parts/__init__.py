@@ -1,1 +1,0 @@
-"""What methods share: a teacher, a bank, views, the input filter, statistics and source data."""

@@ -1,0 +1,1 @@
+"""What `adapt()` puts round a method: a lock, rollback, input checks, export and unwrap."""

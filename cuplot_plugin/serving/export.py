@@ -1,0 +1,78 @@
+"""Exporting an adapted model as a plain module, with fixed statistics and none of our hooks."""
+
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from cuplot_plugin.base.casting import upcast_inputs
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.modules import compute_logits, is_close
+from cuplot_plugin.blocks.batch_norm import (
+    BatchNormCall,
+    batch_norm_layers,
+    has_batch_statistics,
+    intercept_batch_norm,
+    keep_batch_statistics,
+    set_statistics,
+)
+from cuplot_plugin.blocks.teacher import make_teacher
+from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.modes import Mode
+from cuplot_plugin.serving.recent import ENOUGH_FOR_STATISTICS
+
+
+@torch.no_grad()
+def export_network(method: Adapter, mode: Mode, images: Tensor | None) -> nn.Module:
+    """Return a copy of the method's network, with the statistics that it uses for `images`."""
+    if has_batch_statistics(method):
+        _check_image_count(images)
+    with method.without_learning():
+        network = mode.wrap_export(method.network_for_export(images))
+    exported = _copy_without_hooks(network)
+    if images is None:
+        return exported
+    copies = dict(zip(batch_norm_layers(network), batch_norm_layers(exported), strict=True))
+
+    def record_statistics(call: BatchNormCall) -> Tensor:
+        statistics = call.running_mean, call.running_var
+        if call.running_mean is None:
+            statistics = call.batch_statistics()
+        set_statistics(copies[call.layer], *statistics)
+        return call.normalise(*statistics)
+
+    # This interception is the outer one, so it sees the statistics that a mode has chosen.
+    with intercept_batch_norm(copies, record_statistics), method.without_learning():
+        expected = compute_logits(network, images)
+    if not is_close(compute_logits(exported, images[:1]), expected[:1]):
+        raise InputError(
+            "The export would not predict as the method does: an image's logits depend on its "
+            "batch or on chance. Give each call of a shared BatchNorm layer a layer of its own, "
+            "and turn off what is random at test time. Or serve with predict()."
+        )
+    return exported
+
+
+def _check_image_count(images: Tensor | None) -> None:
+    if images is None:
+        raise InputError(
+            "The export needs BatchNorm statistics, and the method has had no image since it was "
+            "built, reset or loaded. Call export(images), with 64 or more."
+        )
+    if len(images) < ENOUGH_FOR_STATISTICS:
+        warnings.warn(
+            f"The export has the statistics of only {len(images)} images, and may be poor. Adapt "
+            "to 64 or more first.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _copy_without_hooks(network: nn.Module) -> nn.Module:
+    copy = make_teacher(network)
+    for module in copy.modules():
+        for key, hook in list(module._forward_pre_hooks.items()):
+            if hook in (keep_batch_statistics, upcast_inputs):
+                del module._forward_pre_hooks[key]
+                module._forward_pre_hooks_with_kwargs.pop(key, None)
+    return copy.eval()

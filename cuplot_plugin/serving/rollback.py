@@ -1,0 +1,35 @@
+"""Undoing a call that fails halfway."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch import Tensor
+
+from cuplot_plugin.base.modules import snapshot
+from cuplot_plugin.base.status import StatusTracker
+from cuplot_plugin.blocks.bank import MemoryBank
+from cuplot_plugin.core.adapter import Adapter
+
+
+@contextmanager
+def rolled_back_on_failure(method: Adapter, frozen_may_change: bool = False) -> Iterator[None]:
+    """Restore the method's state and status if the block raises.
+
+    This copies the state first. It leaves out the model's frozen parameters, and the features of
+    memory banks, which keep a log of their own writes instead.
+    """
+    banks = [module for module in method.modules() if isinstance(module, MemoryBank)]
+    tracker = next(child for child in method.children() if isinstance(child, StatusTracker))
+    not_copied: set[Tensor] = {bank.features for bank in banks}
+    if not frozen_may_change:
+        not_copied |= {p for p in method.model.parameters() if not p.requires_grad}
+    state, status = snapshot(method.state_dict(keep_vars=True), not_copied), tracker.status
+    try:
+        with ExitStack() as logs:
+            for bank in banks:
+                logs.enter_context(bank.restore_features_on_failure())
+            yield
+    except BaseException:
+        method.load_state_dict(state)
+        tracker.status = status
+        raise

@@ -1,0 +1,78 @@
+"""Opening what earlier releases stored. docs/formats.md describes the formats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from cuplot_plugin.base.errors import InputError
+
+STATE_VERSION = 2  # of a method's state
+
+# These are the keys of version 1, and their keys now.
+_RENAMED_KEYS = {
+    "_watch.latest": "_status_tracker.recent_predictions",
+    "_window.samples": "_stream_mode.images.samples",
+    "_window.next_slot": "_stream_mode.since_update",
+    "_robust.gathered": "_stream_mode.images.samples",
+    "_robust.predicted": "_stream_mode.predicted.samples",
+    "_robust.told": "_stream_mode.difficulty.samples",
+    "_robust.statistics.moments": "_stream_mode.statistics.moments",
+    "_robust.statistics.shares": "_stream_mode.statistics.class_frequencies",
+    "_robust.statistics.seen": "_stream_mode.statistics.seen",
+    "_gathering.waiting": "_gathered.samples",  # cuplot_auto
+    "_statistics.latest": "_alpha_bn.latest",  # cuplot_auto
+    "_doubts.value": "_entropies.value",  # RoTTA
+    "_numbers.value": "_arrivals.value",  # RoTTA
+    "_predictor.slopes": "_predictor.jacobian",  # ZeroSiam
+}
+# Version 1 held these fields of cuplot_auto by position, in the tensor `_vigil._extra_state`.
+_DETECTOR_FIELDS = (
+    *("is_shifted", "shift", "images_since_probe", "probe_interval", "pending_probes"),
+    *("pending_sum", "pending_variance", "steps", "agreement", "max_alpha", "alpha"),
+    *("confidence_gain", "uses_adapted_model"),
+)
+
+
+def migrate_state(state: dict[str, Any], prefix: str, method: nn.Module) -> None:
+    """Bring the entries of `state` under `prefix` to the current version, in place.
+
+    A key is renamed only if `method` has the new one, since a user's class may have the old one.
+    """
+    version = int(state.get(prefix + "format_version", 1))
+    if version > STATE_VERSION:
+        raise InputError("The state has a later format. Upgrade cuplot_plugin to load it.")
+    if version == STATE_VERSION:
+        return
+    own = method.state_dict(keep_vars=True)
+    old = {key.removeprefix(prefix): state.pop(key) for key in [*state] if key.startswith(prefix)}
+    if "_window.samples" in old:  # It was a ring, and was stored even if there was no window.
+        if "_stream_mode.since_update" in own:
+            oldest = int(old["_window.next_slot"])
+            old["_window.samples"] = old["_window.samples"].roll(-oldest, 0)
+        elif not len(old["_window.samples"]):
+            del old["_window.samples"], old["_window.next_slot"]
+    if "_vigil._extra_state" in old and "_detector.is_shifted" in own:
+        keys = [f"_detector.{name}" for name in _DETECTOR_FIELDS]
+        old.update(zip(keys, old.pop("_vigil._extra_state"), strict=True))
+    for old_key, new_key in _RENAMED_KEYS.items():
+        if old_key in old and new_key in own:
+            old[new_key] = old.pop(old_key)
+    recent = _RENAMED_KEYS["_watch.latest"]  # The first states had no such entry.
+    old.setdefault(recent, own[recent].new_full(own[recent].shape, -1))
+    old["format_version"] = own["format_version"]
+    state.update({prefix + key: value for key, value in old.items()})
+
+
+def differing_from_released_defaults(
+    settings: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the settings that name a run or a tuned config, so that no new default renames one.
+
+    LAYERS.EARLY_PATCHES was true by default in release 0.1.0, and matters only with EARLY_LR.
+    """
+    if settings.get("LAYERS.EARLY_LR"):
+        defaults = {**defaults, "LAYERS.EARLY_PATCHES": True}
+    else:
+        settings = {key: value for key, value in settings.items() if key != "LAYERS.EARLY_PATCHES"}
+    return {key: value for key, value in settings.items() if value != defaults.get(key)}

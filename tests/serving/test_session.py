@@ -1,0 +1,58 @@
+"""A session stands in for its method, and adds nothing to what the method computes."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+from cuplot_plugin import Method, adapt, blocks
+from cuplot_plugin.core.registry import method_class
+from tests.support import GENERAL, QUICK, assert_same, batches, run_stream, tiny_net
+
+
+class Weighted(Method):
+    weight = 1
+
+    def loss_calculation(self, stage):
+        return self.weight * blocks.entropy(stage.logits).mean()
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_the_bare_method_gives_the_same_logits_and_shares_its_states(name):
+    options = QUICK.get(name, {})
+    session, bare = adapt(tiny_net(), name, **options), method_class(name)(tiny_net(), **options)
+    assert_same(run_stream(bare, batches(2)), run_stream(session, batches(2)))
+    assert bare.status() == session.status()
+    assert_same(bare.predict(batches(1)[0]), session.predict(batches(1)[0]))
+    session_state, bare_state = session.state_dict(), bare.state_dict()
+    bare.reset(), session.reset()
+    bare.load_state_dict(session_state), session.load_state_dict(bare_state)
+    assert_same(run_stream(bare, batches(1, seed=2)), run_stream(session, batches(1, seed=2)))
+
+
+def test_attributes_are_read_from_the_method_and_written_to_it():
+    tta = adapt(tiny_net(), Weighted)
+    tta.weight = 0
+    tta(batches(1)[0])
+    assert (tta.weight, tta.setting("OPTIM.LR")) == (0, 1e-3)
+    assert_same(tta.model.state_dict(), tiny_net().state_dict())
+    assert not hasattr(tta, "absent")
+
+
+def test_inside_another_module_it_is_saved_and_loaded_under_its_own_keys():
+    first, second = (nn.Sequential(nn.Identity(), adapt(tiny_net())) for _ in range(2))
+    first(batches(1)[0])
+    assert {"1.model.0.weight", "1.adapted_from"} <= first.state_dict().keys()
+    second.load_state_dict(first.state_dict())
+    assert_same(second(batches(2)[1]), first(batches(2)[1]))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="its generators do not pickle")
+def test_a_copy_continues_on_its_own():
+    tta, (first, second) = adapt(tiny_net(), "tent"), batches(2)
+    tta(first)
+    copies = pickle.loads(pickle.dumps(tta)), copy.deepcopy(tta)
+    assert_same([other(second) for other in copies], [tta(second)] * 2)
+    assert_same(copies[0].unwrap().state_dict(), tiny_net().state_dict())
