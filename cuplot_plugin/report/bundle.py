@@ -7,7 +7,7 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cuplot_plugin.base.errors import InputError
@@ -15,17 +15,16 @@ from cuplot_plugin.base.text import printable
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.load import config_text
-from cuplot_plugin.config.own_keys import METHOD
+from cuplot_plugin.config.own_keys import DATA_SET, METHOD
 from cuplot_plugin.host.patch import beyond_host, host_config, render
-from cuplot_plugin.report.bundle_pages import UNOFFICIAL, render_leaderboard, render_readme
-from cuplot_plugin.report.bundled_code import collect_code, describe_missing_code
 from cuplot_plugin.report.leaderboard import BOARDS, find_violations
+from cuplot_plugin.report.pages import UNOFFICIAL, render_leaderboard, render_template
 from cuplot_plugin.report.rows import BUNDLE, Row, Run, Table, find_runs, tables_of
 from cuplot_plugin.storage.files import scratch_beside
-from cuplot_plugin.storage.results import RESULTS, TRACE
+from cuplot_plugin.storage.results import CODE, RESULTS, TRACE
 from cuplot_plugin.version import __version__
 
-_FORMAT_VERSION = 1
+_CODE_KEYS = {"method": METHOD, "data": DATA_SET, "model": "MODEL.ARCH"}
 
 
 def submit(paths: Sequence[Path], out: Path, unofficial: bool) -> Path:
@@ -42,10 +41,10 @@ def submit(paths: Sequence[Path], out: Path, unofficial: bool) -> Path:
             + "".join(f"- {problem}\n" for problem in problems)
             + "Fix these, or pass --unofficial for a bundle that is marked so."
         )
-    missing_code = describe_missing_code(runs)
+    missing_code = _describe_missing_code(runs)
     files = _make_files(tables, problems, missing_code)
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest = {"format_version": _FORMAT_VERSION, "official": not problems, "problems": problems}
+    manifest = {"format_version": 1, "official": not problems, "problems": problems}
     files[BUNDLE] = json.dumps(manifest | {"files": hashes}, indent=2).encode()
     digest = hashlib.sha256(files[BUNDLE]).hexdigest()[:10]
     folder = out / (f"submission-unofficial-{digest}" if problems else f"submission-{digest}")
@@ -99,7 +98,7 @@ def _make_files(
             del settings["RNG_SEED"]
             name = _name_config(number, row, index)
             folder = f"records/{name}-seed{seed}"
-            code, references = collect_code(run, folder)
+            code, references = _collect_code(run, folder)
             copies |= code
             copies[f"{folder}/{RESULTS}"] = run.path.read_bytes()
             if run.path.with_name(TRACE).exists():
@@ -120,8 +119,9 @@ def _make_files(
             if METHOD in references:
                 command += f" {METHOD} {shlex.quote(f'path/to/{references[METHOD]}')}"
             host_commands.append(command)
+    remarks = {"problems": problems, "missing_code": missing_code, "host_commands": host_commands}
     texts |= {
-        "README.md": render_readme(tables, problems, missing_code, host_commands),
+        "README.md": render_template("bundle_readme.md", tables=tables, **remarks),
         "benchmark.md": render_leaderboard(tables, unofficial=bool(problems)),
         "cuplot.patch": render(host_configs),
         "versions.json": json.dumps({"bundled_by": __version__, "runs": versions}, indent=2),
@@ -146,3 +146,45 @@ def _render_config(run: Run, settings: dict[str, Any], references: dict[str, str
     if run.record["tuning"]["selection"] == "none":
         values = {key: value for key, value in values.items() if not key.startswith("TUNING.")}
     return config_text(values, "From a submitted record.")
+
+
+def _collect_code(run: Run, folder: str) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Return a run's code files by their paths in the bundle, and config values that name them.
+
+    `folder` is the path of the run's record in the bundle.
+    """
+    files, references = {}, {}
+    for role, key in _CODE_KEYS.items():
+        if not (code := run.record.get("code", {}).get(role)):
+            continue
+        for name, digest in code["sha256"].items():
+            files[f"{folder}/{CODE}/{role}/{name}"] = _read_copy(run, role, name, digest)
+        references[key] = f"{folder}/{CODE}/{role}/{code['reference']}"
+        if role != "model":
+            references[key] += f" as {run.record['settings'][key]}"
+    return files, references
+
+
+def _read_copy(run: Run, role: str, name: str, digest: str) -> bytes:
+    """Read a file that the run kept. It must be inside the run's folder, and match its hash."""
+    path = run.path.parent / CODE / role / name
+    is_inside = not PurePosixPath(name).is_absolute() and ".." not in PurePosixPath(name).parts
+    if is_inside and path.is_file():
+        content = path.read_bytes()
+        if hashlib.sha256(content).hexdigest() == digest:
+            return content
+    raise InputError(
+        f"{path} is missing, or is not the code that ran. Copy the run's whole folder, or repeat "
+        "the run with --rerun."
+    )
+
+
+def _describe_missing_code(runs: Sequence[Run]) -> list[str]:
+    """Return a sentence for each model file of which a run kept no copy."""
+    without = [run for run in runs if "model" not in run.record.get("code", {})]
+    return [
+        f"{arch} is not in the bundle, since a run kept no copy. Name it in MODEL.ARCH, or repeat "
+        "that run with --rerun."
+        for arch in sorted({run.settings["MODEL.ARCH"] for run in without})
+        if ".py:" in arch
+    ]

@@ -23,6 +23,7 @@ _STYLE: Any = {
     "xtick.labelsize": 7,
     "ytick.labelsize": 7,
     "legend.fontsize": 7,
+    "legend.frameon": False,
     "lines.linewidth": 1,
     "lines.markersize": 3.5,
     "text.parse_math": False,  # Dollar signs in users' names are not formulas.
@@ -71,14 +72,12 @@ def wrap_name(name: str, width: int) -> str:
     return textwrap.fill(name, width)
 
 
-def add_legend(figure: Figure, entries: list[tuple[Any, str]]) -> None:
+def add_legend(figure: Figure, axes: Axes) -> None:
     """Add a legend under the axes, in as many columns as fit, and make the figure taller for it."""
-    names = [wrap_name(name, _LEGEND_CHARACTERS - 8) for _, name in entries]
+    handles: list[Any] = [*(axes.containers or axes.lines)]  # Curves with bars are containers.
+    names = [wrap_name(handle.get_label(), _LEGEND_CHARACTERS - 8) for handle in handles]
     columns = max(1, _LEGEND_CHARACTERS // (7 + max(map(len, names))))
     lines = math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
     figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_HEIGHT * lines)
-    handles = [handle for handle, _ in entries]
     spacing = {"columnspacing": 1, "handletextpad": 0.5, "labelspacing": 0.3, "borderpad": 0}
-    figure.legend(
-        handles, names, loc="outside lower center", ncols=columns, frameon=False, **spacing
-    )
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, **spacing)

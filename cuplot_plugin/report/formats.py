@@ -12,7 +12,7 @@ from tabulate import tabulate
 from cuplot_plugin.base.text import csv_cell, printable
 from cuplot_plugin.report.protocol import describe_tuning
 from cuplot_plugin.report.rendered_table import RenderedTable
-from cuplot_plugin.report.statistics import row_mean, summarise_cell
+from cuplot_plugin.report.statistics import Summary, row_mean
 
 _NAME_COLUMNS = (0, 1)  # These hold a row's number and its label.
 _MIN_COLUMNS = 5  # A part of a split table has this many, even if it is then too wide.
@@ -79,8 +79,7 @@ def to_csv(tables: Sequence[RenderedTable]) -> str:
     """Return a line for each cell, with unrounded numbers. A missing cell has no numbers."""
     out = io.StringIO()
     writer = csv.writer(out)
-    metric = "accuracy" if tables[0].accuracy else "error"
-    writer.writerow(metric if name == "error" else name for name in _CSV_COLUMNS)
+    writer.writerow(tables[0].metric if name == "error" else name for name in _CSV_COLUMNS)
     for table in tables:
         for index in range(len(table.lines)):
             for fields in _csv_lines(table, index):
@@ -105,11 +104,12 @@ def _csv_lines(table: RenderedTable, index: int) -> Iterator[dict[str, Any]]:
         comparisons |= {"wilcoxon": test.verdict, "p": test.p}
     if gap := table.differences[index]:
         comparisons |= {"difference": gap.mean, "standard_error": gap.standard_error}
-    cells = [(name, summarise_cell(row, name), shared) for name in table.table.columns]
-    cells.append((f"mean of {len(row.cells)}", row_mean(row), shared | comparisons))
-    for domain, cell, fields in cells:
+
+    def numbers(cell: Summary | None) -> dict[str, Any]:
         if cell is None:
-            yield fields | {"domain": domain, "seeds": 0}
-        else:
-            numbers = {"error": table.to_metric(cell.mean), "std": cell.deviation}
-            yield fields | numbers | {"domain": domain, "seeds": cell.seeds}
+            return {"seeds": 0}
+        return {"error": table.to_metric(cell.mean), "std": cell.deviation, "seeds": cell.seeds}
+
+    for domain, cell in zip(table.table.columns, table.errors[index], strict=False):
+        yield shared | numbers(cell) | {"domain": domain}
+    yield shared | numbers(row_mean(row)) | comparisons | {"domain": f"mean of {len(row.cells)}"}

@@ -9,7 +9,7 @@ from cuplot_plugin.base.text import printable
 from cuplot_plugin.report.names import short_columns, short_label
 from cuplot_plugin.report.rendered_table import FIRST_DOMAIN, RenderedTable
 from cuplot_plugin.report.rows import NON_LEARNING
-from cuplot_plugin.report.statistics import TOO_FEW, Wilcoxon, row_mean, summarise_cell
+from cuplot_plugin.report.statistics import TOO_FEW, Wilcoxon
 
 _CROWDED = 9  # From this many columns on, they are set closer together.
 # A table must compile in any paper, so it uses only characters of LaTeX's default font encoding.
@@ -64,26 +64,19 @@ def _make_columns(table: RenderedTable) -> list[tuple[str, list[str]]]:
         if len(set(cells) - {""}) > 1:
             columns.append((title, cells))
 
-    def format_error(error: float, line: int, index: int, digits: int) -> str:
-        text = f"{table.to_metric(error):.{digits}f}"
-        return rf"\textbf{{{text}}}" if (line, FIRST_DOMAIN + index) in table.best else text
+    def format_errors(index: int, is_mean: bool) -> list[str]:
+        texts = []
+        for line, cell in enumerate(errors[index] for errors in table.errors):
+            text = f"{table.to_metric(cell.mean):.{2 if is_mean else 1}f}" if cell else "--"
+            if (line, FIRST_DOMAIN + index) in table.best:
+                text = rf"\textbf{{{text}}}"
+            texts.append(text + _plus_minus(cell.deviation) if cell and is_mean else text)
+        return texts
 
     if plan is None or plan.domains:
         for index, title in enumerate(short_columns(domains)):
-            summaries = [summarise_cell(row, domains[index]) for row in rows]
-            cells = [
-                format_error(cell.mean, line, index, digits=1) if cell else "--"
-                for line, cell in enumerate(summaries)
-            ]
-            columns.append((_escape(title), cells))
-
-    means = []
-    for line, row in enumerate(rows):
-        if len(row.cells) < len(domains):
-            means.append("--")  # A mean of some domains would pass for a mean of all.
-        else:
-            mean, deviation, _ = row_mean(row)
-            means.append(format_error(mean, line, len(domains), digits=2) + _plus_minus(deviation))
+            columns.append((_escape(title), format_errors(index, is_mean=False)))
+    means = format_errors(len(domains), is_mean=True)
     differences = [
         f"${gap.mean:+.2f}${_plus_minus(gap.standard_error)}" if gap else ""
         for gap in table.differences

@@ -18,7 +18,6 @@ from cuplot_plugin.report.names import short_columns, short_label
 from cuplot_plugin.report.rendered_table import RenderedTable
 from cuplot_plugin.report.rows import Row, Run, varying_keys
 from cuplot_plugin.report.statistics import row_mean
-from cuplot_plugin.report.traces import read_trace
 
 _MAX_POINTS = 45  # A curve along the stream has about this many.
 _MAX_CURVES = 20
@@ -30,7 +29,6 @@ class _Series:
     """A row as every figure draws it."""
 
     row: Row
-    name: str
     style: dict[str, Any]
     traces: list[tuple[Run, dict[str, Any]]]  # Runs without a trace are left out.
 
@@ -42,8 +40,8 @@ def plot_errors(table: RenderedTable) -> Iterator[Plot]:
     series = []
     for number, index in enumerate(sorted(best)):
         row = rows[index]
-        traces = [(run, trace) for run in row.runs if (trace := read_trace(run))]
-        series.append(_Series(row, printable(short_label(row)), _line_style(number), traces))
+        traces = [(run, trace) for run in row.runs if (trace := run.read_trace())]
+        series.append(_Series(row, _line_style(number, short_label(row)), traces))
     remark = f" The best {len(series)} of {len(rows)} rows." if len(series) < len(rows) else ""
     for plot in (_plot_stream(table, series), _plot_time(table, series), _plot_stages(series)):
         if plot:
@@ -51,13 +49,10 @@ def plot_errors(table: RenderedTable) -> Iterator[Plot]:
     yield from _plot_sensitivities(table)
 
 
-def _line_style(number: int) -> dict[str, Any]:
-    """Return a colour and a marker, which tells curves apart in print without colour."""
-    return {"color": f"C{number % 10}", "marker": "os^vDP*X<>h"[number % 11]}
-
-
-def _metric_label(table: RenderedTable) -> str:
-    return "accuracy, %" if table.accuracy else "error, %"
+def _line_style(number: int, name: str) -> dict[str, Any]:
+    """Return a curve's colour, its label, and a marker that tells it apart without colour."""
+    marker = "os^vDP*X<>h"[number % 11]
+    return {"color": f"C{number % 10}", "marker": marker, "label": printable(name)}
 
 
 def _plot_stream(table: RenderedTable, all_series: list[_Series]) -> Plot | None:
@@ -67,14 +62,12 @@ def _plot_stream(table: RenderedTable, all_series: list[_Series]) -> Plot | None
         return None
     columns = table.table.columns
     bins = max(1, _MAX_POINTS // len(columns))
-    figure, axes = new_axes("", _metric_label(table))
-    legend = []
+    figure, axes = new_axes("", f"{table.metric}, %")
     for series in traced:
         samples, errors = _count_in_bins(series, columns, bins)
         filled = np.flatnonzero(samples)
         values = [table.to_metric(100 * errors[index] / samples[index]) for index in filled]
-        (line,) = axes.plot((filled + 0.5) / bins, values, markersize=2, **series.style)
-        legend.append((line, series.name))
+        axes.plot((filled + 0.5) / bins, values, markersize=2, **series.style)
     ticks = np.arange(0, len(columns), math.ceil(len(columns) / _MAX_TICKS))
     names = short_columns(columns)
     labels = [printable(names[tick])[:16] for tick in ticks]
@@ -84,7 +77,7 @@ def _plot_stream(table: RenderedTable, all_series: list[_Series]) -> Plot | None
     axes.tick_params(axis="x", length=0)
     axes.grid(False, axis="x")
     axes.grid(alpha=0.25, which="minor")
-    add_legend(figure, legend)
+    add_legend(figure, axes)
     caption = f"Each domain in up to {bins} stretches, pooled over seeds."
     return Plot("stream", "Along the stream", caption, figure)
 
@@ -106,21 +99,20 @@ def _count_in_bins(series: _Series, columns: list[str], bins: int) -> NDArray[np
 
 def _plot_time(table: RenderedTable, all_series: list[_Series]) -> Plot:
     """Plot each row's mean error against its time for an image."""
-    figure, axes = new_axes("milliseconds for an image", _metric_label(table))
-    legend, devices = [], set()
+    figure, axes = new_axes("milliseconds for an image", f"{table.metric}, %")
+    devices = set()
     for series in all_series:
         records = [run.record for run in series.row.runs]
         seconds = fmean(r["seconds"] / sum(d["samples"] for d in r["domains"]) for r in records)
         x, y = max(1000 * seconds, 1e-3), table.to_metric(row_mean(series.row).mean)
-        (point,) = axes.plot(x, y, linestyle="", markersize=5, **series.style)
-        legend.append((point, series.name))
+        axes.plot(x, y, linestyle="", markersize=5, **series.style)
         devices |= {f"{r['device']['name']} (threads: {r['device']['threads']})" for r in records}
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
-    add_legend(figure, legend)
+    add_legend(figure, axes)
     caption = f"Time inside the method, as recorded on: {'; '.join(sorted(devices))}."
     return Plot("time", "Against time", printable(caption), figure)
 
@@ -128,7 +120,7 @@ def _plot_time(table: RenderedTable, all_series: list[_Series]) -> Plot:
 def _plot_stages(all_series: list[_Series]) -> Plot | None:
     """Plot the accuracy of the pseudo-labels that each stage of the curriculum admitted."""
     figure, axes = new_axes("stage", "right pseudo-labels, %")
-    legend, most_stages = [], 0
+    most_stages = 0
     for series in all_series:
         stages = max((len(trace["stage_samples"]) for _, trace in series.traces), default=0)
         if stages < 2:
@@ -137,13 +129,12 @@ def _plot_stages(all_series: list[_Series]) -> Plot | None:
         for _, trace in series.traces:
             correct[: len(trace["stage_right"])] += trace["stage_right"]
             samples[: len(trace["stage_samples"])] += trace["stage_samples"]
-        (line,) = axes.plot(range(1, stages + 1), 100 * correct / samples, **series.style)
-        legend.append((line, series.name))
+        axes.plot(range(1, stages + 1), 100 * correct / samples, **series.style)
         most_stages = max(most_stages, stages)
-    if not legend:
+    if not most_stages:
         return None
     axes.set_xticks(range(1, most_stages + 1, math.ceil(most_stages / 10)))
-    add_legend(figure, legend)
+    add_legend(figure, axes)
     caption = "Of the samples that each stage newly admitted, over the whole stream."
     return Plot("stages", "Pseudo-labels by stage", caption, figure)
 
@@ -170,31 +161,25 @@ def _plot_sensitivities(table: RenderedTable) -> Iterator[Plot]:
 
 def _plot_sensitivity(table: RenderedTable, key: str, curves: list[list[int]]) -> Plot:
     all_rows = table.table.rows
-    figure, axes = new_axes(printable(key), _metric_label(table))
-    legend = []
+    figure, axes = new_axes(printable(key), f"{table.metric}, %")
     for number, indices in enumerate(curves[:_MAX_CURVES]):
         rows = sorted((all_rows[index] for index in indices), key=lambda row: row.settings[key])
         means = [row_mean(row) for row in rows]
-        curve = axes.errorbar(
-            [row.settings[key] for row in rows],
-            [table.to_metric(mean.mean) for mean in means],
-            [mean.deviation or 0 for mean in means],
-            capsize=2,
-            **_line_style(number),
-        )
         # If `key` turns on an extra layer, the last row is sure to have it.
         name = rows[-1].format_label(rows[-1].method, [])
         if len(curves) > 1:
             name += f", from row {indices[0] + 1}"
-        legend.append((curve, printable(name)))
+        x, y = [row.settings[key] for row in rows], [table.to_metric(cell.mean) for cell in means]
+        bars = [cell.deviation or 0 for cell in means]
+        axes.errorbar(x, y, bars, capsize=2, **_line_style(number, name))
     values = sorted({all_rows[index].settings[key] for indices in curves for index in indices})
     if values[0] > 0 and values[-1] / values[0] > 8:
         axes.set_xscale("log")
     if len(values) < 8:
         axes.minorticks_off()
         axes.set_xticks(values, [f"{value:g}" for value in values])
-    add_legend(figure, legend)
+    add_legend(figure, axes)
     caption = "Bars are standard deviations over seeds."
-    if len(legend) < len(curves):
-        caption += f" The first {len(legend)} of {len(curves)} curves."
+    if len(curves) > _MAX_CURVES:
+        caption += f" The first {_MAX_CURVES} of {len(curves)} curves."
     return Plot(key, f"Sensitivity to {printable(key)}", caption, figure)

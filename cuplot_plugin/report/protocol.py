@@ -1,7 +1,5 @@
 """Describing the protocol that a table's rows were run under, and where it differs between them."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from cuplot_plugin.base.text import shown
 from cuplot_plugin.config.extra_layers import EXTRA_LAYERS, extra_layer_keys
 from cuplot_plugin.config.schema import DEFAULTS
-from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree
+from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree, short_hash
 from cuplot_plugin.storage.results import telling_code
 
 _PROTOCOL_KEYS = (
@@ -134,9 +132,9 @@ def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
     }
     if ".py:" in settings["MODEL.ARCH"]:
         imports = telling_code(row.record).get("model")
-        facts["the model's imports"] = _short_hash(imports) if imports else "none recorded"
+        facts["the model's imports"] = short_hash(imports) if imports else "none recorded"
     if data_code := row.record.get("code", {}).get("data"):
-        facts["the data set's code"] = _short_hash(data_code)
+        facts["the data set's code"] = short_hash(data_code)
     if row.method not in NON_LEARNING:
         facts["prediction timing"] = row.record["predict"]
         facts["use of source data"] = "yes" if row.record["used_source_data"] else "no"
@@ -145,7 +143,7 @@ def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
     if settings.get("CURRICULUM.KNOWN_SHARE") is not None:
         facts["CURRICULUM.KNOWN_SHARE"] = shown(settings["CURRICULUM.KNOWN_SHARE"])
     if stream := list(dict.fromkeys(row.runs[0].stream)):
-        brief = stream if len(stream) < 5 else [*stream[:2], f"... ({_short_hash(stream)})"]
+        brief = stream if len(stream) < 5 else [*stream[:2], f"... ({short_hash(stream)})"]
         facts["the order of domains"] = shown(brief)
     return facts
 
@@ -195,17 +193,13 @@ def _weight_hashes(row: Row) -> dict[Any, str]:
     for run in row.runs:
         model = run.record["model"]
         domains = ["all"] if run.has_one_model else list(run.errors)
-        hashes |= dict.fromkeys(domains, _short_hash([model["sha256"], model.get("code_sha256")]))
+        hashes |= dict.fromkeys(domains, short_hash([model["sha256"], model.get("code_sha256")]))
     return hashes
 
 
 def _describe_preprocessing(model: dict[str, Any]) -> str:
     mean, std = ([round(value, 4) for value in model[key]] for key in ("mean", "std"))
     return f"{model['input_size']} px, mean {shown(mean)}, std {shown(std)}"
-
-
-def _short_hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
 
 
 def _join_distinct(values: Iterable[str]) -> str:

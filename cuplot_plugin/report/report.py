@@ -7,10 +7,10 @@ from pathlib import Path
 from cuplot_plugin.report.figures import paper_style
 from cuplot_plugin.report.formats import to_csv, to_markdown, to_terminal
 from cuplot_plugin.report.harm import harm_maps, write_harm_tables
-from cuplot_plugin.report.page import render_page
+from cuplot_plugin.report.pages import render_template
 from cuplot_plugin.report.paper import write_for_paper
 from cuplot_plugin.report.plots import plot_errors
-from cuplot_plugin.report.rendered_table import render_tables
+from cuplot_plugin.report.rendered_table import RenderedTable, check_row_name
 from cuplot_plugin.report.rows import find_runs, tables_of
 from cuplot_plugin.report.sample_plots import check_features, plot_samples
 from cuplot_plugin.report.study_tables import apply_plans
@@ -27,22 +27,15 @@ def report(
     plans: Sequence[TablePlan] = (),
     job_folders: Sequence[Path | None] = (),
 ) -> None:
-    """Report on all the records under `paths`.
-
-    Args:
-        paths: Records, or folders that hold records at any depth.
-        out: The folder to write to.
-        accuracy: Whether to show accuracy in place of error.
-        reference: The row that the others are compared with.
-        features: The rows whose features are drawn.
-        plans: The tables that a study asks for.
-        job_folders: The folder of each of that study's jobs, by which `plans` find their rows.
-    """
+    """Report on all the records under `paths`. A study gives its `plans` and its jobs' folders."""
     tables = tables_of(find_runs(paths))
     check_features(tables, features or ())
-    rendered = complete = render_tables(tables, accuracy, reference)
+    if reference is not None:
+        check_row_name(tables, reference, "--reference")
+    rendered = complete = [RenderedTable(table, accuracy, reference) for table in tables]
     if plans:
-        rendered = render_tables(apply_plans(tables, plans, job_folders), accuracy, reference)
+        planned = apply_plans(tables, plans, job_folders)
+        rendered = [RenderedTable(table, accuracy, reference) for table in planned]
     maps = harm_maps(tables)
     print(f"\n{to_terminal(rendered, shutil.get_terminal_size((120, 0)).columns)}\n", flush=True)
     for harm in maps:
@@ -55,7 +48,8 @@ def report(
         print(f"against the unadapted model: {out / 'harm.csv'} and recall.csv")
     with paper_style():
         plots = [[*plot_errors(table), *plot_samples(table.table, features)] for table in rendered]
-        write_text(out / "report.html", render_page(rendered, plots, maps))
+        page = render_template("page.html", tables=rendered, plots=plots, maps=maps)
+        write_text(out / "report.html", page)
         write_for_paper(out / "paper", rendered, plots, maps)
     print(f"tables: {out / 'tables'}.md and .csv\nreport: {out / 'report.html'}")
     print(f"for a paper: {out / 'paper'}")

@@ -10,20 +10,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.base.text import shown
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.schema import DEFAULTS
-from cuplot_plugin.storage.results import (
-    RESULTS,
-    error_rate,
-    name_of,
-    read_results,
-    streamed_names,
-    telling_code,
-)
+from cuplot_plugin.storage import results
+from cuplot_plugin.storage.results import RESULTS, TRACE, read_results, telling_code
+from cuplot_plugin.storage.versions import read_versioned
 from cuplot_plugin.sweep.tables import TablePlan
 
 BUNDLE = "bundle.json"
@@ -46,10 +43,10 @@ class Run:
         visits: Counter[str] = Counter()
         errors = {}
         for domain in self.record["domains"]:
-            name = name_of(domain)
+            name = results.name_of(domain)
             visits[name] += 1
             column = name if visits[name] == 1 else f"{name} ({visits[name]})"
-            errors[column] = 100 * error_rate(domain)
+            errors[column] = 100 * results.error_rate(domain)
         return errors
 
     @cached_property
@@ -79,13 +76,19 @@ class Run:
         """Return the domains in order, or none if resets make their order irrelevant."""
         if "reset_each_shift" in self.settings["SETTING"]:
             return []
-        return streamed_names(self.record["domains"])
+        return results.streamed_names(self.record["domains"])
 
     @property
     def has_one_model(self) -> bool:
         """Return whether one model serves the whole row, unlike in leave-one-domain-out."""
         domains = self.record["domains"]
         return len(domains) > 1 or bool(domains[0]["severity"]) or "parts" in domains[0]
+
+    def read_trace(self) -> dict[str, Any]:
+        """Return the arrays of the run's trace, or none if its record came without one."""
+        path = self.path.with_name(TRACE)
+        remedy = "Remove it to go without its plots, or repeat its run with --rerun."
+        return read_versioned(path, remedy, load=_load_arrays) if path.exists() else {}
 
     def can_share_row(self, other: "Run") -> bool:
         """Return whether two runs with one `row_key` also had the same weights and data."""
@@ -170,6 +173,15 @@ class Table:
         runs = [run for row in self.rows for run in row.runs]
         longest_first = sorted(runs, key=lambda run: (-len(run.errors), list(run.errors)))
         return list(dict.fromkeys(column for run in longest_first for column in run.errors))
+
+
+def _load_arrays(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        return dict(arrays)
+
+
+def short_hash(value: Any, digits: int = 8) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:digits]
 
 
 def hashes_agree(first: dict[Any, str], second: dict[Any, str]) -> bool:
@@ -265,11 +277,8 @@ def _sort_key(run: Run) -> list[Any]:
 
 def label_rows(rows: Sequence[Row]) -> None:
     """Label each row with its method, and with whatever tells it from that method's other rows."""
-    by_method: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        by_method[row.method].append(row)
-    for same_method in by_method.values():
-        _label_rows_of_one_method(same_method)
+    for method in {row.method for row in rows}:
+        _label_rows_of_one_method([row for row in rows if row.method == method])
 
 
 def _label_rows_of_one_method(rows: Sequence[Row]) -> None:
@@ -296,8 +305,7 @@ def _label_rows_of_one_method(rows: Sequence[Row]) -> None:
 
 def _code_hash(row: Row) -> str:
     """Return a short hash of the method's revision and of the user's code."""
-    code = [telling_code(row.record), row.record["model"].get("code_sha256")]
-    return hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:6]
+    return short_hash([telling_code(row.record), row.record["model"].get("code_sha256")], 6)
 
 
 def _input_paths(row: Row) -> dict[str, str]:

@@ -13,7 +13,6 @@ from cuplot_plugin.base.text import printable
 from cuplot_plugin.report.figures import Plot, new_figure
 from cuplot_plugin.report.rendered_table import check_row_name, find_rows
 from cuplot_plugin.report.rows import Row, Run, Table
-from cuplot_plugin.report.traces import read_trace
 
 _DEFAULT_ROWS = 3  # This many are drawn if the user chooses none.
 _MAX_EMBEDDED = 2000
@@ -47,7 +46,7 @@ def plot_samples(table: Table, names: Sequence[str] | None) -> Iterator[Plot]:
         rows = list({id(row): row for name in names for row in find_rows(table, name)}.values())
     for row in rows:
         run = _run_with_samples(row)
-        if run is None or "labels" not in (trace := read_trace(run)):
+        if run is None or "labels" not in (trace := run.read_trace()):
             continue
         label, domain = printable(row.label), printable(list(run.errors)[-1])
         if (count := min(len(trace["labels"]), _MAX_EMBEDDED)) > 4:

@@ -31,6 +31,9 @@ class Wilcoxon(NamedTuple):
     verdict: str  # This is the reference's "win", "tie" or "loss", or else TOO_FEW.
     p: float
 
+    def __str__(self) -> str:
+        return TOO_FEW if self.verdict == TOO_FEW else f"{self.verdict} [{self.p:.1e}]"
+
 
 def summarise(values: Iterable[float]) -> Summary:
     values = list(values)

@@ -1,6 +1,8 @@
+import base64
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -101,3 +103,22 @@ def test_no_host_command_is_given_that_would_run_something_else(
     readme = next(tmp_path.glob("submission-*/README.md")).read_text()
     assert ("python test_time.py" in readme) == repeatable
     assert (f"would lack {next(iter(settings))}" in readme) != repeatable
+
+
+def test_extra_layers_are_named_wherever_their_row_appears(tmp_path, capsys):
+    layers = {"LAYERS.FILTER_LR": 0.5, "LAYERS.EARLY_LR": 0.001}
+    write_record(tmp_path, "tent", [30], settings=layers)
+    write_record(tmp_path, "roid", [20], settings=dict.fromkeys(layers, 0.0))
+    assert main(["report", str(tmp_path)]) == main(["submit", str(tmp_path), "--unofficial"]) == 0
+    (bundle,) = tmp_path.glob("submission-*")
+    files = [tmp_path / name for name in ("tables.md", "tables.csv", "report.html")]
+    files += [tmp_path / "paper/cifar100_c.tex", bundle / "README.md", bundle / "benchmark.md"]
+    texts = [capsys.readouterr().out, *(file.read_text("utf-8") for file in files)]
+    plot = base64.b64decode(re.search(r'base64,([^"]*)"', texts[3])[1]).decode()
+    for text in (*texts, plot):
+        assert "tent + filter + early convs" in text.lower()
+        assert "roid +" not in text.lower()
+    assert [path.stem for path in sorted(bundle.glob("configs/*"))] == [
+        "1_cifar100_c_roid",
+        "2_cifar100_c_tent_filter_early_convs",
+    ]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.report.rendered_table import render_tables
+from cuplot_plugin.report.rendered_table import RenderedTable
 from cuplot_plugin.report.rows import find_runs, tables_of
 from cuplot_plugin.report.statistics import signed_rank_test
 from cuplot_plugin.storage.results import TRACE
@@ -21,9 +21,9 @@ BN = "55.63 58.14 54.38 64.50 55.53 63.92 65.13 43.27 67.74 58.67 48.19 42.50 56
 AWKWARD = r"=1+1 <script>a</script> | $x_^2$ \input{none} & 50% #é日"
 
 
-def table_of(folder):
-    (table,) = render_tables(tables_of(find_runs([folder])), False, None)
-    return table
+def table_of(folder, reference=None):
+    (table,) = tables_of(find_runs([folder]))
+    return RenderedTable(table, reference=reference)
 
 
 def test_table_18_gives_the_papers_p_value(tmp_path):
@@ -191,7 +191,7 @@ def test_the_reference_is_the_row_that_the_ablations_vary(tmp_path):
     ):
         write_record(tmp_path, "cuplot", [error], settings=full | change)
     assert table_of(tmp_path).reference.record["mean_error"] == 0
-    (table,) = render_tables(tables_of(find_runs([tmp_path])), False, "2")
+    table = table_of(tmp_path, reference="2")
     assert table.reference is table.table.rows[1]
 
 

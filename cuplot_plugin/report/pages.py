@@ -1,24 +1,45 @@
-"""The two Markdown pages of a bundle: its rows for the leaderboard, and its README."""
+"""The pages: a report's HTML, and a bundle's README and its rows for the leaderboard."""
 
+import base64
+import io
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
 from cuplot_plugin.report.formats import escape_markdown
 from cuplot_plugin.report.leaderboard import BOARDS
 from cuplot_plugin.report.protocol import describe_tuning, explain_extra_layers
+from cuplot_plugin.report.rendered_table import FIRST_DOMAIN, MISSING
 from cuplot_plugin.report.rows import Row, Table
 from cuplot_plugin.report.statistics import row_mean
 
 UNOFFICIAL = "UNOFFICIAL: these runs do not follow the leaderboard's protocol."
 _HOST_NAMES = {"source": "Source", "norm_test": "BN-1", "cotta": "CoTTA", "deyo": "DeYO"}
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("cuplot_plugin.report", ""),
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-_TEMPLATES.filters["markdown"] = escape_markdown
+
+
+def render_template(name: str, **values: Any) -> str:
+    """Fill in one of this package's templates. In HTML, every value is escaped."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("cuplot_plugin.report", ""),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"markdown": escape_markdown, "base64_svg": _to_base64_svg}
+    templates.filters |= {"tuning": describe_tuning, "explain_layers": explain_extra_layers}
+    constants = {"FIRST_DOMAIN": FIRST_DOMAIN, "MISSING": MISSING, "UNOFFICIAL": UNOFFICIAL}
+    return templates.get_template(f"{name}.jinja").render(constants | values)
+
+
+def _to_base64_svg(figure: Figure) -> str:
+    out = io.BytesIO()
+    figure.savefig(out, format="svg", metadata={"Date": None})
+    figure.set_layout_engine("none")  # The PDF and the PNG then reuse this layout.
+    return base64.b64encode(out.getvalue()).decode()
 
 
 def render_leaderboard(tables: Sequence[Table], unofficial: bool) -> str:
@@ -51,18 +72,3 @@ def _format_method(row: Row) -> str:
 def _format_mean(row: Row) -> str:
     mean, deviation, _ = row_mean(row)
     return f"{mean:.1f}&plusmn;{deviation:.2f}" if deviation else f"{mean:.1f}"
-
-
-def render_readme(
-    tables: Sequence[Table], problems: list[str], missing_code: list[str], host_commands: list[str]
-) -> str:
-    """Return the page that says how each row was run, and how to repeat it."""
-    return _TEMPLATES.get_template("bundle_readme.md.jinja").render(
-        tables=tables,
-        problems=problems,
-        warning=UNOFFICIAL,
-        describe_tuning=describe_tuning,
-        extra_layers=explain_extra_layers(row for table in tables for row in table.rows),
-        missing_code=missing_code,
-        host_commands=host_commands,
-    )
