@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from submitit.core.utils import FailedJobError
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.options import Option
 from cuplot_plugin.storage.files import write_text
-from cuplot_plugin.sweep.jobs import FAILURE
+from cuplot_plugin.sweep.jobs import FAILURE, JobRun
 from cuplot_plugin.sweep.worker import run_job
 
 _TEXT_OPTIONS = ("partition", "account", "qos", "constraint", "gres", "mem", "wckey")
@@ -87,15 +87,15 @@ def in_queue(folders: Sequence[Path]) -> set[Path]:
     return {ids[job] for job in answer.stdout.split() if job in ids}
 
 
-def wait(folders: Sequence[Path], study: Path, is_done: Callable[[Path], bool]) -> Iterator[Path]:
-    """Yield each folder when its job has left the queue."""
-    left, pause = list(folders), 1.0
+def wait(runs: Mapping[Path, JobRun], study: Path) -> Iterator[Path]:
+    """Yield each run's folder when its job has left the queue."""
+    left, pause = list(runs), 1.0
     while left:
         time.sleep(pause)
         pause = min(pause * 1.1, _MAX_POLL_SECONDS)
         queued = in_queue(left)
         for folder in [folder for folder in left if folder not in queued]:
-            if not is_done(folder) and not (folder / FAILURE).exists():
+            if runs[folder].status()[0] in ("waiting", "stopped"):
                 job = (folder / _JOB_ID).read_text()
                 cause = "was cancelled, or ran out of time or memory"
                 write_text(folder / FAILURE, f"Slurm job {job} {cause} (see {study / 'slurm'})")

@@ -81,9 +81,12 @@ class JobRun:
     name: str
     folder: Path | None
     refusal: str = ""
+    checkpoint: Path | None = None  # A training is done when this file exists.
 
     def status(self) -> tuple[str, str]:
-        """Return finished, running, failed, stopped or waiting; and the reason for a failure."""
+        """Return finished, trained, running, failed, stopped or waiting; and why it failed."""
+        if self.checkpoint and self.checkpoint.exists():
+            return "trained", ""
         if self.folder is None:
             return "failed" if self.refusal else "waiting", self.refusal
         if is_finished(self.folder):

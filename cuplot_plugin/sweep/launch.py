@@ -1,7 +1,7 @@
 """Getting a list of jobs done, and saying how each one stands."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -67,24 +67,15 @@ def _build_needs(options: LaunchOptions, needs: Needs, jobs: Sequence[Job], fold
     for missing in corruptions:
         _say(f"regenerating {missing}")
         missing.write()
-    checkpoints = {}  # These go by the training's folder.
+    runs = {}
     for checkpoint, job in trainings.items():
         path = folder / "models" / f"{checkpoint.stem}-{job.key[:10]}"
-        checkpoints[path] = checkpoint
+        runs[path] = JobRun(str(checkpoint), path, checkpoint=checkpoint)
         write_job(path, job.values, "For `cuplot train`.")
         logs = path if options.slurm is None else folder / "slurm"
         _say(f"training {checkpoint}, with its log in {logs}")
-
-    def is_trained(path: Path) -> bool:
-        return checkpoints[path].exists()
-
-    def on_end(path: Path) -> None:
-        run = JobRun(str(checkpoints[path]), path)  # If it failed, only its own jobs are refused.
-        _show(run, *(("trained", "") if is_trained(path) else run.status()))
-
-    queued = cluster.in_queue(list(checkpoints))
-    to_train = [path for path in checkpoints if path not in queued]
-    _execute(replace(options, wait=True), "train", to_train, queued, folder, on_end, is_trained)
+    # If a training fails, only the jobs that need its checkpoint are refused.
+    _execute(replace(options, wait=True), "train", runs, cluster.in_queue(list(runs)), folder)
 
 
 def _run_unfinished(
@@ -99,19 +90,13 @@ def _run_unfinished(
         if run.folder and is_finished(run.folder):
             _refresh_record(run.folder, job.cfg.DESC)
     states = {path: run.status()[0] for path, run in by_folder.items() if path not in queued}
-    to_run = [path for path, state in states.items() if state not in ("finished", "running")]
+    left = {p: run for p, run in by_folder.items() if states.get(p) not in ("finished", "running")}
     finished = list(states.values()).count("finished")
-    _say(f"{len(runs)} jobs in {folder}: {finished} finished, {len(to_run)} to run")
+    _say(f"{len(runs)} jobs in {folder}: {finished} finished, {len(left) - len(queued)} to run")
     for run in runs:
         if run.refusal:
             _show(run, *run.status())
-
-    def on_end(path: Path) -> None:
-        if by_folder[path].status()[0] == "waiting":  # It ended well, but in another folder.
-            write_text(path / FAILURE, "its code or its inputs changed meanwhile; sweep again")
-        _show(by_folder[path], *by_folder[path].status())
-
-    _execute(options, "run", to_run, queued, folder, on_end, is_finished)
+    _execute(options, "run", left, queued, folder)
 
 
 def _refresh_record(run: Path, description: str) -> None:
@@ -126,15 +111,16 @@ def _refresh_record(run: Path, description: str) -> None:
 
 
 def _execute(
-    options: LaunchOptions,
-    command: str,
-    folders: Sequence[Path],
-    queued: Collection[Path],
-    study: Path,
-    on_end: Callable[[Path], None],
-    is_done: Callable[[Path], bool],
+    options: LaunchOptions, command: str, runs: dict[Path, JobRun], queued: set[Path], study: Path
 ) -> None:
-    """Run the job in each of `folders`. On Slurm, also wait for those that are `queued` already."""
+    """Start the runs that are not `queued` on Slurm already, and print each one as it ends."""
+
+    def on_end(folder: Path) -> None:
+        if runs[folder].status()[0] == "waiting":  # It ended well, but in another folder.
+            write_text(folder / FAILURE, "its code or its inputs changed meanwhile; sweep again")
+        _show(runs[folder], *runs[folder].status())
+
+    folders = [folder for folder in runs if folder not in queued]
     for folder in folders:
         (folder / FAILURE).unlink(missing_ok=True)
     if options.slurm is None:
@@ -142,7 +128,7 @@ def _execute(
         return
     cluster.submit(folders, options.slurm, study, command)
     if options.wait:
-        for folder in cluster.wait([*queued, *folders], study, is_done):
+        for folder in cluster.wait(runs, study):
             on_end(folder)
 
 
