@@ -85,12 +85,6 @@ def print_table(title: str, rows: Iterable[Mapping[str, object]]) -> None:
         print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
 
 
-def print_row(*cells: object, header: bool = False) -> None:
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-    if header:
-        print(f"{'|---' * len(cells)}|")
-
-
 def _time(work: Work, device: torch.device) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()

@@ -19,9 +19,9 @@ WEAR = {
 class WornDigits(cuplot_plugin.ImageSet):
     classes, side = 10, 16
     domains = ("faded", "smudged")
-    held_out = ("dim",)  # `cuplot tune` chooses on these
+    held_out = ("dim",)  # `cuplot tune` uses these domains.
 
-    class Options(cuplot_plugin.Options):  # the config node WORN_DIGITS
+    class Options(cuplot_plugin.Options):  # These are config keys under WORN_DIGITS.
         amount: float = cuplot_plugin.option(0.7, "How worn they are.", least=0, most=1)
 
     def samples(self, domain: str, severity: int) -> list[Any]:
@@ -29,6 +29,6 @@ class WornDigits(cuplot_plugin.ImageSet):
         worn = WEAR[domain](digits.images[1000:] / 16, self.options.amount)
         return list(zip(worn, digits.target[1000:], strict=True))
 
-    def own_source(self) -> dict[str, list[Any]]:  # for `cuplot train`, RMT and EATA
+    def own_source(self) -> dict[str, list[Any]]:  # `cuplot train`, RMT and EATA use this.
         digits = load_digits()
         return {"clean": list(zip(digits.images[:1000] / 16, digits.target, strict=False))}

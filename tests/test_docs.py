@@ -129,8 +129,9 @@ def test_the_commands_for_a_users_own_files_run_in_miniature(command):
 
 def test_the_manual_shows_the_examples_as_they_are():
     manual = (ROOT / "docs" / "extending.md").read_text()
-    for name in ("margin", "worn_digits"):
-        code = (ROOT / "examples" / f"{name}.py").read_text()
+    examples = [path.read_text() for path in ROOT.glob("examples/*.py")]
+    assert examples
+    for code in examples:
         assert code[code.index("\nclass ") + 1 :] in manual
 
 

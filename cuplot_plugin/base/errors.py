@@ -19,6 +19,10 @@ class CollapseWarning(RuntimeWarning):
     """Nearly all recent predictions fall into a few classes."""
 
 
+class SlowGradientWarning(UserWarning):
+    """No one-pass rule fits some parameters, so each sample takes a backward pass of its own."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """Return the error for a name that is not in `known`. It suggests the nearest one that is."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}

@@ -1,6 +1,5 @@
-"""Running the candidates on a folder, and writing what came of it."""
+"""Running the candidates on a folder, and writing the verdict, its page and its record."""
 
-import json
 import logging
 import shlex
 from collections.abc import Sequence
@@ -10,25 +9,25 @@ from typing import Any
 
 import torch
 
-from cuplot_plugin.base.errors import InputError, first_line
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import norm_parameters
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.blocks import batch_norm_layers
 from cuplot_plugin.check import labels
 from cuplot_plugin.check.candidates import candidates
 from cuplot_plugin.check.page import write_page
-from cuplot_plugin.check.trial import Trial, try_out
-from cuplot_plugin.check.verdict import Verdict, judge, judge_by_labels
+from cuplot_plugin.check.trial import Trial, run_trial
+from cuplot_plugin.check.verdict import AUTO, SOURCE, Verdict, judge, judge_by_labels
 from cuplot_plugin.data.samples import Indices
 from cuplot_plugin.experiment import checks, log
 from cuplot_plugin.prediction import table
 from cuplot_plugin.prediction.folder import Folder
 from cuplot_plugin.prediction.serving import Serving, feeding_order
 from cuplot_plugin.storage.files import write_json
+from cuplot_plugin.storage.versions import read_versioned
 
 _logger = logging.getLogger(__name__)
 _RECORD, _PAGE, _TO_LABEL = "check.json", "check.html", "to_label.csv"
-_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class Request:
 
 
 def check(request: Request, out: Path) -> None:
-    cfg = candidates(request.configs, request.overrides, has_batch_norm=False)[0].cfg
+    """Try every candidate on the images, and write the results to the folder `out`."""
+    cfg = candidates(request.configs, request.overrides, has_batch_norm=False)[SOURCE].cfg
     checks.check_writable(out, "--out")
     if (out / _TO_LABEL).exists() and labels.filled_rows(out / _TO_LABEL):
         raise InputError(
@@ -61,20 +61,20 @@ def check(request: Request, out: Path) -> None:
                 "check measures a shift in normalisation layers, and the model has none. Check it "
                 "from before they were folded in, or label some images and use `cuplot run`."
             )
-        trials, left_out = _try_all(request, serving, folder, order)
+        trials, left_out = _run_trials(request, serving, folder, order)
         predicted = torch.stack([trial.predicted for trial in trials], 1).numpy()
-        paths = [folder.paths[at] for at in order]
+        paths = [folder.paths[i] for i in order]
         verdict = judge(trials)
         record: dict[str, Any] = {
-            "format_version": _FORMAT_VERSION,
+            "format_version": 1,
             "images": str(folder.root.absolute()),
             "checked": len(order),
             "model": cfg.MODEL.ARCH,
             "classes": classes,
             "class_names": list(names),
             "frame": serving.frame.note(),
-            "shift": trials[1].shifts,
-            "candidates": [_described(trial, trials[0], request) for trial in trials],
+            "shift": trials[AUTO].shifts,
+            "candidates": [_describe(trial, trials[SOURCE], request) for trial in trials],
             "left_out": left_out,
             "unreadable": folder.unreadable,
             "disputes": labels.disputes_among(paths, predicted, cfg.RNG_SEED),
@@ -83,16 +83,17 @@ def check(request: Request, out: Path) -> None:
         }
         out.mkdir(parents=True, exist_ok=True)
         labels.write_request(out / _TO_LABEL, record["disputes"], names)
-        _conclude(record, verdict, folder.root, out)
+        _write_verdict(record, verdict, folder.root, out)
 
 
 def check_with_labels(images: Path, out: Path, given: Path) -> None:
-    """No model runs: the record has every prediction that a label can tell from another."""
-    record = _read_record(out / _RECORD)
+    """Judge the check in `out` again. Its record has the predictions, so no model has to run."""
+    remedy = "Give --out the folder of the check that asked for these labels."
+    record = read_versioned(out / _RECORD, remedy)
     disputes = record["disputes"]
     known = labels.read_labels(given, disputes, record["class_names"], record["classes"])
     count = len(record["candidates"])
-    gains = [labels.gain(disputes, known, at, record["checked"]) for at in range(count)]
+    gains = [labels.gain(disputes, known, i, record["checked"]) for i in range(count)]
     for candidate, gain in zip(record["candidates"], gains, strict=True):
         candidate["gain"] = {name: round(value, 2) for name, value in gain._asdict().items()}
     record["labelled"] = len(known)
@@ -101,13 +102,13 @@ def check_with_labels(images: Path, out: Path, given: Path) -> None:
         for candidate, (estimate, least, most) in zip(record["candidates"], gains, strict=True):
             text = f"{estimate:+.1f} points ({least:+.1f} to {most:+.1f})"
             _logger.info(f"{printable(candidate['config'])}: {text}")
-        _conclude(record, verdict, images.parent if images.is_file() else images, out)
+        _write_verdict(record, verdict, images.parent if images.is_file() else images, out)
 
 
-def _try_all(
+def _run_trials(
     request: Request, serving: Serving, folder: Folder, order: Indices
 ) -> tuple[list[Trial], dict[str, str]]:
-    """And why each of our further candidates, if any, does not fit the model."""
+    """Return the trials, and the reasons why any of our optional candidates were left out."""
     trials, left_out = list[Trial](), {}
     has_batch_norm = bool(batch_norm_layers(serving.model))
     for candidate in candidates(request.configs, request.overrides, has_batch_norm):
@@ -115,24 +116,27 @@ def _try_all(
         try:
             method = serving.method(cfg)
         except InputError as error:
-            if len(trials) < 2 or name in request.configs:
+            if len(trials) <= AUTO or name in request.configs:
                 raise InputError(f"{name}: {error}") from error
             left_out[name] = str(error)
             _logger.warning(f"{name} is left out. {error}")
             continue
         _logger.info(f"trying {printable(name)} on {len(order)} images")
         batches = (images for _, images in serving.batches(cfg, folder.samples, order))
-        trials.append(try_out(candidate, method, batches, trials[0] if trials else None))
-        method.unwrap()
+        trials.append(run_trial(candidate, method, batches, trials))
     return trials, left_out
 
 
-def _described(trial: Trial, source: Trial, request: Request) -> dict[str, Any]:
+def _describe(trial: Trial, source: Trial, request: Request) -> dict[str, Any]:
     candidate, images = trial.candidate, request.images
     words = ["cuplot", "predict", f"./{images}" if str(images)[0] == "-" else str(images)]
     words += ["--out", "predictions.csv", "--cfg", candidate.config]
-    words += ["--names", str(request.names)] * bool(request.names)
-    words += ["--keep-order"] * request.keep_order + ["--skip-unreadable"] * request.skip_unreadable
+    if request.names:
+        words += ["--names", str(request.names)]
+    if request.keep_order:
+        words.append("--keep-order")
+    if request.skip_unreadable:
+        words.append("--skip-unreadable")
     classes, counts = trial.predicted.unique(return_counts=True)
     return {
         "config": candidate.config,
@@ -145,27 +149,13 @@ def _described(trial: Trial, source: Trial, request: Request) -> dict[str, Any]:
     }
 
 
-def _conclude(record: dict[str, Any], verdict: Verdict, images: Path, out: Path) -> None:
+def _write_verdict(record: dict[str, Any], verdict: Verdict, images: Path, out: Path) -> None:
     chosen = record["candidates"][verdict.chosen]
     head = {"recommended": chosen["config"], "verdict": verdict.answer}
     head |= {"reasons": verdict.reasons, "command": chosen["command"]}
-    record = head | record | head  # first in the file, and in place of an earlier one
+    record = head | record | head  # The verdict comes first, and replaces an earlier one.
     write_page(out / _PAGE, record, images)
     write_json(out / _RECORD, record)
     _logger.info(f"verdict: {verdict.answer}. Use {printable(chosen['config'])}.")
     for line in (*verdict.reasons, f"run: {chosen['command']}", f"page: {out / _PAGE}"):
         _logger.info(printable(line))
-
-
-def _read_record(path: Path) -> dict[str, Any]:
-    try:
-        record = dict(json.loads(path.read_bytes()))
-        version = record["format_version"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is missing or damaged ({first_line(error)}). Give --out the folder of the "
-            "check that asked for these labels."
-        ) from error
-    if version != _FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}. Upgrade cuplot_plugin to read it.")
-    return record

@@ -1,16 +1,15 @@
-"""check.html: one file, with no script and nothing to fetch."""
+"""Writing check.html, which is one file with no script and nothing to fetch."""
 
 import base64
 import io
 from collections import Counter
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
 
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.check.labels import MOST_DISPUTED
@@ -19,29 +18,28 @@ from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.storage.files import write_text
 
-_MOST_CLASSES = 12
-_PICTURE_SIDE = 224  # at most
+_MAX_CLASSES = 12
+_MAX_PICTURE_SIDE = 224
 
 
 def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
-    source = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True)
+    loader = jinja2.PackageLoader("cuplot_plugin.check", "")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     names, disputes = record["class_names"], record["disputes"][:MOST_DISPUTED]
 
     def name_of(label: int) -> str:
-        return "no number" if label < 0 else names[label] if names else f"class {label}"
+        if label < 0:
+            return "no number"
+        return names[label] if names else f"class {label}"
 
-    samples = FileSamples(images, [one["path"] for one in disputes], [0] * len(disputes), True)
+    samples = FileSamples(images, [d["path"] for d in disputes], [0] * len(disputes), True)
     frame = Framing(**{key: value for key, value in record["frame"].items() if key != "processor"})
-    pictures = [
-        _picture(frame(samples.read(at)).movedim(0, 2).numpy()) for at in range(len(disputes))
-    ]
-    page = environment.from_string(source).render(
+    page = environment.get_template("page.html.jinja").render(
         record,
         plot=_shift_plot(record) if record["shift"] else None,
         threshold=SHIFT_THRESHOLD,
-        moved=_most_moved(record["candidates"]),
-        pictures=list(zip(disputes, pictures, strict=True)),
+        moved=_most_changed_classes(record["candidates"]),
+        pictures=[(d, _base64_png(frame(samples.read(i)))) for i, d in enumerate(disputes)],
         name_of=name_of,
         short=lambda config: Path(config).stem if config.startswith("folder/") else config,
         printable=printable,
@@ -49,11 +47,11 @@ def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
     write_text(path, page)
 
 
-def _most_moved(candidates: list[dict[str, Any]]) -> list[tuple[int, list[int]]]:
-    """The classes whose counts differ most between candidates, with those counts."""
+def _most_changed_classes(candidates: list[dict[str, Any]]) -> list[tuple[int, list[int]]]:
+    """Return the classes whose counts differ most between candidates, with those counts."""
     counts = [Counter(dict(candidate["class_counts"])) for candidate in candidates]
-    rows = [(label, [one[label] for one in counts]) for label in sorted(set().union(*counts))]
-    return sorted(rows, key=lambda row: min(row[1]) - max(row[1]))[:_MOST_CLASSES]
+    rows = [(label, [count[label] for count in counts]) for label in sorted(set().union(*counts))]
+    return sorted(rows, key=lambda row: min(row[1]) - max(row[1]))[:_MAX_CLASSES]
 
 
 def _shift_plot(record: dict[str, Any]) -> str:
@@ -67,8 +65,8 @@ def _shift_plot(record: dict[str, Any]) -> str:
     return base64.b64encode(out.getvalue()).decode()
 
 
-def _picture(pixels: np.ndarray) -> str:
-    image = Image.fromarray(pixels)
-    image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    image.save(out := io.BytesIO(), "png")  # JPEG would add a corruption of its own
+def _base64_png(pixels: Tensor) -> str:
+    image = to_pil_image(pixels)
+    image.thumbnail((_MAX_PICTURE_SIDE, _MAX_PICTURE_SIDE))
+    image.save(out := io.BytesIO(), "png")  # JPEG would add a corruption of its own.
     return base64.b64encode(out.getvalue()).decode()

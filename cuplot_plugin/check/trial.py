@@ -1,7 +1,7 @@
-"""What one candidate makes of the stream. No label is involved."""
+"""Running one candidate on the stream, and summarising its predictions without labels."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,32 +14,34 @@ from cuplot_plugin.blocks.imbalance import prediction_stats
 from cuplot_plugin.check.candidates import Candidate
 from cuplot_plugin.serving.session import Session
 
-WINDOW = 64  # images in a row, which are judged together whatever the batch size
+WINDOW = 64  # So many consecutive images are judged together, whatever the batch size.
 
 
 @dataclass(frozen=True)
 class Trial:
     candidate: Candidate
-    predicted: Tensor  # (n,) classes, in the stream's order; −1 where the logits were no numbers
-    shifts: list[tuple[int, float]]  # images so far, and the method's measure then
+    predicted: Tensor  # (n,) classes in the stream's order, with −1 where the logits were NaN.
+    shifts: list[tuple[int, float]]  # Each is the number of images so far, and the measured shift.
     confidence: float
-    skew: float  # the median over windows
+    imbalance: float  # This is the median class imbalance of the windows.
     spread: float
     learned: int
 
 
-def try_out(
-    candidate: Candidate, method: Session, batches: Iterable[Tensor], source: Trial | None
+def run_trial(
+    candidate: Candidate, method: Session, batches: Iterable[Tensor], earlier: Sequence[Trial]
 ) -> Trial:
+    """Adapt to the batches, and restore the model. The unadapted model's trial comes first."""
     parts, shifts = list[Tensor](), []
-    with warnings.catch_warnings():  # a poor candidate is no fault of the user's
+    with warnings.catch_warnings():  # A poor candidate is no fault of the user's.
         warnings.simplefilter("ignore", CollapseWarning)
         warnings.simplefilter("ignore", TinyBatchWarning)
         for images in batches:
             parts.append(method(images).float().cpu())
             if (status := method.status()).shift is not None:
                 shifts.append((status.seen, status.shift))
-    logits = torch.cat(parts)
+    logits, learned = torch.cat(parts), method.status().learned
+    method.unwrap()
     failed = logits.softmax(1).isnan().any(1)
     logits[failed] = 0
     windows = logits.tensor_split(max(1, len(logits) // WINDOW))
@@ -50,29 +52,28 @@ def try_out(
         shifts,
         confidence,
         float(np.median([prediction_stats(window).imbalance for window in windows])),
-        spread(windows, source.confidence if source else confidence),
-        method.status().learned,
+        spread(windows, earlier[0].confidence if earlier else confidence),
+        learned,
     )
 
 
 def spread(windows: tuple[Tensor, ...], confidence: float) -> float:
-    """From 0 to 1: how many classes the predictions tell apart, at this mean confidence.
+    """Return how many classes the windows of logits tell apart, on a scale from 0 to 1.
 
-    It is the nuclear norm of a window's probabilities (Deng et al., 2023). Any learning raises
-    that by growing surer, so a temperature first gives all candidates the same confidence.
+    This is the nuclear norm of a window's probabilities (Deng et al., 2023). Mere confidence raises
+    that norm, so a temperature first brings the logits to the given mean `confidence`.
     """
     logits = torch.cat(windows)
 
     def excess(log_scale: float) -> float:
         return _confidence(logits * np.exp(log_scale)) - confidence
 
-    ends = -20.0, 20.0
-    is_reached = excess(ends[0]) < 0 < excess(ends[1])
-    scale = np.exp(brentq(excess, *ends, xtol=1e-3) if is_reached else ends[excess(0) < 0])
-    norms = [
-        torch.linalg.svdvals((one * scale).softmax(1)).sum() / np.sqrt(len(one) * min(one.shape))
-        for one in windows
-    ]
+    if excess(-20) < 0 < excess(20):
+        scale = np.exp(brentq(excess, -20, 20, xtol=1e-3))
+    else:  # No temperature reaches that confidence, so take the nearest.
+        scale = np.exp(20 if excess(0) < 0 else -20)
+    probs = [(window * scale).softmax(1) for window in windows]
+    norms = [torch.linalg.svdvals(p).sum() / np.sqrt(len(p) * min(p.shape)) for p in probs]
     return float(torch.stack(norms).mean())
 
 

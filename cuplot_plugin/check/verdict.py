@@ -1,4 +1,4 @@
-"""Choosing a candidate: from the shift, the classes' balance and the spread; or from labels."""
+"""Choosing a candidate, either without labels or from the gains that a few labels measure."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,67 +8,77 @@ from cuplot_plugin.check.trial import WINDOW, Trial
 from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 
 ADAPT, DO_NOT, CANNOT_TELL = "adapt", "do not adapt", "cannot tell"
-_FEWEST = 2 * WINDOW  # images
-_ONE_CLASS = 0.95  # of the predictions
-_SHIFT_THRESHOLD_SHARE = 1 / 3  # of the stream
-_EVEN = 0.16  # the most skew
-_SOUND_BATCH = 32  # images, for a method that trusts each batch's statistics
-_CLEAR_LEAD = 0.005  # in spread
-_FEW_CHANGES = 0.02  # of the predictions, which bounds the gain
-_LABEL = "Label to_label.csv to find out."
+SOURCE, AUTO = 0, 1  # The unadapted model and cuplot_auto are the first two candidates.
+_MIN_IMAGES = 2 * WINDOW
+_MAX_IN_ONE_CLASS = 0.95  # With more of the predictions in one class, no shift can be measured.
+_MIN_SHIFTED = 1 / 3  # This fraction of the stream must be shifted.
+_MAX_IMBALANCE = 0.16  # Up to this imbalance, the classes count as even.
+_MIN_BATCH_SIZE = 32  # A method that trusts each batch's statistics needs so many images.
+_CLEAR_LEAD = 0.005  # A smaller difference in spread is a tie.
+_FEW_CHANGES = 0.02  # Changing this fraction of the predictions can gain little.
+_ASK = "Label to_label.csv to find out."
 
 
 class Verdict(NamedTuple):
     answer: str
-    chosen: int  # among the candidates: 0 is the unadapted model, and 1 is cuplot_auto
+    chosen: int  # This is the index of the recommended candidate.
     reasons: list[str]
 
 
 def judge(trials: Sequence[Trial]) -> Verdict:
-    source, auto = trials[:2]
-    if (count := len(source.predicted)) < _FEWEST:
-        return Verdict(CANNOT_TELL, 0, [f"It takes {_FEWEST} images to judge, and has {count}."])
-    if not auto.shifts or auto.predicted.unique(return_counts=True)[1].max() > _ONE_CLASS * count:
-        reason = "The model puts nearly all images in one class, so no shift can be measured."
-        return Verdict(CANNOT_TELL, 0, [reason, f"They may be of it, or badly shifted. {_LABEL}"])
-    share = sum(shift > SHIFT_THRESHOLD for _, shift in auto.shifts) / len(auto.shifts)
-    is_even, is_shifted = auto.skew <= _EVEN, share >= _SHIFT_THRESHOLD_SHARE and auto.learned > 0
+    """Decide without labels whether the images are shifted, and if so, choose a candidate."""
+    auto, count = trials[AUTO], len(trials[SOURCE].predicted)
+    if count < _MIN_IMAGES:
+        reason = f"It takes {_MIN_IMAGES} images to judge, and has {count}."
+        return Verdict(CANNOT_TELL, SOURCE, [reason])
+    largest_class = auto.predicted.unique(return_counts=True)[1].max()
+    if not auto.shifts or largest_class > _MAX_IN_ONE_CLASS * count:
+        reasons = ["The model puts nearly all images in one class, so no shift can be measured."]
+        reasons.append(f"They may be of it, or badly shifted. {_ASK}")
+        return Verdict(CANNOT_TELL, SOURCE, reasons)
+    shifted = sum(shift > SHIFT_THRESHOLD for _, shift in auto.shifts) / len(auto.shifts)
+    is_even = auto.imbalance <= _MAX_IMBALANCE
+    ending = "." if shifted >= _MIN_SHIFTED else ", which is too little to act on."
     reasons = [
-        f"The samples' gradients agree on a shift in {share:.0%} of the stream"
-        + ("." if share >= _SHIFT_THRESHOLD_SHARE else ", which is too little to act on."),
+        f"The samples' gradients agree on a shift in {shifted:.0%} of the stream{ending}",
         f"The predicted classes are {'even' if is_even else 'uneven'}.",
     ]
-    if not is_shifted:
-        if share >= _SHIFT_THRESHOLD_SHARE:
-            reason = f"cuplot_auto found nothing that it could safely learn. {_LABEL}"
-            return Verdict(CANNOT_TELL, 0, [*reasons, reason])
-        hidden = [] if is_even else [f"Uneven classes can hide a shift. {_LABEL}"]
-        return Verdict(DO_NOT if is_even else CANNOT_TELL, 0, reasons + hidden)
-    safe = [at for at, trial in enumerate(trials) if at and _is_safe(trial, is_even)]
-    if risky := [t.candidate.config for t in trials[1:] if not _is_safe(t, is_even)]:
+    if shifted < _MIN_SHIFTED and is_even:
+        return Verdict(DO_NOT, SOURCE, reasons)
+    if shifted < _MIN_SHIFTED:
+        reasons.append(f"Uneven classes can hide a shift. {_ASK}")
+    elif not auto.learned:
+        reasons.append(f"cuplot_auto found nothing that it could safely learn. {_ASK}")
+    else:
+        return _choose(trials, is_even, reasons)
+    return Verdict(CANNOT_TELL, SOURCE, reasons)
+
+
+def _choose(trials: Sequence[Trial], is_even: bool, reasons: list[str]) -> Verdict:
+    """Under a shift, choose the safe candidate whose predictions tell most classes apart."""
+    safe = [i for i in range(AUTO, len(trials)) if _is_safe(trials[i], is_even)]
+    if risky := [trial.candidate.config for trial in trials if not _is_safe(trial, is_even)]:
         reasons.append(
-            f"Passed over: {', '.join(risky)}. Without even classes and batches of {_SOUND_BATCH} "
-            f"or more, such a method may gain more or do great harm. {_LABEL}"
+            f"Passed over: {', '.join(risky)}. Without even classes and batches of "
+            f"{_MIN_BATCH_SIZE} or more, such a method may gain more or do great harm. {_ASK}"
         )
     # cuplot_auto goes on guarding itself after the check, so another has to be clearly ahead.
-    best = max(safe, key=lambda at: trials[at].spread + _CLEAR_LEAD * (at == 1))
-    chosen = trials[best]
+    best = max(safe, key=lambda i: trials[i].spread + (_CLEAR_LEAD if i == AUTO else 0))
+    source, chosen = trials[SOURCE], trials[best]
     name, spreads = chosen.candidate.config, f"{chosen.spread:.3f} against {source.spread:.3f}"
-    changed = int((chosen.predicted != source.predicted).sum())
+    changed, count = int((chosen.predicted != source.predicted).sum()), len(source.predicted)
     if chosen.spread >= source.spread + _CLEAR_LEAD:
         reason = (
             f"At equal confidence, {name} tells more classes apart than the unadapted model (a "
             f"spread of {spreads}), and no safe candidate clearly more."
         )
     elif not is_even:
-        reason = f"No safe candidate tells more classes apart than the unadapted model. {_LABEL}"
-        return Verdict(CANNOT_TELL, 0, [*reasons, reason])
+        reason = f"No safe candidate tells more classes apart than the unadapted model. {_ASK}"
+        return Verdict(CANNOT_TELL, SOURCE, [*reasons, reason])
     elif changed <= _FEW_CHANGES * count:
-        reason = (
-            f"{name} changes only {changed} of {count} predictions, so there is little to gain."
-        )
-        return Verdict(DO_NOT, 0, [*reasons, reason])
-    else:  # with few classes, even wrong predictions reach them all
+        reason = f"{name} changes only {changed} of {count} predictions, so there is little to gain"
+        return Verdict(DO_NOT, SOURCE, [*reasons, f"{reason}."])
+    else:  # With few classes, even wrong predictions reach them all.
         reason = (
             f"The spread does not tell {name} from the unadapted model ({spreads}), so the shift "
             "alone speaks for it. Labels would confirm that."
@@ -76,22 +86,23 @@ def judge(trials: Sequence[Trial]) -> Verdict:
     return Verdict(ADAPT, best, [*reasons, reason])
 
 
-def judge_by_labels(before: Verdict, gains: Sequence[Gain], labelled: int) -> Verdict:
-    """Labels overrule the earlier choice where their intervals say that it was wrong."""
-    lead = f"From {labelled} labels: "
-    if sure := [at for at, gain in enumerate(gains) if gain.least > 0]:
-        best = max(sure, key=lambda at: gains[at].estimate)
-        keeps = before.chosen in sure and gains[best].estimate - gains[before.chosen].estimate < 1
-        gain = gains[best := before.chosen if keeps else best]
-        reason = f"it gains {gain.estimate:.1f} points ({gain.least:.1f} to {gain.most:.1f})."
-        return Verdict(ADAPT, best, [lead + reason])
-    if all(gain.most <= 1 for gain in gains):
-        return Verdict(DO_NOT, 0, [lead + "no candidate can gain more than 1 point."])
-    stands = before.chosen if gains[before.chosen].estimate > 0 else 0
-    reason = "no gain is sure, and some are possible. Label all rows, or check more images."
-    return Verdict(CANNOT_TELL, stands, [lead + reason])
-
-
 def _is_safe(trial: Trial, is_even: bool) -> bool:
-    is_sound = is_even and trial.candidate.cfg.TEST.BATCH_SIZE >= _SOUND_BATCH
-    return trial.candidate.is_cautious or is_sound
+    candidate = trial.candidate
+    return candidate.is_cautious or (is_even and candidate.cfg.TEST.BATCH_SIZE >= _MIN_BATCH_SIZE)
+
+
+def judge_by_labels(earlier: Verdict, gains: Sequence[Gain], labelled: int) -> Verdict:
+    """Keep the earlier choice, unless the gains' intervals show that it was wrong."""
+    prefix = f"From {labelled} labels: "
+    if gaining := [i for i, gain in enumerate(gains) if gain.least > 0]:
+        best = max(gaining, key=lambda i: gains[i].estimate)
+        if earlier.chosen in gaining and gains[best].estimate - gains[earlier.chosen].estimate < 1:
+            best = earlier.chosen
+        estimate, least, most = gains[best]
+        reason = f"it gains {estimate:.1f} points ({least:.1f} to {most:.1f})."
+        return Verdict(ADAPT, best, [prefix + reason])
+    if all(gain.most <= 1 for gain in gains):
+        return Verdict(DO_NOT, SOURCE, [f"{prefix}no candidate can gain more than 1 point."])
+    chosen = earlier.chosen if gains[earlier.chosen].estimate > 0 else SOURCE
+    reason = "no gain is sure, and some are possible. Label all rows, or check more images."
+    return Verdict(CANNOT_TELL, chosen, [prefix + reason])

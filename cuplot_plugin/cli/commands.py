@@ -64,7 +64,7 @@ def corrupt(args: Namespace) -> None:
     note = regenerate(
         clean, args.out, names, args.seed, severities, args.constants, image_format=args.format
     )
-    classes = len(clean.ranked) or int(clean.samples.labels.max()) + 1
+    classes = len(clean.ranked_classes) or int(clean.samples.labels.max()) + 1
     print(
         f"{args.out} has its corruptions, with the {note['constants']} constants. Images: "
         f"{len(clean)}; classes: {classes}."
@@ -76,7 +76,7 @@ def corrupt(args: Namespace) -> None:
         stream = f"CORRUPTION.TYPE {','.join(names)} {stream}"
     if note["layout"] == "arrays":
         config = f"cifar{100 if classes == 100 else 10}_c/cuplot.yaml MODEL.NUM_CLASSES {classes}"
-        if clean.root and not (clean.ranked or clean.class_order) and classes > 10:
+        if clean.root and not (clean.ranked_classes or clean.class_order) and classes > 10:
             print(
                 "Labels are the folders' numbers. ImageFolder puts 10 before 2: for a model that "
                 "was trained with it, corrupt into another folder with --class-order text."

@@ -21,7 +21,7 @@ from cuplot_plugin.data.provenance import NOTE
 from cuplot_plugin.data.samples import ArraySamples, FileSamples, Samples
 
 DEFAULT_SIDE = 224
-LEAST_SIDE = 8  # The corruptions' filters need a few pixels to work on.
+_MIN_SIDE = 8  # The corruptions' filters need a few pixels to work on.
 _FORMS = (
     "a folder of class folders, an .npz file with the arrays 'images' and 'labels', or one of "
     + " and ".join(CLEAN_CIFAR)
@@ -32,7 +32,7 @@ _FORMS = (
 class CleanImages:
     samples: Samples
     names: Sequence[str]  # Each is <class>/<image>.
-    ranked: Sequence[str] = ()  # These are all the class folders, if labels are their ranks.
+    ranked_classes: Sequence[str] = ()  # These are the class folders, if labels are their ranks.
     side: int = 0  # An image's shorter side is scaled down to this, unless it is 0.
     root: Path | None = None  # It holds the class folders, if there are any.
     class_order: str = ""  # This is the key CORRUPTION.CLASS_ORDER.
@@ -48,12 +48,12 @@ class CleanImages:
         """Read and yield each image, as (height, width, 3)."""
         for image in map(self.samples.read, range(len(self))):
             shorter = min(image.shape[1:])
-            if (wanted := max(LEAST_SIDE, min(shorter, self.side or shorter))) != shorter:
+            if (wanted := max(_MIN_SIDE, min(shorter, self.side or shorter))) != shorter:
                 image = F.resize(image, [wanted])
             yield image.permute(1, 2, 0).numpy()
 
     @cached_property
-    def survey(self) -> tuple[list[tuple[int, ...]], str]:
+    def sizes_and_hash(self) -> tuple[list[tuple[int, ...]], str]:
         """Return each image's height and width, and a hash of all pixels and labels."""
         sizes, digest = [], hashlib.sha256()
         for image in tqdm(self, "reading images", leave=False, delay=2, disable=None):
@@ -72,8 +72,8 @@ def read_clean_images(
     source: Path, out: Path, side: int = DEFAULT_SIDE, class_order: str = ""
 ) -> CleanImages:
     """Read `source`. A CIFAR's name means its test images, which are downloaded beside `out`."""
-    if side and side < LEAST_SIDE:
-        raise InputError(f"--side is {side}. Give at least {LEAST_SIDE}, or 0 to scale nothing.")
+    if side and side < _MIN_SIDE:
+        raise InputError(f"--side is {side}. Give at least {_MIN_SIDE}, or 0 to scale nothing.")
     check_source(source)
     if str(source) in CLEAN_CIFAR and not _has_classes(source):
         clean = CleanImages.of(clean_cifar(str(source), out.parent, "test"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cuplot_plugin.data.image_files import images_in, subfolders
-from cuplot_plugin.data.locate import spelling
+from cuplot_plugin.data.locate import canonical_name
 
 # A folder of class folders is one domain. Its name is fixed, so that the folder can be renamed.
 ONLY_DOMAIN = "images"
@@ -24,8 +24,8 @@ def find_domain_folders(
     some_hold_only_images = any(images_in(child) for child in children if child not in nested)
 
     # The user's names decide first.
-    requested_names = set(map(spelling, requested))
-    nested_names = {spelling(child.name) for child in nested}
+    requested_names = set(map(canonical_name, requested))
+    nested_names = {canonical_name(child.name) for child in nested}
     has_domain_of_that_name = ONLY_DOMAIN in nested_names and not some_hold_only_images
     if requested_names == {ONLY_DOMAIN} and not has_domain_of_that_name:
         return []

@@ -102,7 +102,7 @@ def plan_note(
         layout = layout or existing["layout"]
         image_format = image_format or existing["image_format"]
 
-    sizes, clean_sha256 = clean.survey
+    sizes, clean_sha256 = clean.sizes_and_hash
     is_cifar_sized = set(sizes) == {(SIDE, SIDE)}
     if constants is None:
         constants = "imagenet" if median(map(min, sizes)) >= _IMAGENET_FROM_SIDE else "cifar"
@@ -117,7 +117,7 @@ def plan_note(
         "layout": layout,
     }
     if layout == "folders":
-        listing = json.dumps([clean.names, clean.ranked, sizes])
+        listing = json.dumps([clean.names, clean.ranked_classes, sizes])
         recipe["names_sha256"] = hashlib.sha256(listing.encode()).hexdigest()
         # The released ImageNet-C is JPEG, and the released CIFAR-C is lossless.
         recipe["image_format"] = image_format or ("jpeg" if constants == "imagenet" else "png")
@@ -145,7 +145,7 @@ def plan_note(
         **recipe,
         "side": clean.side,
         "class_order": clean.class_order,
-        "ranked_classes": len(clean.ranked) or None,
+        "ranked_classes": len(clean.ranked_classes) or None,
         "approximated": APPROXIMATED,
         "files": {} if differences else existing["files"],
     }
@@ -190,7 +190,9 @@ def _write_folders(
 ) -> None:
     """Write `<corruption>/<severity>/<class>/<image>`, reading each clean image only once."""
     image_format = note["image_format"]
-    classes = dict.fromkeys([*clean.ranked, *(name.partition("/")[0] for name in clean.names)], 0)
+    classes = dict.fromkeys(
+        [*clean.ranked_classes, *(name.partition("/")[0] for name in clean.names)], 0
+    )
     # An empty class gets its folder too, since labels may be the folders' ranks.
     for (name, severity), class_name in product(parts, classes):
         (folder / name / str(severity) / class_name).mkdir(parents=True, exist_ok=True)

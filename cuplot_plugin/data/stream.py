@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.data.junk import WithJunk
+from cuplot_plugin.data.noise_images import WithNoiseImages
 from cuplot_plugin.data.order import alternate_domains, arrange_in_runs, correlated, shuffled
 from cuplot_plugin.data.samples import Indices, Joined, Samples
 from cuplot_plugin.data.sets.image_set import Part
@@ -72,7 +72,7 @@ class Stream:
                     classes = self._draw_classes(samples.labels)
                 order = self._draw_order(samples, classes)
                 if self.junk:
-                    samples = WithJunk(samples, order, self.junk, self.seed)
+                    samples = WithNoiseImages(samples, order, self.junk, self.seed)
                 order = order.repeat(self.repeats)
                 built[parts] = samples, order[: self.limit] if self.limit > 0 else order
             segments.append(Segment(name, severity, reset, list(parts), *built[parts]))

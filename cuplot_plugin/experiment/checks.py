@@ -20,7 +20,7 @@ from cuplot_plugin.base.errors import (
 from cuplot_plugin.base.modules import compute_logits, random_state_preserved
 from cuplot_plugin.base.user_code import located
 from cuplot_plugin.core.adapter import Adapter
-from cuplot_plugin.data.locate import spelling
+from cuplot_plugin.data.locate import canonical_name
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.serving.session import Session
 
@@ -63,8 +63,8 @@ def rehearse(method: Adapter, batch_size: int, side: int, device: torch.device) 
 
 def check_class_names(model: Preprocessed, names: Sequence[str]) -> None:
     """A class that both name must have one index. Names that differ wholly say nothing."""
-    known = list(map(spelling, model.class_names))
-    for label, (own, name) in enumerate(zip(known, map(spelling, names), strict=False)):
+    known = list(map(canonical_name, model.class_names))
+    for label, (own, name) in enumerate(zip(known, map(canonical_name, names), strict=False)):
         if name != own and name in known:
             raise InputError(
                 f"The folder {names[label]} has the label {label}, and the model's index for it is "

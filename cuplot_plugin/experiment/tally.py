@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cuplot_plugin.base.status import Admission, BatchResult
 from cuplot_plugin.blocks.state import LazyModule
-from cuplot_plugin.data.junk import NO_CLASS
+from cuplot_plugin.data.noise_images import NO_CLASS
 from cuplot_plugin.data.stream import Segment
 
 _COUNTS = ("samples", "errors", "non_finite")

@@ -9,8 +9,8 @@ from torch import nn
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.find_head import find_head
-from cuplot_plugin.data.junk import NO_CLASS
 from cuplot_plugin.data.loader import in_order, load
+from cuplot_plugin.data.noise_images import NO_CLASS
 from cuplot_plugin.experiment.prepare import Prepared
 from cuplot_plugin.experiment.tally import Tally
 from cuplot_plugin.storage.files import replacing

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cuplot_plugin.base.errors import SlowGradientWarning
 from cuplot_plugin.gradients.backends.torch_backend import channelwise_gradients
 from cuplot_plugin.gradients.graph import graph_of, has_reentrant_checkpoint
 from cuplot_plugin.gradients.layout import check_rules
@@ -73,6 +74,7 @@ class SampleGradients:
                 "Agreement takes a backward pass for each sample, as no one-pass rule fits the "
                 "model's normalisation layers. Turn off re-entrant checkpointing, and keep the "
                 "batch in the first axis.",
+                SlowGradientWarning,
                 stacklevel=2,
             )
             gradients = [flat_gradient(self._model, loss, self._parameters) for loss in losses]

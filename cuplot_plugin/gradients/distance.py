@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
-from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.errors import InputError, SlowGradientWarning, unknown
 from cuplot_plugin.base.modules import (
     at_least_float32,
     buffers_preserved,
@@ -151,6 +151,7 @@ class Scorer:
             "The score takes a backward pass for each sample, as no one-pass rule fits "
             f"{names.get(parameters[0], 'one')} ({len(parameters)} parameters in all). To avoid "
             "that, freeze them, or set CURRICULUM.PARAMETERS to norm or head.",
+            SlowGradientWarning,
             stacklevel=2,
         )
 

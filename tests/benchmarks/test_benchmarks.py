@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import ablations, auto, check, export, methods, picture, score
+from benchmarks import ablations, auto, check, export, methods, picture, score, session
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.config.build import build_method
@@ -34,6 +34,7 @@ def test_the_benchmark_times_the_shipped_configs(config):
         (score, [], "| net | 128 × 32 px |"),
         (score, ["--alone"], "net | 128 × 32 px |"),
         (methods, [], "÷ shot_im_online: "),
+        (session, [], ":net | cuplot | "),
     ],
 )
 def test_a_benchmark_prints_its_table(benchmark, flags, line, tmp_path, monkeypatch, capsys):
@@ -48,9 +49,8 @@ def test_a_benchmark_prints_its_table(benchmark, flags, line, tmp_path, monkeypa
 
 
 def test_the_benchmark_of_cuplot_auto_prints_a_row_for_a_stream(command, monkeypatch, capsys):
-    monkeypatch.setattr(auto, "_BATCH", 4)
-    monkeypatch.setattr(auto, "_BATCHES", {"fog": 1})
-    words = "MODEL.ARCH net.py:ten CORRUPTION.DATASET cifar10_c"
+    monkeypatch.setattr(auto, "BATCHES_BETWEEN_PROBES", {"fog": 1})
+    words = "MODEL.ARCH net.py:ten CORRUPTION.DATASET cifar10_c TEST.BATCH_SIZE 4"
     monkeypatch.setattr(sys, "argv", ["", *words.split()])
     auto.main()
     assert "| fog | " in capsys.readouterr().out

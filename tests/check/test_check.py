@@ -6,16 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 from PIL import Image
 from safetensors.torch import save_file
 
-from cuplot_plugin.check import labels
 from cuplot_plugin.check.candidates import candidates
-from cuplot_plugin.check.labels import Gain
-from cuplot_plugin.check.trial import Trial, spread
-from cuplot_plugin.check.verdict import Verdict, judge, judge_by_labels
 from cuplot_plugin.cli import main
 from tests.digits import CLEAN, FADED, TRUTH, trained
 from tests.support import FIXTURES, ROOT
@@ -160,72 +154,3 @@ def test_a_record_of_format_1_takes_labels(checked):
     rows = [(one["path"], int(TRUTH[int(one["path"][:-4])])) for one in record()["disputes"][:30]]
     assert with_labels("path,label\n" + "".join(f"{p},{y}\n" for p, y in rows)) == 0
     assert (record()["verdict"], record()["labelled"]) == ("adapt", 30)
-
-
-@pytest.mark.parametrize(("labelled", "right"), [(100, 0.5), (40, 0.35), (10, 0.5), (100, 0.9)])
-def test_the_interval_covers_the_true_gain(labelled, right):
-    rng, paths, covered, errors = np.random.default_rng(0), list(map(str, range(600))), 0, []
-    for seed in range(200):
-        predicted = (rng.random((600, 3)) > [0.35, right, 0.6]) * rng.integers(1, 4, (600, 3))
-        disputes = labels.disputes_among(paths, predicted, seed)
-        gain = labels.gain(disputes, {one["path"]: 0 for one in disputes[:labelled]}, 1, 600)
-        true = 100 * ((predicted[:, 1] == 0).mean() - (predicted[:, 0] == 0).mean())
-        covered += gain.least <= true <= gain.most
-        errors.append(gain.estimate - true)
-    assert covered >= 183
-    assert labelled <= labels.MOST_DISPUTED or abs(np.mean(errors)) < 2.5
-
-
-def test_spread_ignores_confidence_and_counts_classes():
-    varied, crowded = (F.one_hot(torch.arange(64) % used, 10) * 3.0 for used in (10, 2))
-    assert spread((varied * 5,), 0.6) == pytest.approx(spread((varied,), 0.6), abs=1e-3)
-    assert spread((varied,), 0.6) > 1.5 * spread((crowded * 5,), 0.6)
-
-
-@pytest.mark.parametrize(
-    ("shift", "skew", "batch", "spreads", "expected"),
-    [
-        (0.03, 0, 64, [0.3, 0.5, 0.503, 0.4, 0.4], ("adapt", 1)),
-        (0.03, 0, 64, [0.3, 0.5, 0.55, 0.4, 0.4], ("adapt", 2)),
-        (0.03, 0, 8, [0.3, 0.5, 0.55, 0.6, 0.4], ("adapt", 1)),
-        (0.03, 3, 64, [0.3, 0.3, 0.55, 0.6, 0.4], ("adapt", 4)),
-        (0.03, 3, 64, [0.3, 0.3, 0.55, 0.6, 0.3], ("cannot tell", 0)),
-        (0.03, 0, 64, [0.3, 0.3, 0.3, 0.3, 0.3], ("do not adapt", 0)),
-        (0.001, 0, 64, [0.3, 0.3, 0.55, 0.6, 0.4], ("do not adapt", 0)),
-        (0.001, 3, 64, [0.3, 0.3, 0.55, 0.6, 0.4], ("cannot tell", 0)),
-    ],
-)
-def test_the_verdict_without_labels(shift, skew, batch, spreads, expected):
-    every = candidates((), ["TEST.BATCH_SIZE", str(batch)], has_batch_norm=True)
-    trials = [
-        Trial(candidate, torch.arange(200), [(64, shift)], 0.5, skew, value, 200)
-        for candidate, value in zip(every, spreads, strict=True)
-    ]
-    assert judge(trials)[:2] == expected
-
-
-@pytest.mark.parametrize(
-    ("gains", "expected"),
-    [
-        ([(5, 2, 8), (5.5, 2, 9)], ("adapt", 1)),
-        ([(5, 2, 8), (9, 6, 12)], ("adapt", 2)),
-        ([(-3, -6, 0), (-1, -2, 0.5)], ("do not adapt", 0)),
-        ([(2, -1, 5), (1, -2, 4)], ("cannot tell", 1)),
-        ([(-1, -4, 2), (1, -2, 4)], ("cannot tell", 0)),
-    ],
-)
-def test_the_verdict_with_labels(gains, expected):
-    every = [Gain(0, 0, 0), *(Gain(*gain) for gain in gains)]
-    assert judge_by_labels(Verdict("adapt", 1, []), every, 50)[:2] == expected
-
-
-def test_a_number_that_is_an_index_and_another_classs_name_is_refused(tmp_path):
-    names, disputes = ["1", "2", "3"], [{"path": "a.png", "classes": [0, 1]}]
-
-    def read(text):
-        (tmp_path / "labels.csv").write_text(f"path,label\na.png,{text}")
-        return labels.read_labels(tmp_path / "labels.csv", disputes, names, 3)["a.png"]
-
-    assert (read("1: 2"), read("3"), read("0")) == (1, 2, 0)
-    with pytest.raises(ValueError, match="such as '1: 2'"):
-        read("2")

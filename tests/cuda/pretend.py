@@ -130,7 +130,7 @@ def install():
 
     torch.nn.Module._apply = move_in_place
     torch.utils.data.DataLoader.pin_memory = property(lambda _: False, lambda *_: None)
-    import_module("cuplot_plugin.gradients.backends.choice")._triton_serves = lambda _: False
+    import_module("cuplot_plugin.gradients.backends.choice")._can_use_triton = lambda _: False
     CARD.__enter__()
 
 

@@ -93,7 +93,7 @@ def test_a_stray_folder_that_changes_the_classes_is_named(names, capsys):
 def test_corrupt_and_run_read_the_same_images_in_folders_inside_classes(names, words):
     put(*names)
     clean, data = read_clean_images(Path("own"), Path("out")), opened(words)
-    assert (sorted(clean.names), clean.ranked) == (sorted(names), data.class_names)
+    assert (sorted(clean.names), clean.ranked_classes) == (sorted(names), data.class_names)
     assert sorted(clean.samples.labels) == data.samples("images", 0).labels.tolist() == [0, 1, 1]
 
 
@@ -145,7 +145,7 @@ class TestNumberedClasses:
 def test_product_numbers_are_names(capsys):
     products = ["40063813", "5000112", "97801311"]
     write_classes(Path("own"), noise(15, 8), products * 5)
-    assert read_clean_images(Path("own"), Path("out")).ranked == products
+    assert read_clean_images(Path("own"), Path("out")).ranked_classes == products
     model = "MODEL.ARCH digits_cnn MODEL.CKPT_PATH net.safetensors"
     assert opened().classes == 3
     assert call("train", f"{model} SOURCE.DIR own TRAIN.STEPS 1 TRAIN.PRETRAINED false") == 0

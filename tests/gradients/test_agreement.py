@@ -29,7 +29,7 @@ def gradients_of(model, images):
     return each, torch.cat([total.flatten() for total in totals])
 
 
-@pytest.mark.filterwarnings("error:Agreement takes")
+@pytest.mark.filterwarnings("error::cuplot_plugin.base.errors.SlowGradientWarning")
 @pytest.mark.parametrize("name", MODELS)
 def test_one_pass_gives_each_samples_gradient_and_their_sum(name):
     model, images = MODELS[name]().double().eval(), batches(1)[0].double()

@@ -78,7 +78,7 @@ def test_what_is_no_image_is_adapted_without_the_filter():
         adapt(model, "cuplot_auto")(FADED[:2].flatten(1))
 
 
-@pytest.mark.filterwarnings("ignore:Agreement takes", "ignore:None of the inputs")
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointed_layers_learn_as_plain_ones_do(reentrant):
     def forward(m, x):

@@ -83,7 +83,9 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 
 @pytest.mark.parametrize("path", sorted(STUDIES.rglob("*.yaml")), ids=lambda path: path.stem)
 def test_a_shipped_study_is_valid(path):
-    for job in read_study(path.relative_to(STUDIES), ["RNG_SEED", "1"]).jobs:
+    jobs = read_study(path.relative_to(STUDIES), ["RNG_SEED", "1"]).jobs
+    assert jobs
+    for job in jobs:
         job.check(names=find_spec("robustbench") is not None)  # which has the names of its models
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.archives import unpacked
-from cuplot_plugin.data.locate import locate, named, spelling
+from cuplot_plugin.data.locate import canonical_name, folders_named, locate
 from cuplot_plugin.data.provenance import write_note
 from cuplot_plugin.storage.download import download
 from cuplot_plugin.storage.files import sha256
@@ -53,7 +53,7 @@ def find_folder(release: Release, root: Path) -> Path | None:
     if folder := locate(root, [release.folder], lambda folder: (folder / LABELS).is_file()):
         _refuse_another_set(release, folder)
         return folder
-    for folder in (*named(root, [release.folder]), root):
+    for folder in (*folders_named(root, [release.folder]), root):
         if any(folder.glob("*.npy")) and _has_name_of(folder, release):
             raise InputError(
                 f"{folder} has no {LABELS}. Put it there, or delete the folder to download the set."
@@ -81,7 +81,7 @@ def fetch_folder(release: Release, root: Path) -> Path:
 
 
 def _has_name_of(folder: Path, release: Release) -> bool:
-    return spelling(folder.resolve().name) == spelling(release.folder)
+    return canonical_name(folder.resolve().name) == canonical_name(release.folder)
 
 
 def _refuse_another_set(release: Release, folder: Path) -> None:

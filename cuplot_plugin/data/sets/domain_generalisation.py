@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.archives import unpacked
 from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
-from cuplot_plugin.data.locate import locate, named
+from cuplot_plugin.data.locate import folders_named, locate
 from cuplot_plugin.data.samples import Samples
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
 from cuplot_plugin.storage.download import download
@@ -81,7 +81,9 @@ class DomainGeneralisation(ImageSet):
         layout = self._layout = LAYOUTS[request.name]
         self.classes = request.classes or (2 if layout.positive_class else layout.classes)
         self.domains = request.chosen(layout.domains, layout.domains)
-        found = locate(request.root, layout.folders, lambda folder: named(folder, layout.domains))
+        found = locate(
+            request.root, layout.folders, lambda path: folders_named(path, layout.domains)
+        )
         self.folder = found or request.root / layout.folders[0]
 
     @classmethod
@@ -100,7 +102,7 @@ class DomainGeneralisation(ImageSet):
 
     @property
     def must_download(self) -> bool:
-        return not all(named(self.folder, [domain]) for domain in self.domains)
+        return not all(folders_named(self.folder, [domain]) for domain in self.domains)
 
     def fetch(self) -> None:
         for domain in self.domains:
@@ -128,7 +130,7 @@ class DomainGeneralisation(ImageSet):
     def _labels(self) -> dict[str, int]:
         """The class folders' labels, from all the domains on disk, since one may lack a class."""
         layout = self._layout
-        folders = [_find_class_root(folder) for folder in named(self.folder, layout.domains)]
+        folders = [_find_class_root(path) for path in folders_named(self.folder, layout.domains)]
         if not layout.positive_class:
             return dict(labels_for(folders, self.classes)[0])
         names, _ = labels_for(folders, layout.classes)
@@ -156,14 +158,14 @@ class DomainGeneralisation(ImageSet):
 
     def _fetch_domain(self, domain: str) -> Path:
         """Return the folder of the domain's class folders, after downloading it if necessary."""
-        if not named(self.folder, [domain]):
+        if not folders_named(self.folder, [domain]):
             if url := self._layout.drive_url:
                 raise InputError(
                     f"There is no {self.folder / domain}. Get {url} in a browser "
                     f"and unpack it in {self.request.root}, or correct DATA_DIR."
                 )
             self._download_domainnet(domain)
-        return _find_class_root(named(self.folder, [domain])[0])
+        return _find_class_root(folders_named(self.folder, [domain])[0])
 
     def _download_domainnet(self, domain: str) -> None:
         # No checksum is published, but a zip file has one of its own for each member.

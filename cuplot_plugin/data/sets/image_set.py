@@ -17,7 +17,7 @@ from cuplot_plugin.base.options import build_options, own_options
 from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.class_folders import class_samples, labels_for
-from cuplot_plugin.data.locate import spelling
+from cuplot_plugin.data.locate import canonical_name
 from cuplot_plugin.data.pairs import as_samples
 from cuplot_plugin.data.samples import Indices, Samples
 
@@ -42,12 +42,13 @@ class DataRequest:
 
     def chosen(self, known: Collection[str], default: Sequence[str]) -> list[str]:
         """Return the requested domains, or else the `default` ones, as `known` spells them."""
-        by_spelling = {spelling(name): name for name in known} | {name: name for name in known}
+        by_spelling = {canonical_name(name): name for name in known}
+        by_spelling |= {name: name for name in known}
         chosen = []
         for name in self.domains or default:
-            if name not in by_spelling and spelling(name) not in by_spelling:
+            if name not in by_spelling and canonical_name(name) not in by_spelling:
                 raise unknown(f"CORRUPTION.TYPE for {self.name}", name, known)
-            chosen.append(by_spelling.get(name) or by_spelling[spelling(name)])
+            chosen.append(by_spelling.get(name) or by_spelling[canonical_name(name)])
         return chosen
 
 

@@ -17,7 +17,7 @@ from cuplot_plugin.data.archives import unpacked
 from cuplot_plugin.data.class_folders import class_samples, imagenet_labels
 from cuplot_plugin.data.corruptions.registry import BENCHMARK, CORRUPTIONS, HELD_OUT
 from cuplot_plugin.data.image_files import subfolders
-from cuplot_plugin.data.locate import locate, named
+from cuplot_plugin.data.locate import folders_named, locate
 from cuplot_plugin.data.provenance import read_note, write_note
 from cuplot_plugin.data.samples import FileSamples, Indices, Samples
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, Part
@@ -164,8 +164,9 @@ def training_folder(root: Path) -> Path:
 
 def _corruption_folders(folder: Path) -> dict[str, Path]:
     """Return each corruption's folder, which may be inside one that is named for its archive."""
-    parents = [*named(folder, ARCHIVES), folder]
-    return {path.name.lower(): path for parent in parents for path in named(parent, CORRUPTIONS)}
+    parents = [*folders_named(folder, ARCHIVES), folder]
+    paths = [path for parent in parents for path in folders_named(parent, CORRUPTIONS)]
+    return {path.name.lower(): path for path in paths}
 
 
 def _archives_of(corruptions: list[str]) -> list[str]:

@@ -31,13 +31,13 @@ class Backend:
         result = None
         if self._name == "triton":
             result = _triton_distances(form, mean)
-        elif self._name == "auto" and _triton_serves(form.delta.device):
+        elif self._name == "auto" and _can_use_triton(form.delta.device):
             result = _verified_triton_distances(form, mean)
         self.used.add("torch" if result is None else "triton")
         return torch_backend.distances(form, mean) if result is None else result
 
 
-def _triton_serves(device: torch.device) -> bool:
+def _can_use_triton(device: torch.device) -> bool:
     return device.type == "cuda" and find_spec("triton") is not None
 
 

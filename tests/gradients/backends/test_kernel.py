@@ -121,7 +121,7 @@ def test_float64_goes_to_pytorch():
 class TestAuto:
     @pytest.fixture(autouse=True)
     def _as_on_cuda(self, monkeypatch):
-        monkeypatch.setattr(choice, "_triton_serves", lambda device: True)
+        monkeypatch.setattr(choice, "_can_use_triton", lambda device: True)
         self.model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2)).to(DEVICE)
         self.inputs = torch.randn(5, 3, device=DEVICE)
 

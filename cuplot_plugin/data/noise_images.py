@@ -1,4 +1,4 @@
-"""Junk in a stream: images of uniform noise, which have no class and are not scored."""
+"""Out-of-distribution images for CORRUPTION.JUNK: uniform noise, which is not scored."""
 
 import numpy as np
 import torch
@@ -9,13 +9,13 @@ from cuplot_plugin.data.samples import Indices, Joined
 NO_CLASS = -1
 
 
-class WithJunk(Joined):
-    """The samples, with junk in place of a share of those that are `streamed`."""
+class WithNoiseImages(Joined):
+    """The samples, with noise in place of a `share` of those that are `streamed`."""
 
     def __init__(self, samples: Joined, streamed: Indices, share: float, seed: int) -> None:
         super().__init__(samples.parts)
         self._seed = seed
-        count = min(round(share * len(streamed)), len(streamed) - 1)  # one is always scored
+        count = min(round(share * len(streamed)), len(streamed) - 1)  # At least one is scored.
         self.labels[np.random.default_rng(seed).permutation(streamed)[:count]] = NO_CLASS
 
     def read(self, at: int) -> Tensor:
