@@ -2,6 +2,10 @@
 
 The names in `__all__` are public, as are those in `blocks`, `cli.main` and `host.register`. All
 other modules may change in any release. To see how a method works, start with `core/__init__.py`.
+
+The source uses three terms throughout. The *host* is the benchmark code of RMT and ROID, which our
+methods plug into. A config *node* is a group of keys, such as OPTIM. To *hook* a method is to give
+it CUPLOT's curriculum with `with_curriculum`, which has nothing to do with PyTorch's hooks.
 """
 
 from importlib import import_module as _import_module

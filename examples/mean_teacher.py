@@ -24,13 +24,10 @@ class MeanTeacher(Method):
     def end_batch(self) -> None:
         blocks.update_teacher(self.teacher, self.model, self.options.momentum)
 
-    # The last three make the teacher predict. Without them, the student would.
+    # These two make the teacher predict. Without them, the student would.
 
     def predict_as_is(self, images: Tensor) -> Tensor:
         return blocks.compute_logits(self.teacher, images)
-
-    def predict_from_stage(self, stage: Stage) -> Tensor:
-        return self.teacher_logits
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
         return self.teacher

@@ -17,7 +17,7 @@ from tests.variants import after
     ("model", "name", "options", "message"),
     [
         (tiny_net, "cuplto", {}, "Did you mean 'cuplot'"),
-        (tiny_net, "tent", {"stages": 2}, "Unknown keyword 'stages'"),
+        (tiny_net, "tent", {"stages": 2}, "Add _curriculum"),
         (tiny_net, "cuplot", {"momentum": 0.5}, "optim_momentum or m_teacher_momentum"),
         (tiny_net, "cuplot", {"lr": -1}, "OPTIM.LR is '-1'"),
         (tiny_net, "tent", {"optim_method": "SGD", "dampening": 0.1}, "OPTIM.NESTEROV"),

@@ -110,6 +110,14 @@ def masked_classes(model: nn.Module, inputs: Tensor) -> Tensor:
 
 
 def device_of(model: nn.Module) -> torch.device:
+    """Return the device of the model's first tensor, or the CPU if it has none.
+
+    Args:
+        model: Any module.
+
+    Example:
+        >>> bank = MemoryBank(capacity=100, device=device_of(model))
+    """
     return next(chain(model.parameters(), model.buffers(), [torch.empty(0)])).device
 
 

@@ -53,7 +53,7 @@ class Status:
 
     predicts: str  # Either "before" or "after" a batch's update.
     seen: int = 0
-    learned: int = 0
+    learned: int = 0  # They were in a batch that led to a step, whatever its loss selected.
     skipped: int = 0  # They were not finite, or were passed over when their turn came.
     too_imbalanced: int = 0  # Those of the skipped ones that ROBUST.MOST_IMBALANCE kept back.
     collapsed: bool = False

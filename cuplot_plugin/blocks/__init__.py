@@ -1,4 +1,7 @@
-"""Building blocks for a method of your own. The shipped methods are made of the same ones.
+"""Building blocks for a method of your own. Only the names in `__all__` are public.
+
+In this example the teacher labels each batch, and also predicts and is exported. Without the last
+two methods, the student would be.
 
 Example:
     >>> from cuplot_plugin import Method, blocks
@@ -12,9 +15,15 @@ Example:
     ...
     ...     def end_batch(self):
     ...         blocks.update_teacher(self.teacher, self.model, momentum=0.999)
+    ...
+    ...     def predict_as_is(self, images):
+    ...         return blocks.compute_logits(self.teacher, images)
+    ...
+    ...     def network_for_export(self, images):
+    ...         return self.teacher
 """
 
-from cuplot_plugin.base.modules import compute_logits, norm_parameters
+from cuplot_plugin.base.modules import compute_logits, device_of, norm_parameters
 from cuplot_plugin.blocks.bank import MemoryBank
 from cuplot_plugin.blocks.batch_norm import (
     BatchNormCall,
@@ -44,6 +53,7 @@ __all__ = [
     "compute_logits",
     "contrastive_loss",
     "cross_entropy",
+    "device_of",
     "diversity_loss",
     "entropy",
     "flip_and_shift",

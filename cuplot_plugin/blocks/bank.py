@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.modules import at_least_float32
 from cuplot_plugin.base.options import option
@@ -104,6 +105,8 @@ class MemoryBank(LazyModule):
 
     def prototypes(self) -> Tensor:
         """Return each class's mean feature (Eq. 10), as (c, r). A class without entries has 0."""
+        if self.is_new:
+            raise InputError("A new bank has no shape yet. Call add first, even with no rows.")
         counts = (self.entropies < _EMPTY).sum(1, keepdim=True)
         return self.features.sum(1) / counts.clamp(min=1)
 

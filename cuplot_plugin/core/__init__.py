@@ -6,6 +6,8 @@
 - `traits.py`: the class keywords with which a method declares its behaviour.
 - `registry.py`: finding a method by its name.
 
+`curriculum/stage.py` has what a loss is computed from, and `blocks` has teachers, banks and losses.
+
 A batch goes through `Adapter.forward`, `Method.forward_and_adapt` and `Method.take_steps`. That
 runs `curriculum.loop.stage_loop`, calls `loss_calculation` on each stage, and hands the loss to
 `Updater.step`. `adapt()` puts a `serving.Session` round all of this, and benchmarks do not.

@@ -79,7 +79,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         super().__init__()
         self.model = modules.adaptable(model)
         traits = traits_of(type(self))
-        self._option_groups = traits.options(by_key(traits.groups, options))
+        self._option_groups = traits.options(traits.by_key(options))
         for own_group in own_options(type(self)):
             self.options = self._option_groups[own_group]
         protocol = self._option_groups[ProtocolOptions]
@@ -103,7 +103,10 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         return self.predict_as_is(images)
 
     def predict_as_is(self, images: Tensor) -> Tensor:
-        """Return the method's (n, c) logits without learning. By default they are the model's."""
+        """Return the method's (n, c) logits, and change no state. By default, the model's.
+
+        Override it if something else predicts, such as a teacher.
+        """
         with torch.no_grad():
             return modules.compute_logits(self.model, images)
 
@@ -126,7 +129,10 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         return values[key]
 
     def head_for(self, images: Tensor) -> Head:
-        """Return the classifier layer. The first call finds it with a trial pass on `images`."""
+        """Return the classifier layer, which the first call finds with a trial pass on `images`.
+
+        Its `forward(images)` gives logits and features, and `forward(images, teacher)` a teacher's.
+        """
         if self._cached_head is None or self._cached_head.model is not self.model:
             self._cached_head = find_head(self.model, images)
         return self._cached_head

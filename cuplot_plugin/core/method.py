@@ -48,6 +48,12 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
 
     def __init__(self, model: nn.Module, **options: Any) -> None:
         super().__init__(model, **options)
+        predicts_from_stage = type(self).predict_from_stage is not Method.predict_from_stage
+        if predicts_from_stage and not self._has_custom_prediction():
+            raise InputError(
+                f"{type(self).__name__} defines predict_from_stage, so predict() and export() "
+                "would disagree with it. Define predict_as_is(self, images) to match."
+            )
         self._input_caster.upcast_weights(self.model)
         self.model = add_input_filter(self.model, self._option_groups[LayerOptions])
         self.make_parts()
@@ -72,10 +78,10 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
             parameter.requires_grad_()
 
     def make_parts(self) -> None:
-        """Create the method's own modules, such as a teacher or a memory bank."""
+        """Create the method's own modules. For one to learn, add it in `collect_params` too."""
 
     def collect_params(self) -> list[Any]:
-        """Return the parameters to optimise, or torch's groups of them."""
+        """Return the parameters to optimise, or torch's groups of them. By default, the model's."""
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
     # These run for each batch.
@@ -95,7 +101,9 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
         """Finish a batch after its last step, for example by updating a teacher."""
 
     def predict_from_stage(self, stage: Stage) -> Tensor:
-        """Return the logits from before the update. Override it together with `predict_as_is`."""
+        """Return what `predict_as_is` gives before the update. Override it to save that pass."""
+        if self._has_custom_prediction() and self.status().predicts == "before":
+            return self.predict_as_is(stage.images)
         return stage.logits.detach()
 
     def labels_for_record(self, stage: Stage) -> Tensor:
@@ -103,7 +111,7 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
         return stage.logits
 
     def get_updater(self) -> Updater:
-        """Return the optimiser, whose `adapted` are the parameters that learn."""
+        """Return the optimiser. Its `adapted` are the parameters that `collect_params` gave."""
         return self._updater
 
     # The path of a batch.
@@ -113,7 +121,7 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
         for input_filter in input_filters(self.model):
             input_filter.decay()
         self.end_batch()
-        if self._status_tracker.status.predicts == "after":
+        if self.status().predicts == "after":
             logits = self.predict_as_is(images)
         optim = self._option_groups[OptimOptions]
         self._updates += optim.steps
@@ -171,6 +179,8 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
         result = super().adapt_and_report(images, difficulty)
         if not updater.steps_taken:
             result = replace(result, learned=0, without_step=len(images))
+        elif not self.status().learned:
+            updater.warn_of_left_out_parameters(self)
         return replace(
             result,
             skipped_updates=updater.steps_skipped,

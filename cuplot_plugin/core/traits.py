@@ -4,7 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cuplot_plugin.base.options import Options, build_options, option, values_by_key
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.options import (
+    Options,
+    build_options,
+    by_key,
+    option,
+    specs_of,
+    values_by_key,
+)
 from cuplot_plugin.modes import MODE_OPTIONS, select_mode
 
 
@@ -45,6 +53,12 @@ class Traits:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # Its own defaults for shared keys.
     fixed: Mapping[str, Any] = field(default_factory=dict)  # Values that nothing overrides.
     groups: tuple[type[Options], ...] = (ProtocolOptions, *MODE_OPTIONS)  # `takes` adds to these.
+
+    def by_key(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the values of keywords such as `lr` by config key, and refuse unknown ones."""
+        if "stages" in keywords and not any(k.endswith(".STAGES") for k in specs_of(self.groups)):
+            raise InputError("stages needs a curriculum. Add _curriculum to the method's name.")
+        return by_key(self.groups, keywords)
 
     def options(self, given: Mapping[str, Any]) -> dict[type[Options], Any]:
         """Build each group of options from values by config key, and refuse contradictions."""

@@ -1,5 +1,6 @@
 """A method's optimiser: its options, and a module that saves its state as named tensors."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -107,6 +108,18 @@ class Updater(nn.Module):
             yield
         finally:
             self._lr_scale = before
+
+    def warn_of_left_out_parameters(self, method: nn.Module) -> None:
+        """After a step, warn of an added module that has a gradient which nothing will apply."""
+        for name, parameter in method.named_parameters():
+            if parameter.grad is not None and not name.startswith("model."):
+                warnings.warn(
+                    f"{name} gets a gradient, but does not learn. Return it from collect_params(), "
+                    "or freeze it.",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+                return
 
     def _get_scaler(self) -> Any:
         self._scaler = self._scaler or grad_scaler(self.adapted[0].device.type)

@@ -60,6 +60,7 @@ class Learner:
         """Return the features, or else a function that computes them with a pass of its own."""
         return partial(self._compute_features, images) if features is None else features
 
+    @torch.enable_grad()  # The stage keeps them, so they need a graph whoever reads them first.
     def _compute_features(self, images: Tensor) -> Tensor:
         assert self.find_head is not None
         with trial_pass(self.model, images):

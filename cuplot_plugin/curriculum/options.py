@@ -42,7 +42,7 @@ class Curriculum(Options):
     own_rows: bool = option(
         False,
         "Rank the batch once, and let each stage forward only the samples that it learns. With "
-        "batch statistics, those are then the stage's own.",
+        "batch statistics, those are then the stage's own. A method's extra views are unaffected.",
         only_if=_has_stages,
     )
     split_rate: bool = option(

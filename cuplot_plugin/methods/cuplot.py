@@ -7,8 +7,8 @@ With the default options, a batch goes like this:
    gradient of each one's `score_loss` is to the batch's, and admits the closer half.
 3. Those samples enter the memory bank. Its class prototypes and the teacher's logits together give
    the pseudo-labels (`_make_pseudo_labels`).
-4. The student takes a step on the admitted samples and on an augmented view of them
-   (`loss_calculation`). Steps 2 to 4 repeat with the remaining samples admitted too.
+4. The student also runs on an augmented view of the whole batch, and takes a step on the admitted
+   samples' losses (`loss_calculation`). A second stage does the same with every sample admitted.
 5. The teacher moves towards the student (`end_batch`), and the student predicts the batch.
 
 The teacher and the view are from the paper's Appendix A.3. docs/method.md maps its equations to
@@ -138,7 +138,7 @@ class Cuplot(Method, staged=True, predicts="after"):
     @torch.no_grad()
     def begin_batch(self, images: Tensor) -> None:
         options, head = self.options, self.head_for(images)
-        if not (options.adapt_head and options.lr_scale > 0):
+        if not (options.adapt_head and options.lr_scale > 0):  # Only a batch can show the head.
             head.freeze()
         self._pseudo_labels: Tensor | None = None  # (n, c) logits, from the latest stage
         if self._teacher is not None:

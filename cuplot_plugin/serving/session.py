@@ -156,7 +156,8 @@ class Session(nn.Module):
 
         Args:
             state_dict: What `state_dict()` returned, in this release or an earlier one.
-            strict: Whether it must come from the same method, options and source weights.
+            strict: Whether it must come from the same method and source weights, and have the same
+                keys. Options such as the learning rate are not stored, and stay as they are.
             assign: This must be False.
 
         Example:

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,3 +34,11 @@ def test_a_large_bank_is_stored_without_its_empty_slots():
     second.load_state_dict(state)
     assert_same(find_part(second, MemoryBank).entries(), find_part(first, MemoryBank).entries())
     assert_same(after(second).state_dict(), after(first).state_dict())
+
+
+def test_a_new_bank_says_why_it_has_no_prototypes():
+    bank = MemoryBank(2, torch.device("cpu"))
+    with pytest.raises(ValueError, match="Call add first"):
+        bank.prototypes()
+    bank.add(torch.empty(0, 4), torch.empty(0, 3))
+    assert bank.prototypes().tolist() == [[0] * 4] * 3

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from importlib.metadata import EntryPoint
 
 import pytest
@@ -161,3 +162,42 @@ def test_the_docs_mean_teacher_learns_and_serves_with_its_teacher():
     assert not torch.allclose(tta.predict(images), unadapted.predict(images), atol=1e-3)
     assert 0 < tta.teacher[1].bias.norm() < 0.1 * tta.model[1].bias.norm()
     assert_close(tta.export(images)(images), tta.predict(images), atol=1e-4, rtol=0)
+
+
+def test_features_keep_their_graph_if_they_are_first_read_without_gradients():
+    class Banking(Compact):
+        def loss_calculation(self, stage):
+            with torch.no_grad():
+                stage.features.mean()
+            return super().loss_calculation(stage)
+
+    banking, plain = adapt(tiny_net(), Banking), adapt(tiny_net(), Compact)
+    banking(batches(1)[0]), plain(batches(1)[0])
+    assert_same(banking.model.state_dict(), plain.model.state_dict())
+
+
+def test_a_prediction_from_the_stage_alone_is_refused():
+    class Halved(Sharpen):
+        def predict_from_stage(self, stage):
+            return stage.logits.detach() / 2
+
+    with pytest.raises(ValueError, match="Define predict_as_is"):
+        adapt(tiny_net(), Halved)
+
+
+def test_an_added_module_that_is_not_optimised_gives_a_warning():
+    class Projected(Method):
+        def make_parts(self):
+            self.projector = nn.Linear(5, 2)
+
+        def loss_calculation(self, stage):
+            return self.projector(stage.logits).square().mean()
+
+    class Optimised(Projected):
+        def collect_params(self):
+            return [*super().collect_params(), *self.projector.parameters()]
+
+    with pytest.warns(RuntimeWarning, match=r"projector\.weight .* collect_params"):
+        adapt(tiny_net(), Projected)(batches(1)[0])
+    with warnings.catch_warnings(action="error"):
+        adapt(tiny_net(), Optimised)(batches(1)[0])
