@@ -38,8 +38,8 @@ test-newest: $(UV)
 UPGRADE ?= --upgrade
 constraints: $(UV)
 	echo $(TESTED_TORCH) | $(UV) pip compile setup.cfg --extra benchmark --extra dev --extra onnx \
-		--constraints - --universal --python-version 3.11 --fork-strategy fewest $(UPGRADE) --quiet \
-		--no-annotate --custom-compile-command "make constraints" --output-file constraints.txt
+		--constraints - --universal --python $(PYTHON) --python-version 3.11 --fork-strategy fewest \
+		$(UPGRADE) --quiet --no-annotate --custom-compile-command "make constraints" --output-file constraints.txt
 
 configs: install
 	$(BIN)/python -m cuplot_plugin.config.routine

@@ -1,1 +1,1 @@
-"""Files: atomic writes, downloads, tensor files and records."""
+"""Atomic writes, locks, downloads, and the files that runs store."""

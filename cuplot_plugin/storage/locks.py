@@ -3,9 +3,9 @@
 The operating system frees a lock however its process ends. The empty lock file stays behind,
 because deleting it would let two processes lock two different files of the same name.
 
-On a file system without `flock`, filelock treats the file's existence as the lock, and takes
-over a file whose process has died on the same machine. It cannot take over any other, so nothing
-else may create a lock file, and the messages here say which file to delete.
+On a file system without `flock`, filelock 3.24 and later treat the file's existence as the lock,
+and take over a file whose process has died on the same machine. They cannot take over any other,
+so nothing else may create a lock file, and the messages here say which file to delete.
 """
 
 import logging

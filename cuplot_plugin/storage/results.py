@@ -1,19 +1,19 @@
-"""Reading results.json, in every released format."""
+"""Reading results.json, the record of a run. docs/formats.md describes its fields."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.storage.files import write_json
+from cuplot_plugin.storage.versions import read_versioned
 
 RESULTS = "results.json"
 TRACE = "trace.npz"
-CODE = "code"  # the folder with the user's files
-ADOPTED = "code.json"  # the `code` of a record that came without one
+CODE = "code"  # This folder holds copies of the user's files.
+ADOPTED = "code.json"  # Some records have their `code` field in this file instead.
 FORMAT_VERSION = 1
-_FIELDS = {
+_FIELD_TYPES = {
     "method": str,
     "seed": int,
     "predict": str,
@@ -25,60 +25,63 @@ _FIELDS = {
 }
 
 
-class DamagedRecordError(InputError):
-    """Unlike a record of a later release, it is of no use to anyone."""
-
-
 def read_results(path: Path) -> dict[str, Any]:
-    try:
-        record = dict(json.loads(path.read_bytes()))
-        if (version := record["format_version"]) == FORMAT_VERSION:
-            _check(record)
-        if "code" not in record and path.with_name(ADOPTED).exists():
-            record["code"] = dict(json.loads(path.with_name(ADOPTED).read_bytes()))
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise DamagedRecordError(
-            f"{path} is damaged, or is no record of ours ({first_line(error)}). Remove it, or "
-            "repeat its run with --rerun."
-        ) from error
-    if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}. Upgrade cuplot_plugin to read it.")
-    return record
+    """Return a run's record, or raise one of the errors of `read_versioned`."""
+    remedy = "Remove it, or repeat its run with --rerun."
+    return read_versioned(path, remedy, version=FORMAT_VERSION, load=_load, validate=_validate)
 
 
 def replace_description(path: Path, description: str) -> None:
-    record = json.loads(path.read_bytes())  # as it is stored, without what `read_results` adds
+    """Change a record's DESC, and keep the rest exactly as it is stored."""
+    record = json.loads(path.read_bytes())
     record["config"]["DESC"] = description
     write_json(path, record)
 
 
 def telling_code(record: dict[str, Any]) -> dict[str, Any]:
-    """What its `code` says that the rest does not: all but revision 1, and a model's one file."""
-    code = record.get("code", {})
-    said = {
-        "revision": code.get("revision") == 1,
-        "model": len(code.get("model", {}).get("sha256", ())) == 1,
-    }
-    return {role: value for role, value in code.items() if not said.get(role)}
+    """Return the entries of a record's `code` that can tell its run from a similar one.
+
+    Revision 1 is left out because it is the default. So is a model that has a single file,
+    because the record's `model` already holds that file's hash.
+    """
+    code = dict(record.get("code", {}))
+    if code.get("revision") == 1:
+        del code["revision"]
+    if len(code.get("model", {}).get("sha256", ())) == 1:
+        del code["model"]
+    return code
 
 
 def error_rate(domain: dict[str, Any]) -> float:
+    """Return a domain's error as a fraction."""
     return float(domain["errors"] / domain["samples"])
 
 
 def name_of(domain: dict[str, Any]) -> str:
+    """Return a domain's name with its severity, such as "fog5"."""
     return domain_name(domain["name"], domain["severity"])
 
 
 def streamed_names(domains: list[dict[str, Any]]) -> list[str]:
-    """In order, with a mixed stream's parts for it."""
+    """Return the domains' names in order, with a mixed domain replaced by its parts."""
     return [part["name"] for domain in domains for part in domain.get("parts", [domain])]
 
 
-def _check(record: dict[str, Any]) -> None:
-    for field, kind in _FIELDS.items():
-        if not isinstance(record[field], kind):
+def _load(path: Path) -> dict[str, Any]:
+    record = dict(json.loads(path.read_bytes()))
+    code_file = path.with_name(ADOPTED)
+    if "code" not in record and code_file.exists():
+        record["code"] = dict(json.loads(code_file.read_bytes()))
+    return record
+
+
+def _validate(record: dict[str, Any]) -> None:
+    for field, expected_type in _FIELD_TYPES.items():
+        if not isinstance(record[field], expected_type):
             raise TypeError(f"{field} is {type(record[field]).__name__}")
-    for domain in record["domains"] or [{}]:
-        if not (0 <= domain["errors"] <= domain["samples"] > 0 and name_of(domain)):
+    if not record["domains"]:
+        raise ValueError("it has no domains")
+    for domain in record["domains"]:
+        name, samples = name_of(domain), domain["samples"]
+        if not (name and samples > 0 and 0 <= domain["errors"] <= samples):
             raise ValueError(f"{domain['name']} has impossible counts")
