@@ -18,7 +18,7 @@ from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.core.registry import method_name
 from cuplot_plugin.models.huggingface import is_saved_model
 from cuplot_plugin.storage.migrations import differing_from_released_defaults
-from cuplot_plugin.storage.packages import imported_versions
+from cuplot_plugin.storage.packages import library_versions
 from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
 from cuplot_plugin.version import __version__
 
@@ -84,7 +84,7 @@ def make_record(
         **course,
         **fingerprint,
         "versions": {"cuplot_plugin": __version__, "python": platform.python_version()}
-        | imported_versions(),
+        | library_versions(),
         "device": {
             "type": device.type,
             "name": torch.cuda.get_device_name() if cuda else platform.machine(),

@@ -24,7 +24,7 @@ from cuplot_plugin.experiment.run import LOCK, STATE, is_finished
 from cuplot_plugin.models.load import check_name
 from cuplot_plugin.storage.files import write_json, write_text
 from cuplot_plugin.storage.locks import is_locked
-from cuplot_plugin.storage.results import RESULTS, DamagedRecordError, read_results
+from cuplot_plugin.storage.results import RESULTS, read_results
 from cuplot_plugin.storage.versions import DamagedFileError, read_versioned
 
 MAX_JOBS = 10_000
@@ -93,7 +93,7 @@ class JobRun:
             record = self.folder / RESULTS
             try:
                 read_results(record)
-            except DamagedRecordError:
+            except DamagedFileError:
                 return "failed", f"{record} is damaged; sweep again to repeat its run"
             except InputError as error:
                 return "failed", str(error)

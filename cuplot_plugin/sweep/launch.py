@@ -15,7 +15,8 @@ from cuplot_plugin.experiment.log import logging_to
 from cuplot_plugin.experiment.run import describe_anew, is_finished, set_aside
 from cuplot_plugin.storage.files import write_text
 from cuplot_plugin.storage.locks import lock_or_refuse
-from cuplot_plugin.storage.results import RESULTS, DamagedRecordError
+from cuplot_plugin.storage.results import RESULTS
+from cuplot_plugin.storage.versions import DamagedFileError
 from cuplot_plugin.sweep import cluster
 from cuplot_plugin.sweep.jobs import FAILURE, Job, JobRun, create_runs, write_job
 from cuplot_plugin.sweep.local import run_locally, uses_cuda
@@ -103,7 +104,7 @@ def _refresh_record(run: Path, description: str) -> None:
     """Give a finished run the job's DESC. If its record is damaged, set it up to run again."""
     try:
         describe_anew(run, description)
-    except DamagedRecordError:
+    except DamagedFileError:
         _say(f"{run / RESULTS} is damaged, so its run is repeated")
         set_aside(run, "damaged")
     except InputError:  # The record is a later release's, which the job's status reports.

@@ -1,10 +1,10 @@
+import os
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import torch
 
-from cuplot_plugin.storage.packages import imported_versions
+from cuplot_plugin.storage.packages import library_versions
 
 
 def write_metadata(folder, name, version):
@@ -21,16 +21,15 @@ def test_a_run_records_what_it_imported_whatever_else_is_installed(run, tmp_path
     assert (versions["numpy"], versions["torch"]) == (np.__version__, torch.__version__)
 
 
-def test_a_library_that_was_not_imported_is_left_out(monkeypatch):
-    monkeypatch.delitem(sys.modules, "timm", raising=False)
-    assert "timm" not in imported_versions()
-
-
-def test_robustbenchs_version_is_that_of_the_imported_copy(tmp_path, monkeypatch):
-    zoo = SimpleNamespace(__path__=[str(tmp_path / "robustbench" / "model_zoo")])
-    monkeypatch.setitem(sys.modules, "robustbench.model_zoo", zoo)
+def test_a_library_that_states_no_version_has_that_of_the_copy_in_front(tmp_path, monkeypatch):
+    (tmp_path / "robustbench").mkdir()
+    (tmp_path / "robustbench" / "__init__.py").touch()
     (tmp_path / "robustbench-0.1.dist-info").mkdir()
-    assert "robustbench" not in imported_versions()
-    write_metadata(tmp_path / "other", "robustbench", "0.2")
-    zoo.__path__ = [str(tmp_path / "other" / "robustbench" / "model_zoo")]
-    assert imported_versions()["robustbench"] == "0.2"
+    write_metadata(tmp_path / "shadowed", "robustbench", "0.3")
+    monkeypatch.delitem(sys.modules, "robustbench", raising=False)
+    monkeypatch.syspath_prepend(tmp_path / "shadowed")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "robustbench" not in library_versions()
+    write_metadata(tmp_path, "robustbench", "0.2")
+    os.utime(tmp_path, (1, 1))  # importlib caches a folder's listing by its timestamp.
+    assert library_versions()["robustbench"] == "0.2"
