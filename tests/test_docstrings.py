@@ -8,6 +8,8 @@ import torch
 
 import cuplot_plugin
 from cuplot_plugin import blocks
+from cuplot_plugin.base.find_head import find_head
+from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.registry import DATA_SETS, METHODS
 from cuplot_plugin.core.updater import Updater
 from cuplot_plugin.serving.session import Session
@@ -18,6 +20,9 @@ PUBLIC |= {name: getattr(blocks, name) for name in blocks.__all__}
 CALLS = ("forward", "predict", "export", "unwrap", "status", "reset", "load_state_dict")
 MEMBERS = {f"Session.{name}": getattr(Session, name) for name in CALLS}
 MEMBERS |= {"Session": Session, "Updater.step": Updater.step}
+MEMBERS |= {
+    f"Head.{name}": getattr(Head, name) for name in ("layer", "forward", "slopes", "freeze")
+}
 
 
 @pytest.mark.parametrize("name", PUBLIC | MEMBERS)
@@ -29,7 +34,7 @@ def test_the_example_runs_and_the_arguments_are_described(name, monkeypatch):
     assert examples
     model, images = tiny_net(), batches(1, size=32)[0]
     names = {"torch": torch, "F": torch.nn.functional, "cuplot_plugin": cuplot_plugin}
-    names |= {"model": model, "images": images}
+    names |= {"model": model, "images": images, "head": find_head(model, images)}
     names |= {"logits": model(images), "teacher_logits": model(images.flip(3)).detach()}
     names |= {"features": model[:-1](images), "__name__": __name__} | PUBLIC
     exec("".join(example.source for example in examples), names)

@@ -10,7 +10,7 @@ from torch import nn
 
 _HAS_2_4 = hasattr(nn, "RMSNorm")
 
-HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"  # before that, even a disabled one raises
+HAS_MPS_AUTOCAST = torch.__version__ >= "2.5"  # Before that, even a disabled one raises.
 # On the CPU, torch 2.2 crashes in the backward pass of a GroupNorm whose input is channels-last and
 # needs no gradient, as the first one's is under Tent.
 HAS_CHANNELS_LAST_GROUP_NORM = torch.__version__ >= "2.5"
@@ -40,7 +40,7 @@ def grad_scaler(device_type: str, enabled: bool = True) -> Any:
 
 
 def allows_tf32(convolution: bool) -> bool:
-    """Once torch 2.9's newer setting has been used, reading the older flag raises."""
+    """Return whether TF32 is on. After torch 2.9's setting is used, the older flag raises."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
     newer: Any = getattr(cudnn, "conv", None) if convolution else matmul
     if hasattr(newer, "fp32_precision"):

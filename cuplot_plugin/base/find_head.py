@@ -1,110 +1,90 @@
-"""Finding a model's classifier, by watching a forward pass."""
+"""Finding a model's classifier by watching a forward pass, since layers are in no set order."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.head import Head
+from cuplot_plugin.base.head import Head, as_leaf
 from cuplot_plugin.base.modules import MASKED, compute_logits, output_of, trial_pass
-from cuplot_plugin.base.product_head import PRODUCTS, find_product_head
+from cuplot_plugin.base.product_head import PRODUCTS, ProductWatcher, find_product_head
 
-_HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_ROUNDING = 0.01  # of the largest output, in half precision
-_Output = tuple[nn.Module, Tensor]
-_OTHER_PRODUCTS = {"bmm", "cdist", "cosine_similarity"}  # which are no head that we can take
+_HEAD_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_TOLERANCE = 0.01  # Half precision rounds by up to this fraction of the largest output.
 
 
-class _Calls(TorchFunctionMode):
-    """The layers that ran, and the latest product outside any layer, if it came after them all."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.outputs: list[_Output] = []
-        self.passed_on: list[Tensor] = []
-        self.last_product = ""
-
-    def note(self, layer: nn.Module, _: Any, output: Tensor) -> Tensor:
-        """The graph starts again here, so a gradient reaches only the last layer on its way."""
-        self.outputs.append((layer, output.detach().requires_grad_()))
-        self.last_product = ""
-        self.passed_on.append(self.outputs[-1][1].clone())
-        return self.passed_on[-1]
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if (name := getattr(func, "__name__", "")) in PRODUCTS | _OTHER_PRODUCTS:
-            self.last_product = name
-        return func(*args, **kwargs or {})
+class _LayerCall(NamedTuple):
+    name: str
+    output: Tensor  # The graph restarts at this leaf, so no gradient passes through the layer.
+    passed_on: Tensor  # The rest of the model gets this copy, and may change it in place.
 
 
-def find_head(model: nn.Module, inputs: Tensor) -> Head:
-    """The last layer or product to run, of those that give the logits.
+def find_head(model: nn.Module, images: Tensor) -> Head:
+    """Return the last layer or product to run, of those that the logits come from."""
+    calls, products = list[_LayerCall](), ProductWatcher()
 
-    The order in which layers are declared says nothing, so this watches a forward pass.
-    """
-    names: dict[nn.Module, str] = {
-        layer: name for name, layer in model.named_modules() if isinstance(layer, _HEADS)
-    }
-    with ExitStack() as hooks, trial_pass(model, inputs), torch.enable_grad(), _Calls() as calls:
-        for layer in names:
-            hooks.enter_context(layer.register_forward_hook(calls.note))
-        output = output_of(model, inputs)
-    with torch.enable_grad():
-        logits = compute_logits(lambda _: output, inputs)
-    for (layer, _), passed_on in zip(calls.outputs, calls.passed_on, strict=True):
-        if passed_on is output and not output._version:
-            return Head(model, names[layer])
-    feeding = _feeding(logits, calls.outputs)
-    if calls.last_product in PRODUCTS and (head := find_product_head(model, inputs)):
+    def record(name: str, layer: nn.Module, _: Any, output: Tensor) -> Tensor:
+        products.latest = ""  # Only a product that comes after every layer can be the head.
+        leaf = as_leaf(output)
+        calls.append(_LayerCall(name, leaf, leaf.clone()))
+        return calls[-1].passed_on
+
+    with ExitStack() as hooks, trial_pass(model, images), torch.enable_grad():
+        for name, layer in model.named_modules():
+            if isinstance(layer, _HEAD_TYPES):
+                hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+        with products:
+            output = output_of(model, images)
+        logits = compute_logits(lambda _: output, images)
+    for call in calls:
+        if call.passed_on is output and not output._version:
+            return Head(model, call.name)
+    if products.latest in PRODUCTS and (head := find_product_head(model, images)):
         return head
-    if not feeding or calls.last_product:
+    if not calls or products.latest:
         raise InputError(
             "The model's logits come from no nn.Linear, no convolution and no product such as "
             "features @ vectors.T, so its head and its features cannot be found. Make it one of "
             "those, outside TorchScript; or use a method that needs no head, such as tent."
         )
-    *earlier, (last, output) = feeding
-    alike = {names[layer]: its for layer, its in earlier if its.shape == output.shape}
-    return Head(model, names[last], tuple(alike), _order_of(logits, [output, *alike.values()]))
+    *earlier, last = _final_layers(logits, calls)
+    others = {call.name: call.output for call in earlier if call.output.shape == last.output.shape}
+    order = _class_order(logits, [last.output, *others.values()])
+    return Head(model, last.name, tuple(others), order)
 
 
-def _feeding(logits: Tensor, outputs: list[_Output]) -> list[_Output]:
-    """Those that reach the logits through no other such layer; or all, if that cannot be told."""
-    with suppress(RuntimeError):  # a graph that allows no such pass
-        leaves = [output for _, output in outputs]
-        found = torch.autograd.grad(logits, leaves, torch.ones_like(logits), allow_unused=True)
-        pairs = zip(outputs, found, strict=True)
-        return [one for one, gradient in pairs if gradient is not None] or outputs
-    return outputs
+def _final_layers(logits: Tensor, calls: list[_LayerCall]) -> list[_LayerCall]:
+    """Return the calls that reach the logits through no other layer, or all if that is unknown."""
+    leaves = [call.output for call in calls]
+    try:
+        grads = torch.autograd.grad(logits, leaves, torch.ones_like(logits), allow_unused=True)
+    except RuntimeError:  # The graph allows no such pass.
+        return calls
+    return [call for call, grad in zip(calls, grads, strict=True) if grad is not None] or calls
 
 
-def _order_of(logits: Tensor, outputs: list[Tensor]) -> tuple[int, ...] | None:
-    """A mean of heads, a temperature or a softmax keeps each sample's ranking of the classes.
+def _class_order(logits: Tensor, outputs: list[Tensor]) -> tuple[int, ...] | None:
+    """Return each class's row of the head, or None unless the model clearly permutes them.
 
-    So the first sample's ranking gives the order, which must then explain the others'.
+    A mean of heads, a temperature or a softmax keeps each sample's ranking of the classes. So the
+    first sample's ranking suggests a permutation, which must then explain the other samples too.
     """
     if outputs[0].shape[:2] != logits.shape or (logits <= MASKED).any():
         return None
-    rows = torch.stack(outputs).detach().float().sum(0).reshape(*logits.shape, -1).mean(2).cpu()
-    ranking = logits.detach().float().cpu().argsort(dim=1, stable=True)
+    logits = logits.detach().float().cpu()
+    scores = torch.stack(outputs).detach().float().sum(0).reshape(*logits.shape, -1).mean(2).cpu()
+    ranking = logits.argsort(dim=1, stable=True)
 
-    def explains(order: Tensor) -> bool:
-        steps = rows[:, order].gather(1, ranking).diff()
-        return bool(steps.min() >= -_ROUNDING * rows.abs().max())
+    def explains_ranking(order: Tensor) -> bool:
+        steps = scores[:, order].gather(1, ranking).diff()
+        return bool(steps.min() >= -_TOLERANCE * scores.abs().max())
 
-    order = rows[0].argsort(stable=True)[ranking[0].argsort()]
-    if explains(torch.arange(len(order))) or not explains(order):
+    order = scores[0].argsort(stable=True)[ranking[0].argsort()]
+    if explains_ranking(torch.arange(len(order))) or not explains_ranking(order):
         return None
-    if len(logits) == 1 and not torch.allclose(rows[:, order], logits.float().cpu(), 0.01):
-        return None  # one ranking fits any logits, so only their values can show an order
+    if len(logits) == 1 and not torch.allclose(scores[:, order], logits, _TOLERANCE):
+        return None  # Some order explains any single ranking, so the values must agree too.
     return tuple(order.tolist())

@@ -1,4 +1,4 @@
-"""The subclasses that the hook makes. Pickle finds them again by calling the hook."""
+"""Making the subclasses of `with_curriculum`, in a way that lets pickle find them again."""
 
 import copyreg
 from collections.abc import Callable
@@ -11,7 +11,7 @@ SUFFIX = "_curriculum"
 def hooked_class(
     hook: Callable[[Any], Any], original: type, mixins: tuple[type, ...] = (), **keywords: Any
 ) -> type[Any]:
-    """`hook(original)` must give this same class again."""
+    """Return a new subclass. It is unpickled as `hook(original)`, which must return it again."""
     members = {"_made_by": (hook, (original,)), "__module__": original.__module__}
     make = _metaclass(type(original))
     return make(original.__name__ + SUFFIX, (*mixins, original), members, **keywords)

@@ -1,4 +1,4 @@
-"""The user's own modules that a file imports, found by reading it. None of them is run."""
+"""Finding the user's own modules that a file imports, without running any of them."""
 
 import ast
 import sys
@@ -13,7 +13,7 @@ _NOT_THE_USERS = Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).re
 
 
 def package_of(path: Path) -> tuple[Path, str]:
-    """The folder that the file's outermost package is in, and its own package's name, if any."""
+    """Return the folder that holds the file's outermost package, and its own package's name."""
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
@@ -21,19 +21,19 @@ def package_of(path: Path) -> tuple[Path, str]:
 
 
 def local_imports(path: Path) -> dict[str, Path]:
-    """By module name, at any depth. Of what is installed, only the file's own package counts."""
+    """Map direct and indirect imports to files. No installed package counts but the file's own."""
     root, own_package = package_of(path)
     folders = [str(path.parent), str(root), *sys.path]
     found: dict[str, Path] = {}
-    waiting = [(path, own_package)]
-    while waiting:
-        for name in _names_imported(*waiting.pop()):
+    pending = [(path, own_package)]
+    while pending:
+        for name in _names_imported(*pending.pop()):
             is_own = name.partition(".")[0] == own_package.partition(".")[0]
             for module, file in _files_of(name, folders, is_own):
                 if module not in found and file.suffix == ".py":
                     found[module] = file
                     package = module if file.stem == "__init__" else module.rpartition(".")[0]
-                    waiting.append((file, package))
+                    pending.append((file, package))
     return found
 
 
@@ -43,10 +43,10 @@ def is_installed(path: Path) -> bool:
 
 
 def _names_imported(path: Path, package: str) -> Iterator[str]:
-    """Also inside functions. `from a import b` gives `a.b`, whether or not that is a module."""
+    """Yield every import, even in functions. `from a import b` gives `a.b`, module or not."""
     try:
         tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):  # importing it says so
+    except (SyntaxError, ValueError):  # Importing the file will report this.
         return
     for node in ast.walk(tree):
         match node:
@@ -62,11 +62,11 @@ def _names_imported(path: Path, package: str) -> Iterator[str]:
 
 
 def _files_of(name: str, folders: Sequence[str], is_own: bool) -> Iterator[tuple[str, Path]]:
-    """Of the module and its packages."""
+    """Yield the name and file of each of the module's packages, and then its own."""
     parts = name.split(".")
     for depth, part in enumerate(parts, start=1):
         spec: ModuleSpec | None = PathFinder.find_spec(part, folders)
-        if spec is None and depth == 1:  # an editable installation may have a finder of its own
+        if spec is None and depth == 1:  # An editable installation may have a finder of its own.
             with suppress(ImportError, ValueError):
                 spec = find_spec(part)
         if spec is None:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from cuplot_plugin.base.as_written import as_written
 from cuplot_plugin.base.compat import RMS_NORM_LAYERS
+from cuplot_plugin.base.eager import eager_mode
 from cuplot_plugin.base.errors import InputError
 
 _NORM_LAYERS = (_NormBase, nn.LayerNorm, nn.GroupNorm, *RMS_NORM_LAYERS)
@@ -53,7 +53,7 @@ def output_of(model: Callable[[Tensor], object], inputs: Tensor) -> Any:
     """Run the model on a copy of the inputs, since some models normalise them in place."""
     if torch.is_grad_enabled() and model in NEED_AN_INPUT_GRADIENT and not inputs.requires_grad:
         inputs = inputs.clone().requires_grad_(inputs.is_floating_point())
-    with as_written(model):
+    with eager_mode(model):
         output = model(inputs.clone())
     return getattr(output, "logits", output)  # Hugging Face's models return an object.
 

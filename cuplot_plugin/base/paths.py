@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def user_path(text: str | Path) -> Path:
-    """With `~` expanded. Unlike Path's own method, this leaves an unknown user's name as text."""
+    """Expand `~`. Unlike `Path.expanduser`, this leaves an unknown user's name as it is."""
     return Path(os.path.expanduser(text))  # noqa: PTH111

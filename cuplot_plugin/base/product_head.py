@@ -1,6 +1,6 @@
 """A classifier that is a bare product of features and class vectors, as CLIP's is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,40 +9,39 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.head import Change, Head, as_leaf
+from cuplot_plugin.base.head import Edit, Head, as_leaf
 from cuplot_plugin.base.modules import compute_logits, device_of, requiring_grad, trial_pass
 
 PRODUCTS = {"linear", "matmul", "mm", "addmm", "einsum"}
+_UNSUPPORTED_PRODUCTS = {"bmm", "cdist", "cosine_similarity"}
 
 
-class _Products(TorchFunctionMode):
-    """Shows each product's number and arguments to `visit`, which may replace some of those."""
+class ProductWatcher(TorchFunctionMode):
+    """Passes each product's index and arguments to `visit`, which may replace some arguments."""
 
-    def __init__(self, visit: Callable[[int, list[Any]], None]) -> None:
+    def __init__(self, visit: Callable[[int, list[Any]], None] = lambda *_: None) -> None:
         super().__init__()
         self._visit, self._count = visit, 0
+        self.latest = ""  # This names the latest product, even one that cannot be a head.
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Any,
-        args: Sequence[Any] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if getattr(func, "__name__", "") in PRODUCTS:
-            self._visit(self._count, args := [*args])
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, args = getattr(func, "__name__", ""), list(args)
+        if name in PRODUCTS or name in _UNSUPPORTED_PRODUCTS:
+            self.latest = name
+        if name in PRODUCTS:
+            self._visit(self._count, args)
             self._count += 1
         return func(*args, **kwargs or {})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ProductHead(Head):
-    """`others` name the parameters that make the class vectors, or scale the logits."""
+    """Here `others` names the parameters that make the class vectors, or scale the logits."""
 
-    number: int  # of the product, among the model's
-    argument: int  # which has the features
-    is_transposed: bool  # whether those are (r, n)
-    vectors: tuple[Tensor, ...] = ()  # the (c, r) rows and (c,) biases, as the logits have them
+    product: int  # This is its index among the model's products.
+    argument: int  # This argument of the product holds the features.
+    is_transposed: bool  # If so, the features are (r, n).
+    vectors: tuple[Tensor, ...] = ()  # These are the effective (c, r) weights and (c,) biases.
 
     @property
     def layer(self) -> Any:
@@ -58,63 +57,63 @@ class ProductHead(Head):
         return self.rows()[0]
 
     def rows(self) -> tuple[Tensor, Tensor]:
-        rows, bias = (values.to(device_of(self.model)) for values in self.vectors)
-        return rows, bias
+        weight, bias = (values.to(device_of(self.model)) for values in self.vectors)
+        return weight, bias
 
-    def watch(self, inputs: Tensor, model: nn.Module, change: Change) -> tuple[Tensor, Tensor]:
+    def intercept(self, images: Tensor, model: nn.Module, edit: Edit) -> tuple[Tensor, Tensor]:
         seen: list[Tensor] = []
 
-        def keep(number: int, arguments: list[Any]) -> None:
-            if number == self.number:
-                arguments[self.argument] = change(arguments[self.argument])
+        def visit(index: int, arguments: list[Any]) -> None:
+            if index == self.product:
+                arguments[self.argument] = edit(arguments[self.argument])
                 seen.append(arguments[self.argument])
 
-        with _Products(keep):
-            return compute_logits(model, inputs), seen[0]
+        with ProductWatcher(visit):
+            return compute_logits(model, images), seen[0]
 
-    def _channels_last(self, seen: Tensor) -> Tensor:
-        return seen.T if self.is_transposed else seen
+    def _by_position(self, features: Tensor, count: int) -> Tensor:
+        features = features.T if self.is_transposed else features
+        return features.reshape(count, -1, features.shape[-1])
 
 
-def find_product_head(model: nn.Module, inputs: Tensor) -> ProductHead | None:
-    """The features are the one matrix in the last product that grows with the batch."""
-    pair, three = inputs[[0, -1]], inputs[[0, -1, 0]]
-    with trial_pass(model, inputs):
-        shapes, larger = _shapes_in_products(model, pair), _shapes_in_products(model, three)
+def find_product_head(model: nn.Module, images: Tensor) -> ProductHead | None:
+    """Return the last product as a head, if exactly one of its matrices grows with the batch."""
+    two, three = images[[0, -1]], images[[0, -1, 0]]
+    with trial_pass(model, images):
+        shapes, larger = _argument_shapes(model, two), _argument_shapes(model, three)
         if not shapes or len(shapes) != len(larger):
             return None
-        grown = [at for at, shape in shapes[-1].items() if shape != larger[-1][at]]
-        if len(grown) != 1 or len(shape := shapes[-1][grown[0]]) != 2:
+        grown = [i for i, shape in shapes[-1].items() if shape != larger[-1][i]]
+        if len(grown) != 1 or len(shapes[-1][grown[0]]) != 2:
             return None
-        is_transposed = shape[0] == larger[-1][grown[0]][0]
+        is_transposed = shapes[-1][grown[0]][0] == larger[-1][grown[0]][0]
         head = ProductHead(
-            model, "", number=len(shapes) - 1, argument=grown[0], is_transposed=is_transposed
+            model, "", product=len(shapes) - 1, argument=grown[0], is_transposed=is_transposed
         )
-        rows = head.slopes(pair)
+        weight = head.slopes(two)
         with torch.no_grad():
-            logits, features = head.forward(pair)
-        bias = logits[0] - (rows * features[0]).sum(1)
-        return replace(head, others=_own_parameters(head, pair), vectors=(rows, bias))
+            logits, features = head.forward(two)
+        bias = logits[0] - (weight * features[0]).sum(1)
+        return replace(head, others=_head_parameters(head, two), vectors=(weight, bias))
 
 
-@torch.no_grad()
-def _shapes_in_products(model: nn.Module, inputs: Tensor) -> list[dict[int, torch.Size]]:
+def _argument_shapes(model: nn.Module, images: Tensor) -> list[dict[int, torch.Size]]:
+    """Return the shapes of each product's tensors, by their positions among its arguments."""
     shapes = []
 
-    def note(_: int, arguments: list[Any]) -> None:
-        shapes.append({at: x.shape for at, x in enumerate(arguments) if isinstance(x, Tensor)})
+    def visit(_: int, arguments: list[Any]) -> None:
+        shapes.append({i: x.shape for i, x in enumerate(arguments) if isinstance(x, Tensor)})
 
-    with _Products(note):
-        compute_logits(model, inputs)
+    with torch.no_grad(), ProductWatcher(visit):
+        compute_logits(model, images)
     return shapes
 
 
-@torch.enable_grad()
-def _own_parameters(head: ProductHead, inputs: Tensor) -> tuple[str, ...]:
-    """Those that reach the logits past the features; and CLIP's scale, which may be in them."""
+def _head_parameters(head: ProductHead, images: Tensor) -> tuple[str, ...]:
+    """Name the parameters that bypass the features, and CLIP's scale, which may be inside them."""
     named = {name: p for name, p in head.model.named_parameters() if p.is_floating_point()}
-    with requiring_grad(named.values(), True):
-        logits, features = head.watch(inputs, head.model, as_leaf)
-        found = torch.autograd.grad(logits.sum(), [*named.values(), features], allow_unused=True)
-    pairs = zip(named, found, strict=False)
-    return tuple(name for name, g in pairs if g is not None or name.endswith("logit_scale"))
+    with torch.enable_grad(), requiring_grad(named.values(), True):
+        logits, features = head.intercept(images, head.model, as_leaf)
+        grads = torch.autograd.grad(logits.sum(), [*named.values(), features], allow_unused=True)
+    pairs = zip(named, grads, strict=False)
+    return tuple(name for name, grad in pairs if grad is not None or name.endswith("logit_scale"))

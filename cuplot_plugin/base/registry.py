@@ -14,7 +14,13 @@ from typing import Any
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.base.text import snake_case
-from cuplot_plugin.base.user_code import code_of, located, member_of, names_a_file, split_reference
+from cuplot_plugin.base.user_code import (
+    code_of,
+    describe_error,
+    load_member,
+    names_a_file,
+    split_reference,
+)
 
 
 class Registry:
@@ -62,11 +68,11 @@ class Registry:
             )
         self._classes[name] = kind
         if file := _file_of(kind):
-            code_of(file, anew=True)
+            code_of(file, refresh=True)
 
     def find(self, reference: str) -> Any:
         if names_a_file(reference):
-            return member_of(split_name(reference)[0], self._what)
+            return load_member(split_name(reference)[0], self._what)
         point = self._entry_points.get(reference)
         if point and reference in self.shipped:
             raise InputError(
@@ -82,7 +88,7 @@ class Registry:
         except Exception as error:
             raise InputError(
                 f"The {self._what} {reference} is {point.value}, which does not load "
-                f"({located(error)}). Fix or reinstall its package."
+                f"({describe_error(error)}). Fix or reinstall its package."
             ) from error
 
     def name_of(self, reference: str) -> str:

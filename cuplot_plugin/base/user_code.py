@@ -1,4 +1,4 @@
-"""`path/file.py:name`: a model, a method or a data set from a file. Users' code is loaded here."""
+"""Loading a user's model, method or data set from a reference such as `path/file.py:name`."""
 
 import hashlib
 import importlib
@@ -18,7 +18,7 @@ from cuplot_plugin.base.paths import user_path
 LOADED: dict[Path, ModuleType] = {}
 _added_to_path: set[str] = set()
 _code: "dict[Path, Code]" = {}
-_neighbours: dict[str, Path] = {}  # the modules that those files brought in
+_imported: dict[str, Path] = {}  # These are the local modules that the loaded files brought in.
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ def names_a_file(reference: str) -> bool:
 
 
 def split_reference(reference: str, what: str) -> tuple[Path, str]:
+    """Return the file and the name in a reference. Errors call the thing `what`."""
     file, found, name = reference.rpartition(".py:")
     if not (found and name):
         raise InputError(f"{reference!r} names no {what}. Write path/file.py:name.")
@@ -46,7 +47,7 @@ def split_reference(reference: str, what: str) -> tuple[Path, str]:
     return path, name
 
 
-def member_of(reference: str, what: str) -> Any:
+def load_member(reference: str, what: str) -> Any:
     path, name = split_reference(reference, what)
     members = vars(load_file(path))
     if name not in members:
@@ -55,61 +56,43 @@ def member_of(reference: str, what: str) -> Any:
 
 
 def load_file(path: Path) -> ModuleType:
-    """Once for a command, so that an edit during a run changes neither its code nor its name."""
-    if path not in LOADED:
-        importlib.invalidate_caches()
-        imports = local_imports(path)
-        # Another folder may have modules of the same names.
-        twins = {
-            name: _neighbours[name]
-            for name in imports
-            if _neighbours.get(name, imports[name]) != imports[name]
-        }
-        _refuse_late_twins(twins, imports)
-        for name in twins:
-            _unload(name.partition(".")[0])
-        _neighbours.update(
-            {name: file for name, file in imports.items() if name not in sys.modules}
-        )
-        # Named from its path, so that two files called model.py do not meet.
-        module = ModuleType(f"cuplot_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
-        module.__file__, module.__package__ = str(path), package_of(path)[1]
-        module.__spec__ = None
-        sys.modules[module.__name__] = module
-        with as_a_script(path, "The file must import."):
-            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-        _refuse_late_twins(twins, imports)
-        if not imports.keys() <= sys.modules.keys():  # a function will import them later
-            folders = {str(path.parent), str(package_of(path)[0])} - {*sys.path}
-            sys.path += folders
-            _added_to_path.update(folders)
-        LOADED[path] = module
-        code_of(path, anew=True)
-    return LOADED[path]
+    """Run the file once per command, so that an edit changes neither a run's code nor its name."""
+    if path in LOADED:
+        return LOADED[path]
+    importlib.invalidate_caches()
+    imports = local_imports(path)
+    # An earlier file may have imported modules of the same names from another folder.
+    clashes = {name: file for name, file in _imported.items() if imports.get(name, file) != file}
+    _refuse_lazy_clashes(clashes, imports)
+    for name in clashes:
+        _unload(name.partition(".")[0])
+    _imported.update({name: file for name, file in imports.items() if name not in sys.modules})
+
+    # The name comes from the path, so that two files called model.py stay apart.
+    module = ModuleType(f"cuplot_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
+    module.__file__, module.__package__ = str(path), package_of(path)[1]
+    sys.modules[module.__name__] = module
+    with as_a_script(path, "The file must import."):
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    _refuse_lazy_clashes(clashes, imports)
+    if not imports.keys() <= sys.modules.keys():  # A function will import the rest later.
+        folders = {str(path.parent), str(package_of(path)[0])} - set(sys.path)
+        sys.path += folders
+        _added_to_path.update(folders)
+    LOADED[path], _code[path] = module, _read_code(path)
+    return module
 
 
-def code_of(path: Path, anew: bool = False) -> Code:
-    """As it was when it was loaded or registered, which is what runs."""
-    if anew or path not in _code:
+def code_of(path: Path, refresh: bool = False) -> Code:
+    """Return the code as it was when it was loaded or registered, since that is what runs."""
+    if refresh or path not in _code:
         _code[path] = _read_code(path)
     return _code[path]
 
 
-def _read_code(path: Path) -> Code:
-    imports, (root, package) = local_imports(path), package_of(path)
-    files = {path.name: path}
-    if package.partition(".")[0] in imports:
-        inside = [path, *(file for file in imports.values() if file.is_relative_to(root))]
-        files = {file.relative_to(root).as_posix(): file for file in inside}
-    for name, file in imports.items():
-        if file not in files.values():
-            files[name.replace(".", "/") + "/__init__" * (file.stem == "__init__") + ".py"] = file
-    return Code(next(iter(files)), {name: file.read_bytes() for name, file in files.items()})
-
-
 def forget_files() -> None:
-    """The next command reads them anew."""
-    for name in list(_neighbours):
+    """Unload the users' files, so that the next command reads them again."""
+    for name in list(_imported):
         _unload(name)
     sys.path[:] = [folder for folder in sys.path if folder not in _added_to_path]
     _added_to_path.clear()
@@ -123,39 +106,61 @@ def forget_edited_files() -> None:
 
 @contextmanager
 def as_a_script(path: Path, remedy: str) -> Iterator[None]:
-    """It can import its neighbours. They get no bytecode, which would miss a quick edit."""
-    folders = [str(path.parent), str(package_of(path)[0])]
-    sys.path[:0], before, sys.dont_write_bytecode = folders, sys.dont_write_bytecode, True
+    """Let the file import its neighbours. They get no bytecode, which could hide a quick edit."""
+    folders, earlier = [str(path.parent), str(package_of(path)[0])], sys.dont_write_bytecode
+    sys.path[:0], sys.dont_write_bytecode = folders, True
+    try:
+        with as_input_error(f"{path.name} failed", remedy):
+            yield
+    finally:
+        sys.dont_write_bytecode = earlier
+        for folder in folders:
+            sys.path.remove(folder)
+
+
+@contextmanager
+def as_input_error(problem: str, remedy: str) -> Iterator[None]:
+    """Turn whatever a user's code raises in the block into an `InputError`, with its cause."""
     try:
         yield
     except Exception as error:
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
-        raise InputError(f"{path.name} failed ({located(error)}). {remedy}") from error
-    finally:
-        sys.dont_write_bytecode = before
-        for folder in folders:
-            sys.path.remove(folder)
+        raise InputError(f"{problem} ({describe_error(error)}). {remedy}") from error
 
 
-def located(error: BaseException) -> str:
-    """The error, and the last line of the user's own code that led to it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    files = [(Path(frame.filename), frame.lineno) for frame in frames]
-    own = [(file, line) for file, line in files if file.is_file() and not is_installed(file)]
-    return first_line(error) + "".join(f", at {file.name}:{line}" for file, line in own[-1:])
+def describe_error(error: BaseException) -> str:
+    """Return the error, and the last line of the user's own code that led to it."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and not is_installed(file):
+            return f"{first_line(error)}, at {file.name}:{frame.lineno}"
+    return first_line(error)
 
 
-def _refuse_late_twins(twins: dict[str, Path], imports: dict[str, Path]) -> None:
-    """One that a function imports later would be the other folder's."""
-    for name in twins.keys() - sys.modules.keys():
+def _read_code(path: Path) -> Code:
+    imports, (root, package) = local_imports(path), package_of(path)
+    files = {path.name: path}
+    if package.partition(".")[0] in imports:  # It imports its own package, so keep that layout.
+        inside = [path, *(file for file in imports.values() if file.is_relative_to(root))]
+        files = {file.relative_to(root).as_posix(): file for file in inside}
+    for name, file in imports.items():
+        if file not in files.values():
+            ending = "/__init__.py" if file.stem == "__init__" else ".py"
+            files[name.replace(".", "/") + ending] = file
+    return Code(next(iter(files)), {name: file.read_bytes() for name, file in files.items()})
+
+
+def _refuse_lazy_clashes(clashes: dict[str, Path], imports: dict[str, Path]) -> None:
+    """Refuse a clashing module that is not imported yet: a function could get the wrong one."""
+    for name in clashes.keys() - sys.modules.keys():
         raise InputError(
-            f"{twins[name]} and {imports[name]} are both the module {name}. Rename one, or import "
-            "each at the top of its file."
+            f"{clashes[name]} and {imports[name]} are both the module {name}. Rename one, or "
+            "import each at the top of its file."
         )
 
 
 def _unload(package: str) -> None:
-    for name in [name for name in _neighbours if f"{name}.".startswith(f"{package}.")]:
-        del _neighbours[name]
+    for name in [name for name in _imported if f"{name}.".startswith(f"{package}.")]:
+        del _imported[name]
         sys.modules.pop(name, None)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.as_written import as_written
+from cuplot_plugin.base.eager import eager_mode
 from cuplot_plugin.base.errors import InputError, first_line
 from cuplot_plugin.base.options import option
 from cuplot_plugin.blocks.input_filter import input_filters
@@ -33,7 +33,7 @@ def make_teacher(student: nn.Module) -> nn.Module:
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:
-        with as_written(student):  # A compiled function is not copied, and would run the student.
+        with eager_mode(student):  # A compiled function is not copied, and would run the student.
             return copy.deepcopy(student, computed).requires_grad_(False)
     except (TypeError, RuntimeError) as error:
         raise InputError(

@@ -36,7 +36,7 @@ def as_samples(pairs: Any) -> Samples:
                 paths.append(os.fspath(image))
             labels.append(operator.index(label))
     except (AttributeError, TypeError, ValueError) as error:
-        cause = user_code.located(error)
+        cause = user_code.describe_error(error)
         raise InputError(f"Cannot read the samples ({cause}). {_REMEDY}") from error
     if not labels or min(labels) < 0:
         raise InputError(f"A domain has no samples, or a label below 0. {_REMEDY}")

@@ -18,7 +18,7 @@ from cuplot_plugin.base.errors import (
     memory_advice,
 )
 from cuplot_plugin.base.modules import compute_logits, random_state_preserved
-from cuplot_plugin.base.user_code import located
+from cuplot_plugin.base.user_code import describe_error
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.data.locate import canonical_name
 from cuplot_plugin.models.preprocess import Preprocessed
@@ -94,4 +94,4 @@ def blaming(fault: str, remedy: str) -> Iterator[None]:
     except Exception as error:  # the model may be anyone's code
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
-        raise InputError(f"{fault} ({located(error)}). {remedy}") from error
+        raise InputError(f"{fault} ({describe_error(error)}). {remedy}") from error

@@ -8,7 +8,7 @@ from cuplot_plugin.config.load import SHIPPED, config_text, load_config
 from cuplot_plugin.config.schema import METHOD_KEYS
 
 _DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
-_HOST_HAS = (
+_HOST_METHODS = (
     *("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid"),
     *("cmf", "rotta", "lame"),
 )
@@ -26,7 +26,7 @@ _OUR_OPTIONS = (
     *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
     *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS", "COME."),
 )
-_INIT_LINES = 27  # of the host's methods/__init__.py at commit 8b2ed63
+_INIT_LINES = 27  # The host's methods/__init__.py has so many at commit 8b2ed63.
 _IMPORT = "import methods.cuplot_methods"
 _REGISTRATION = '''\
 """Registers the methods of the package cuplot_plugin, and their config keys."""
@@ -43,49 +43,47 @@ register(ADAPTATION_REGISTRY, TTAMethod, cfg, data_loading)
 
 
 def render(more_configs: dict[str, str] | None = None) -> str:
-    """New files, and one appended line. No hunk has context, so none holds a line of the host's."""
+    """Return the patch. Its hunks have no context, so it holds none of the host's code."""
     files = flat_configs() | (more_configs or {}) | {"methods/cuplot_methods.py": _REGISTRATION}
     new = [_diff(path, text, after=None) for path, text in files.items()]
     return "".join([*new, _diff("methods/__init__.py", _IMPORT, after=_INIT_LINES)])
 
 
 def flat_configs() -> dict[str, str]:
-    """Each config of a method that the host lacks, with its bases merged in."""
+    """Return the config of each method that the host lacks, with its bases merged in, by path."""
     flat = {}
-    for path in (
-        p for dataset in _DATASETS for p in sorted((SHIPPED / dataset).glob("[!_]*.yaml"))
-    ):
-        cfg, name = load_config(path), f"cfgs/{path.parent.name}/{path.name}"
-        settings = read_settings(cfg)
-        ours_only = cfg.MODEL.CKPT_PATH or beyond_host(settings)
-        # The host has a file rdumb.yaml, though no method of that name.
-        if cfg.MODEL.ADAPTATION not in (*_HOST_HAS, "rdumb") and not ours_only:
-            flat[name] = host_config(settings, f"Generated from cuplot_plugin's {name}.")
+    for dataset in _DATASETS:
+        for path in sorted((SHIPPED / dataset).glob("[!_]*.yaml")):
+            cfg, name = load_config(path), f"cfgs/{dataset}/{path.name}"
+            settings = read_settings(cfg)
+            ours_only = cfg.MODEL.CKPT_PATH or beyond_host(settings)
+            # The host has a file rdumb.yaml, though no method of that name.
+            if cfg.MODEL.ADAPTATION not in (*_HOST_METHODS, "rdumb") and not ours_only:
+                flat[name] = host_config(settings, f"Generated from cuplot_plugin's {name}.")
     return flat
 
 
 def beyond_host(settings: dict[str, Any]) -> list[str]:
-    """The keys that keep the patched host from repeating a run with these settings."""
-    ours = _OUR_STREAMS + _OUR_OPTIONS * (settings["MODEL.ADAPTATION"] in _HOST_HAS)
-    habit = ("TEST.PREDICT", "before")  # of all the host's methods
-    return [k for k, v in changed(settings).items() if k.startswith(ours) and (k, v) != habit]
+    """Return the keys that keep the patched host from repeating a run with these settings."""
+    keys = [key for key in changed(settings) if key.startswith(_OUR_STREAMS + _OUR_OPTIONS)]
+    if settings["MODEL.ADAPTATION"] not in _HOST_METHODS:
+        return [key for key in keys if key.startswith(_OUR_STREAMS)]
+    # All of the host's own methods predict before the update.
+    return [key for key in keys if (key, settings[key]) != ("TEST.PREDICT", "before")]
 
 
 def host_config(settings: dict[str, Any], comment: str, in_full: bool = False) -> str:
-    """What differs from the defaults, or `in_full` every option, in keys that the host knows."""
+    """Return YAML for the host, with what differs from the defaults, or `in_full` every option."""
     # Of the keys that we share, only DETERMINISM has a default that differs from the host's.
     always = {key: settings[key] for key in ("DETERMINISM", "MODEL.ARCH", "CORRUPTION.DATASET")}
-    always |= {
-        key: settings[key]
-        for key in METHOD_KEYS
-        if in_full and key in settings and key != "RNG_SEED"
-    }
+    if in_full:
+        always |= {k: settings[k] for k in METHOD_KEYS if k in settings and k != "RNG_SEED"}
     values = {k: v for k, v in changed(settings).items() if not k.startswith(_NOT_IN_HOST)}
     return config_text(values | always, comment)
 
 
 def _diff(path: str, text: str, after: int | None) -> str:
-    """Adds `text` after a line of the file, or as a new file."""
+    """Return a diff that adds `text` after a line of the file, or else as a new file."""
     path, lines = f"classification/{path}", text.splitlines()
     origin = "new file mode 100644\n--- /dev/null" if after is None else f"--- a/{path}"
     start = after or 0

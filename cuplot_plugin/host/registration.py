@@ -1,4 +1,4 @@
-"""Our methods as methods of the host. The patch calls `register`, and hands in the host's parts."""
+"""Registering our methods in the host. The patch calls `register` with the host's own parts."""
 
 import re
 import sys
@@ -25,20 +25,35 @@ from cuplot_plugin.core.registry import method_class, method_names
 def register(registry: Any, base: type[nn.Module], cfg: CfgNode, data_loading: ModuleType) -> None:
     """Add the methods and config keys that the host lacks. Its own stay as they are.
 
-    A user's method is added if the command names it, since the host has yet to read its arguments.
+    The host has not parsed its arguments yet, so this reads `sys.argv` to find a user's method.
+
+    Args:
+        registry: The host's `ADAPTATION_REGISTRY`.
+        base: The host's class `TTAMethod`, from which its methods must inherit.
+        cfg: The host's global config.
+        data_loading: The host's module `datasets.data_loading`.
+
+    Example:
+        >>> register(ADAPTATION_REGISTRY, TTAMethod, cfg, data_loading)
     """
     names = [name for name in method_names() if name not in registry.registered_names()]
     for key in (*METHOD_KEYS, "SOURCE.ENABLED"):
         _node_of(cfg, key).setdefault(key.rpartition(".")[2], DEFAULTS[key])
-    asked = _method_asked_for(sys.argv[1:])
-    is_foreign = names_a_file(asked) or asked.removesuffix(SUFFIX) in METHODS.foreign_names
-    if (is_foreign or asked in names) and asked not in registry.registered_names():
-        names = [*dict.fromkeys([*names, asked])]
-        defaults = defaults_for({METHOD: asked})
-        for key in (*foreign_keys({METHOD: asked}), *traits_of(method_class(asked)).defaults):
+    requested = _requested_method(sys.argv[1:])
+    is_foreign = names_a_file(requested) or requested.removesuffix(SUFFIX) in METHODS.foreign_names
+    if is_foreign and requested not in (*names, *registry.registered_names()):
+        names.append(requested)
+    if requested in names:
+        defaults = defaults_for({METHOD: requested})
+        for key in (
+            *foreign_keys({METHOD: requested}),
+            *traits_of(method_class(requested)).defaults,
+        ):
             _node_of(cfg, key)[key.rpartition(".")[2]] = defaults[key]
     for name in names:
-        registry.register(type(name, (_Served, base), {"_name": name, "_loading": data_loading}))
+        registry.register(
+            type(name, (_HostMethod, base), {"_name": name, "_loading": data_loading})
+        )
     _share_views(data_loading)
 
 
@@ -47,8 +62,8 @@ def _node_of(cfg: CfgNode, key: str) -> CfgNode:
     return cfg.setdefault(node, CfgNode()) if node else cfg
 
 
-def _method_asked_for(words: list[str]) -> str:
-    """By the last override, or else by the file. The host names any mistake in either."""
+def _requested_method(words: list[str]) -> str:
+    """Return the method of the last override, or else the file's. The host reports mistakes."""
     pairs = dict(pairwise(part for word in words for part in re.split(r"(?<=^--cfg)=", word)))
     if METHOD in pairs:
         return pairs[METHOD]
@@ -58,7 +73,7 @@ def _method_asked_for(words: list[str]) -> str:
 
 
 def _share_views(data_loading: Any) -> None:
-    """The host picks a method's input views by its name, so a hooked name must count as its own."""
+    """Give `x_curriculum` the input views of `x`, since the host picks them by a method's name."""
     by_name = data_loading.get_transform
 
     def get_transform(dataset_name: str, adaptation: str, *args: Any, **kwargs: Any) -> Any:
@@ -67,14 +82,14 @@ def _share_views(data_loading: Any) -> None:
     data_loading.get_transform = get_transform
 
 
-class _Served(nn.Module):
-    """The host's interface round one of our methods."""
+class _HostMethod(nn.Module):
+    """One of our methods, behind the host's interface."""
 
     _name: str
-    _loading: Any  # the host's module datasets.data_loading
+    _loading: Any  # This is the host's module `datasets.data_loading`.
 
     def __init__(self, cfg: CfgNode, model: nn.Module, num_classes: int) -> None:
-        # Not the host's __init__: our method has its own optimiser, window and copy for reset.
+        # Skip the host's __init__: our method has its own optimiser, window and copy for reset.
         nn.Module.__init__(self)
         self.cfg, self.num_classes = cfg, num_classes
         source = self._source_loader(model) if wants_source(cfg, self._name) else None

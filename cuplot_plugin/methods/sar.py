@@ -6,7 +6,7 @@ from torch.func import functional_call
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
-from cuplot_plugin.base.as_written import as_written
+from cuplot_plugin.base.eager import eager_mode
 from cuplot_plugin.base.modules import at_least_float32, device_of
 from cuplot_plugin.blocks import LazyBuffer, compute_logits
 from cuplot_plugin.blocks.selection import (
@@ -52,7 +52,7 @@ class Sar(Method, repeats_whole=True, fixed=_OPTIMISER, takes=[ComeOptions]):
         if survey(self.model, stage.images).recomputes:
             self._step_through_checkpoints(perturbed, stage.images, reliable)
             return None
-        with as_written(self.model):
+        with eager_mode(self.model):
             logits = compute_logits(
                 lambda x: functional_call(self.model, perturbed, x), stage.images
             )

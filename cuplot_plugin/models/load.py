@@ -13,7 +13,7 @@ from torchvision.models import VisionTransformer
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.modules import accepts, unwrapped
 from cuplot_plugin.base.paths import user_path
-from cuplot_plugin.base.user_code import member_of, names_a_file
+from cuplot_plugin.base.user_code import load_member, names_a_file
 from cuplot_plugin.models import (
     architectures,
     huggingface,
@@ -104,7 +104,7 @@ def load_model(request: ModelRequest) -> Preprocessed:
 def check_name(request: ModelRequest) -> None:
     """Refuse a model that does not exist, without building or downloading one."""
     if _source_of(request) == "file":
-        member_of(request.arch, "factory")
+        load_member(request.arch, "factory")
 
 
 def _build_and_load(

@@ -8,7 +8,7 @@ from cuplot_plugin.base.user_code import (
     as_a_script,
     code_of,
     load_file,
-    member_of,
+    load_member,
     names_a_file,
     split_reference,
 )
@@ -31,7 +31,7 @@ def code_sha256(arch: str) -> str | None:
 
 def build(arch: str) -> nn.Module:
     """Call the user's factory, and check that it returns a model that is ready to run."""
-    factory = member_of(arch, "factory")
+    factory = load_member(arch, "factory")
     path, name = split_reference(arch, "factory")
     with as_a_script(path, f"{name}() must work without arguments."):
         model = factory()
