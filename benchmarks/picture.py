@@ -1,4 +1,4 @@
-"""Draws docs/safety.svg, the README's picture, from the first table under Safety in the results."""
+"""Draw docs/safety.svg, the README's picture, from the suite's first table in docs/results.md."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _PANELS = [f"{model}, {images}" for model in ("ResNet", "ViT") for images in ("c
 
 
 def changes() -> dict[str, list[list[float]]]:
-    """By stream and panel, each method's. Streams that lack a panel are left out."""
+    """Return each method's change in error by stream and panel, for streams that have them all."""
     section = (DOCS / "results.md").read_text("utf-8").partition("## The suite")[2]
     table = section[section.index("\n|") :].strip().partition("\n\n")[0].replace("−", "-")
     rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:])

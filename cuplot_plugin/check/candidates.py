@@ -24,11 +24,6 @@ class Candidate:
     overrides: list[str]
     cfg: CfgNode
 
-    @property
-    def is_cautious(self) -> bool:
-        """Return whether the method guards against class imbalance and small batches."""
-        return self.cfg.MODEL.ADAPTATION in ("source", "cuplot_auto") or self.cfg.ROBUST.ENABLED
-
 
 def candidates(
     own: Sequence[str], overrides: Sequence[str], has_batch_norm: bool

@@ -92,16 +92,15 @@ def check_with_labels(images: Path, out: Path, given: Path) -> None:
     record = read_versioned(out / _RECORD, remedy)
     disputes = record["disputes"]
     known = labels.read_labels(given, disputes, record["class_names"], record["classes"])
-    count = len(record["candidates"])
-    gains = [labels.gain(disputes, known, i, record["checked"]) for i in range(count)]
-    for candidate, gain in zip(record["candidates"], gains, strict=True):
-        candidate["gain"] = {name: round(value, 2) for name, value in gain._asdict().items()}
-    record["labelled"] = len(known)
-    verdict = judge_by_labels(Verdict(**record["without_labels"]), gains, len(known))
+    record["labelled"], gains = len(known), []
     with log.logging_to(None):
-        for candidate, (estimate, least, most) in zip(record["candidates"], gains, strict=True):
-            text = f"{estimate:+.1f} points ({least:+.1f} to {most:+.1f})"
+        for index, candidate in enumerate(record["candidates"]):
+            gain = labels.gain(disputes, known, index, record["checked"])
+            gains.append(gain)
+            candidate["gain"] = {name: round(value, 2) for name, value in gain._asdict().items()}
+            text = f"{gain.estimate:+.1f} points ({gain.least:+.1f} to {gain.most:+.1f})"
             _logger.info(f"{printable(candidate['config'])}: {text}")
+        verdict = judge_by_labels(Verdict(**record["without_labels"]), gains, len(known))
         _write_verdict(record, verdict, images.parent if images.is_file() else images, out)
 
 

@@ -87,8 +87,10 @@ def _choose(trials: Sequence[Trial], is_even: bool, reasons: list[str]) -> Verdi
 
 
 def _is_safe(trial: Trial, is_even: bool) -> bool:
-    candidate = trial.candidate
-    return candidate.is_cautious or (is_even and candidate.cfg.TEST.BATCH_SIZE >= _MIN_BATCH_SIZE)
+    """Return whether the method guards against imbalance and small batches, or meets neither."""
+    cfg = trial.candidate.cfg
+    has_guards = cfg.MODEL.ADAPTATION in ("source", "cuplot_auto") or cfg.ROBUST.ENABLED
+    return has_guards or (is_even and cfg.TEST.BATCH_SIZE >= _MIN_BATCH_SIZE)
 
 
 def judge_by_labels(earlier: Verdict, gains: Sequence[Gain], labelled: int) -> Verdict:
