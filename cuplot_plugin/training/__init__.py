@@ -1,1 +1,1 @@
-"""`cuplot train`: source models. Private."""
+"""Training source models, for `cuplot train`. `train.py` is the entry point."""

@@ -15,7 +15,7 @@ from cuplot_plugin.models.checkpoint import load_weights
 from cuplot_plugin.models.weight_files import read_weights
 from cuplot_plugin.storage.tensor_files import read_note
 from cuplot_plugin.training import recipes
-from cuplot_plugin.training.trainee import Trainee
+from cuplot_plugin.training.trainer import Trainer
 from tests.support import assert_same, noise, tiny_net, write_classes
 
 SHORT = "TRAIN.STEPS 6 TRAIN.BATCH_SIZE 4 TRAIN.VALIDATE_EVERY 2 SOURCE.NUM_WORKERS 0"
@@ -31,14 +31,14 @@ def train(command):
 
 
 def stop_at(step, monkeypatch):
-    learn = Trainee.learn
+    train_step = Trainer.train_step
 
     def interrupted(self, *arguments):
         if self.steps == step - 1:
             signal.raise_signal(signal.SIGINT)
-        return learn(self, *arguments)
+        return train_step(self, *arguments)
 
-    monkeypatch.setattr(Trainee, "learn", interrupted)
+    monkeypatch.setattr(Trainer, "train_step", interrupted)
 
 
 def test_a_model_learns_from_the_other_domains_and_its_own_are_refused_as_targets(
@@ -125,14 +125,16 @@ def test_the_recipes_have_their_published_lengths_and_rates():
         return recipes.recipe_of(load_config(config).TRAIN, images).phases
 
     (erm,) = phases("pacs/cuplot.yaml", 5000)
-    assert [erm.rate(step) for step in (0, 3500, 4999)] == pytest.approx([5e-5, 5e-6, 5e-7])
+    assert [erm.learning_rate(step) for step in (0, 3500, 4999)] == pytest.approx(
+        [5e-5, 5e-6, 5e-7]
+    )
     assert [p.steps for p in phases("cifar10_c/cuplot_resnet50.yaml", 2560)] == [5000, 5000]
     (augmix,) = phases("cifar100_c/cuplot_augmix.yaml", 1280)
-    assert (augmix.steps, augmix.rate(1000)) == (2000, pytest.approx(0.05, abs=1e-4))
+    assert (augmix.steps, augmix.learning_rate(1000)) == (2000, pytest.approx(0.05, abs=1e-4))
     (resnet,) = phases("cifar100_c/small_resnet.yaml", 45_000)
     (vit,) = phases("cifar100_c/small_vit.yaml", 45_000)
     assert (resnet.steps, vit.steps) == (11 * 351, 703)
-    assert max(map(vit.rate, range(703))) == pytest.approx(3e-4, rel=0.01)
+    assert max(map(vit.learning_rate, range(703))) == pytest.approx(3e-4, rel=0.01)
 
 
 def test_the_small_vits_head_learns_ten_times_as_fast(train):
@@ -144,9 +146,9 @@ def test_the_small_vits_head_learns_ten_times_as_fast(train):
 
 
 def test_augmix_adds_twelve_times_the_jensen_shannon_divergence():
-    chances = torch.tensor([[[0.5, 0.5]], [[0.9, 0.1]], [[0.1, 0.9]]])
+    probs = torch.tensor([[[0.5, 0.5]], [[0.9, 0.1]], [[0.1, 0.9]]])
     divergence = 2 / 3 * (0.9 * math.log(1.8) + 0.1 * math.log(0.2))
-    loss = recipes._augmix(chances.log(), torch.tensor([0]), None)
+    loss = recipes._augmix_loss(probs.log(), torch.tensor([0]), None)
     assert float(loss) == pytest.approx(math.log(2) + 12 * divergence)
 
 
