@@ -11,7 +11,7 @@ from cuplot_plugin.storage.versions import read_versioned
 RESULTS = "results.json"
 TRACE = "trace.npz"
 CODE = "code"  # This folder holds copies of the user's files.
-ADOPTED = "code.json"  # Some records have their `code` field in this file instead.
+_CODE_FILE = "code.json"  # Some records have their `code` field in this file instead.
 FORMAT_VERSION = 1
 _FIELD_TYPES = {
     "method": str,
@@ -69,7 +69,7 @@ def streamed_names(domains: list[dict[str, Any]]) -> list[str]:
 
 def _load(path: Path) -> dict[str, Any]:
     record = dict(json.loads(path.read_bytes()))
-    code_file = path.with_name(ADOPTED)
+    code_file = path.with_name(_CODE_FILE)
     if "code" not in record and code_file.exists():
         record["code"] = dict(json.loads(code_file.read_bytes()))
     return record
