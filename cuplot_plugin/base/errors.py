@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the remedy, and the command line exits with 2."""
 
 
+class ClassCountError(InputError):
+    """A model or its weights have another number of classes than was asked for."""
+
+
 class TinyBatchWarning(RuntimeWarning):
     """A batch is too small for its BatchNorm statistics to be trusted."""
 

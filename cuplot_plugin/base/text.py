@@ -16,7 +16,7 @@ def printable(text: str) -> str:
     return _DISRUPTIVE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def shown(value: object) -> str:
+def format_value(value: object) -> str:
     """Return a config's value as one would type it in an override."""
     if isinstance(value, list):
         return ",".join(map(str, value))

@@ -7,7 +7,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.build import check_method
 from cuplot_plugin.config.load import config_of, pairs, read_values
 from cuplot_plugin.config.own_keys import METHOD
@@ -37,7 +37,7 @@ def candidates(
     for name in dict.fromkeys([*ours, *own]):
         values = _values(name, overrides)
         changes = {key: value for key, value in model_values.items() if values.get(key) != value}
-        words = [word for key, value in changes.items() for word in (key, shown(value))]
+        words = [word for key, value in changes.items() for word in (key, format_value(value))]
         found.append(Candidate(name, [*words, *overrides], config_of(values | changes)))
         check_method(found[-1].cfg)
     return found

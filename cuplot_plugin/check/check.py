@@ -21,8 +21,8 @@ from cuplot_plugin.check.verdict import AUTO, SOURCE, Verdict, judge, judge_by_l
 from cuplot_plugin.data.samples import Indices
 from cuplot_plugin.experiment import checks, log
 from cuplot_plugin.prediction import table
+from cuplot_plugin.prediction.classifier import Classifier, feeding_order
 from cuplot_plugin.prediction.folder import Folder
-from cuplot_plugin.prediction.serving import Serving, feeding_order
 from cuplot_plugin.storage.files import write_json
 from cuplot_plugin.storage.versions import read_versioned
 
@@ -52,8 +52,8 @@ def check(request: Request, out: Path) -> None:
         )
     with log.logging_to(None), checks.advice_on_memory(cfg):
         folder = Folder.read(request.images, request.skip_unreadable)
-        serving = Serving.of(cfg, folder.samples)
-        model, classes = serving.model, serving.classes
+        classifier = Classifier.load(cfg, folder.samples)
+        model, classes = classifier.model, classifier.classes
         names = table.read_names(request.names, classes) if request.names else model.class_names
         order = feeding_order(len(folder.paths), cfg.RNG_SEED, request.keep_order)[: request.limit]
         if not norm_parameters(model):
@@ -61,7 +61,7 @@ def check(request: Request, out: Path) -> None:
                 "check measures a shift in normalisation layers, and the model has none. Check it "
                 "from before they were folded in, or label some images and use `cuplot run`."
             )
-        trials, left_out = _run_trials(request, serving, folder, order)
+        trials, left_out = _run_trials(request, classifier, folder, order)
         predicted = torch.stack([trial.predicted for trial in trials], 1).numpy()
         paths = [folder.paths[i] for i in order]
         verdict = judge(trials)
@@ -72,7 +72,7 @@ def check(request: Request, out: Path) -> None:
             "model": cfg.MODEL.ARCH,
             "classes": classes,
             "class_names": list(names),
-            "frame": serving.frame.note(),
+            "frame": classifier.frame.note(),
             "shift": trials[AUTO].shifts,
             "candidates": [_describe(trial, trials[SOURCE], request) for trial in trials],
             "left_out": left_out,
@@ -105,15 +105,15 @@ def check_with_labels(images: Path, out: Path, given: Path) -> None:
 
 
 def _run_trials(
-    request: Request, serving: Serving, folder: Folder, order: Indices
+    request: Request, classifier: Classifier, folder: Folder, order: Indices
 ) -> tuple[list[Trial], dict[str, str]]:
     """Return the trials, and the reasons why any of our optional candidates were left out."""
     trials, left_out = list[Trial](), {}
-    has_batch_norm = bool(batch_norm_layers(serving.model))
+    has_batch_norm = bool(batch_norm_layers(classifier.model))
     for candidate in candidates(request.configs, request.overrides, has_batch_norm):
         name, cfg = candidate.config, candidate.cfg
         try:
-            method = serving.method(cfg)
+            method = classifier.start_session(cfg)
         except InputError as error:
             if len(trials) <= AUTO or name in request.configs:
                 raise InputError(f"{name}: {error}") from error
@@ -121,7 +121,7 @@ def _run_trials(
             _logger.warning(f"{name} is left out. {error}")
             continue
         _logger.info(f"trying {printable(name)} on {len(order)} images")
-        batches = (images for _, images in serving.batches(cfg, folder.samples, order))
+        batches = (images for _, images in classifier.batches(cfg, folder.samples, order))
         trials.append(run_trial(candidate, method, batches, trials))
     return trials, left_out
 

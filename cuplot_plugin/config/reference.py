@@ -4,7 +4,7 @@ import sys
 from itertools import groupby
 
 from cuplot_plugin.base.options import Option
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.schema import DEFAULTS, KEYS
 
 _TOP = """\
@@ -33,7 +33,7 @@ def _default(key: str) -> str:
     value = DEFAULTS[key]
     if isinstance(value, list):
         value = ", ".join(map(str, value))
-    return f"`{shown(value)}`" if value != "" else ""
+    return f"`{format_value(value)}`" if value != "" else ""
 
 
 def _meaning(spec: Option) -> str:

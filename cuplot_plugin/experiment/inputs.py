@@ -1,4 +1,4 @@
-"""From a config to its data and its model."""
+"""Turning a config into its data set, its source images and its request for a model."""
 
 import logging
 import math
@@ -39,7 +39,7 @@ def data_request(cfg: CfgNode) -> DataRequest:
         user_path(cfg.DATA_DIR),
         domains=() if domains == DEFAULTS["CORRUPTION.TYPE"] else domains,
         classes=cfg.MODEL.NUM_CLASSES,
-        whole=cfg.CORRUPTION.NUM_EX != -1 or "correlated" in cfg.SETTING,  # as the host decides
+        whole=cfg.CORRUPTION.NUM_EX != -1 or "correlated" in cfg.SETTING,  # As in the host.
         source_folder=user_path(cfg.SOURCE.DIR) if cfg.SOURCE.DIR else None,
         settings={key: value_of(cfg, key) for key in data_set_keys(cfg.CORRUPTION.DATASET)},
         class_order=cfg.CORRUPTION.CLASS_ORDER,
@@ -57,7 +57,7 @@ def stream_samples(data: ImageSet, domain: str, severity: int) -> Samples:
 
 
 def source_splits(cfg: CfgNode, data: ImageSet) -> tuple[dict[str, Samples], dict[str, Samples]]:
-    """The source's training and validation images, each by domain."""
+    """Return the source's training and validation images, each by domain."""
     training, validation = {}, {}
     for name, samples in data.source().items():
         parts = split(samples, cfg.SOURCE.VALIDATION, cfg.SOURCE.SPLIT_SEED)
@@ -71,10 +71,10 @@ def source_splits(cfg: CfgNode, data: ImageSet) -> tuple[dict[str, Samples], dic
 
 
 def method_source(cfg: CfgNode, data: ImageSet, side: int) -> SourceLoader:
-    """What RMT and EATA get. Where they may be tuned on validation images, those stay out."""
-    whole = data.graded and cfg.TEST.SPLIT == "test"
-    samples = Joined(list((data.source() if whole else source_splits(cfg, data)[0]).values()))
-    return source_loader(cfg, samples, partial(data.frame_source, side=side))
+    """Return a method's source images, without any validation images that it may be tuned on."""
+    uses_all = data.graded and cfg.TEST.SPLIT == "test"
+    domains = data.source() if uses_all else source_splits(cfg, data)[0]
+    return source_loader(cfg, Joined(list(domains.values())), partial(data.frame_source, side=side))
 
 
 def source_loader(cfg: CfgNode, samples: Joined, frame: Transform) -> SourceLoader:
@@ -107,14 +107,14 @@ def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
 
 
 def image_side(data: ImageSet, model: Preprocessed) -> int:
-    """What images are read at. Where that is not the model's side, the model resizes them."""
+    """Return the size at which images are read. If the model takes another, it resizes them."""
     if data.framed_by_model and model.framing:
         return model.framing.side
     return data.side if data.fixed_side else model.side or data.side
 
 
 def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -> Transform:
-    """By a published set's protocol, or as the model expects."""
+    """Return the resize and crop of a published set's protocol, or else the model's own."""
     if cfg.TEST.SPLIT == "validation":
         return partial(data.frame_source, side=side)
     if isinstance(data, CorruptedFolder):

@@ -1,4 +1,4 @@
-"""A run's log, in the host benchmark's format: on standard output, and in the run's folder."""
+"""A run's log, in the host benchmark's format, for standard output and the run's folder."""
 
 import logging
 import sys
@@ -12,11 +12,12 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
+from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.config.build import ignored_keys, is_as_tuned
-from cuplot_plugin.experiment.prepare import Prepared
+from cuplot_plugin.experiment.prepare import Experiment
 from cuplot_plugin.storage.results import error_rate, name_of
 
-_ENOUGH_TO_JUDGE = 500  # predictions
+_ENOUGH_TO_JUDGE = 500  # After so many predictions, accuracy at chance is no accident.
 _logger = logging.getLogger(__name__)
 _FORMAT = logging.Formatter(
     "[%(asctime)s] [%(filename)s: %(lineno)4d]: %(message)s", "%y/%m/%d %H:%M:%S"
@@ -45,15 +46,16 @@ def logging_to(path: Path | None, append: bool = False) -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def log_start(cfg: CfgNode, run: Prepared) -> None:
+def log_start(experiment: Experiment) -> None:
+    cfg, data, source = experiment.cfg, experiment.data, experiment.source
     _logger.info(
         f"{cfg.MODEL.ADAPTATION} on {cfg.MODEL.ARCH}: {cfg.SETTING}, batch {cfg.TEST.BATCH_SIZE}, "
-        f"seed {cfg.RNG_SEED}, predicting {run.method.status().predicts} the update, "
-        f"on {run.device}"
+        f"seed {cfg.RNG_SEED}, predicting {experiment.method.status().predicts} the update, "
+        f"on {experiment.device}"
     )
-    _logger.info(f"data: {run.data.folder} ({run.fingerprint['data']['origin']})")
-    if run.source is not None:
-        _logger.info(f"the method first learns from {len(run.source.samples)} source images")
+    _logger.info(f"data: {data.folder} ({experiment.fingerprint['data']['origin']})")
+    if source is not None:
+        _logger.info(f"the method first learns from {len(source.samples)} source images")
     log_ignored(cfg)
     if not is_as_tuned(cfg):
         _logger.warning("the config was tuned with another method or other options than these")
@@ -65,11 +67,11 @@ def log_ignored(cfg: CfgNode) -> None:
 
 
 def log_progress(cfg: CfgNode, number: int, before: int, counts: Tensor, classes: int) -> None:
-    """After a domain's `number`-th batch, which took its samples from `before` to `counts`."""
+    """Log a domain's batch `number`. It had `before` samples before it, and now has `counts`."""
     samples, errors, _ = counts.sum(0).tolist()
     if samples and cfg.PRINT_EVERY > 0 and number % cfg.PRINT_EVERY == 0:
         _logger.info(f"#batches={number:<6} #samples={samples:<9} error = {errors / samples:.2%}")
-    guessed = samples / classes
+    guessed = samples / classes  # Guessing gets so many right, give or take the square root.
     if before < _ENOUGH_TO_JUDGE <= samples and samples - errors < guessed + 2 * guessed**0.5:
         _logger.warning(
             f"{errors / samples:.0%} of this domain's first {samples} predictions are wrong, which "
@@ -78,10 +80,10 @@ def log_progress(cfg: CfgNode, number: int, before: int, counts: Tensor, classes
         )
 
 
-def log_domain(dataset: str, domain: dict[str, Any]) -> None:
+def log_domain(cfg: CfgNode, domain: dict[str, Any]) -> None:
     _logger.info(
-        f"{dataset} error % [{name_of(domain)}][#samples={domain['samples']}]: "
-        f"{error_rate(domain):.2%}"
+        f"{DATA_SETS.name_of(cfg.CORRUPTION.DATASET)} error % [{name_of(domain)}]"
+        f"[#samples={domain['samples']}]: {error_rate(domain):.2%}"
     )
     for part in domain.get("parts", ()):
         if part["samples"]:

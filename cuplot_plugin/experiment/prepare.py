@@ -1,4 +1,4 @@
-"""Everything that a run needs, loaded and checked. Cheap checks come before downloads."""
+"""Loading and checking everything that a run needs. Cheap checks come before downloads."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,8 +20,7 @@ from cuplot_plugin.data.loader import Transform
 from cuplot_plugin.data.sets.image_set import ImageSet
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.data.stream import Segment, Stream, streamed
-from cuplot_plugin.experiment import checks, inputs
-from cuplot_plugin.experiment.class_checks import blaming_the_folders, check_class_order
+from cuplot_plugin.experiment import checks, class_checks, inputs
 from cuplot_plugin.experiment.code import code_record
 from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.models.checkpoint import weights_sha256
@@ -31,24 +30,25 @@ from cuplot_plugin.models.user_file import code_sha256
 from cuplot_plugin.serving.check_model import check_model
 from cuplot_plugin.storage.tensor_files import read_note
 
-_HASHED_SOURCE_IMAGES = 2000  # evenly spaced: ImageNet has over a million
+_HASHED_SOURCE_IMAGES = 2000  # They are evenly spaced, since ImageNet has over a million.
 
 
 @dataclass(frozen=True)
-class Prepared:
-    method: Adapter  # without source data, which `with_source` adds
-    unadapted: nn.Module | None  # a copy of the model, for TEST.KEEP_SAMPLES
+class Experiment:
+    cfg: CfgNode
+    method: Adapter  # It has not seen `source` yet.
+    source_model: nn.Module | None  # This copy never adapts. TEST.KEEP_SAMPLES needs it.
     device: torch.device
     data: ImageSet
-    side: int  # of the images that the method gets
+    side: int  # This is the size of the images that the method gets.
     frame: Transform
     segments: list[Segment]
     source: SourceLoader | None
-    fingerprint: dict[str, Any]  # the record's `data`, `model`, `source` and `code`
+    fingerprint: dict[str, Any]  # These are the record's `data`, `model`, `source` and `code`.
 
 
-def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
-    """Without `to_run`, only the fingerprint is wanted: the method is not tried, nor a GPU used."""
+def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
+    """Load and check a run's inputs. Without `to_run`, no GPU is used and the method is source."""
     check_method(cfg)
     checks.check_writable(user_path(cfg.SAVE_DIR), "SAVE_DIR")
     data = inputs.data_set(cfg)
@@ -56,10 +56,10 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
     if cfg.TEST.SPLIT == "test":
         data.check()
 
-    torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
+    torch.manual_seed(cfg.RNG_SEED)  # The model may draw random numbers.
     device = set_up_device(cfg) if to_run else torch.device("cpu")
     request = inputs.model_request(cfg, data.mask[1] if data.mask else data.classes)
-    with blaming_the_folders(data):
+    with class_checks.explaining_class_count(data):
         model = load_model(request)
         side = inputs.image_side(data, model)
         model_record = _model_record(request, model, side)
@@ -67,8 +67,11 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
         checks.check_classifies(model.to(device), trial, request.classes)
     if data.mask:
         model.keep_only(data.mask[0])
-    check_class_order(data, request, model)
-    unadapted = make_teacher(model) if cfg.TEST.KEEP_SAMPLES and find_head(model, trial) else None
+    class_checks.check_class_order(data, request, model)
+    source_model = None
+    if cfg.TEST.KEEP_SAMPLES:
+        find_head(model, trial)  # A model without features is refused now, and not after the run.
+        source_model = make_teacher(model)
     method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
     checks.check_adapts(method, trial)
     check_model(method, method.finite_batch(trial))
@@ -77,21 +80,20 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
         _refuse_seen_domains(cfg, data, model_record["trained_on"])
         if to_run and data.must_download:
             limit = cfg.CORRUPTION.NUM_EX if cfg.CORRUPTION.NUM_EX > 0 else cfg.TEST.BATCH_SIZE
-            checks.rehearse(method, min(cfg.TEST.BATCH_SIZE, limit), side, device)
+            checks.dry_run(method, min(cfg.TEST.BATCH_SIZE, limit), side, device)
         data.fetch()
         segments = stream.segments(
             data.domains, partial(inputs.stream_samples, data), data.ungraded
         )
         data_record = data.provenance(streamed(segments))
     else:
-        held = inputs.source_splits(cfg, data)[1]
-        segments = stream.segments(list(held), lambda name, _: held[name])
+        _, validation = inputs.source_splits(cfg, data)
+        segments = stream.segments(list(validation), lambda name, _: validation[name])
         data_record = ImageSet.provenance(data, streamed(segments))
-    checks.check_class_names(model, data.class_names)
-    wanted = wants_source(cfg, cfg.MODEL.ADAPTATION)
-    source = inputs.method_source(cfg, data, side) if wanted else None
-    if source is not None:
-        source = replace(source, pinned=device.type == "cuda")
+    class_checks.check_class_names(model, data.class_names)
+    source = None
+    if wants_source(cfg, cfg.MODEL.ADAPTATION):
+        source = replace(inputs.method_source(cfg, data, side), pinned=device.type == "cuda")
     fingerprint = {
         "data": data_record,
         "model": model_record,
@@ -99,14 +101,9 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Prepared:
         "code": code_record(cfg),
     }
     frame = inputs.stream_frame(cfg, data, model, side)
-    return Prepared(method, unadapted, device, data, side, frame, segments, source, fingerprint)
-
-
-def with_source(cfg: CfgNode, run: Prepared) -> Adapter:
-    """The method to run. It may take long to learn from source data, so this comes last."""
-    if run.source is None:
-        return run.method
-    return build_method(cfg, run.method.model, cfg.MODEL.ADAPTATION, run.source)
+    return Experiment(
+        cfg, method, source_model, device, data, side, frame, segments, source, fingerprint
+    )
 
 
 def _stream(cfg: CfgNode, data: ImageSet) -> Stream:
@@ -146,12 +143,11 @@ def _source_record(source: SourceLoader | None) -> dict[str, Any] | None:
 
 
 def _refuse_seen_domains(cfg: CfgNode, data: ImageSet, trained_on: dict[str, Any] | None) -> None:
-    # A folder's names say nothing of what is in it, so only a published set can be held to this.
-    same_set = (
-        trained_on
-        and trained_on["dataset"] == DATA_SETS.name_of(cfg.CORRUPTION.DATASET) != "folder"
-    )
-    if trained_on and same_set and (seen := set(trained_on["source_domains"]) & set(data.domains)):
+    """Refuse a model that was trained on a streamed domain of a published data set."""
+    dataset = DATA_SETS.name_of(cfg.CORRUPTION.DATASET)
+    if not trained_on or trained_on["dataset"] != dataset or dataset == "folder":
+        return
+    if seen := set(trained_on["source_domains"]) & set(data.domains):
         raise InputError(
             f"{cfg.MODEL.CKPT_PATH} was trained on {', '.join(sorted(seen))}, which is in the "
             "stream. Use the checkpoint that was trained for this CORRUPTION.TYPE, or for the "

@@ -1,4 +1,4 @@
-"""results.json and its folder. docs/formats.md describes both."""
+"""Making a run's results.json, and naming its folder. docs/formats.md describes both."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.config.build import is_as_tuned, read_settings
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.core.registry import method_name
+from cuplot_plugin.experiment.prepare import Experiment
 from cuplot_plugin.models.huggingface import is_saved_model
 from cuplot_plugin.storage.migrations import differing_from_released_defaults
 from cuplot_plugin.storage.packages import library_versions
@@ -23,25 +24,15 @@ from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_n
 from cuplot_plugin.version import __version__
 
 # These change a count by rounding at most. Data and weights enter a run's name by their hashes.
-LOCAL_KEYS = {
-    "DATA_DIR",
-    "CKPT_DIR",
-    "SAVE_DIR",
-    "DESC",
-    "DEVICE",
-    "TUNING.DIGEST",
-    "PRINT_EVERY",
-    "MODEL.CKPT_PATH",
-    "MODEL.CKPT_KEY",
-    "TEST.NUM_WORKERS",
-    "SOURCE.DIR",
-    "SOURCE.NUM_WORKERS",
+_LOCAL_KEYS = {
+    *("DATA_DIR", "CKPT_DIR", "SAVE_DIR", "SOURCE.DIR", "MODEL.CKPT_PATH", "MODEL.CKPT_KEY"),
+    *("DEVICE", "TEST.NUM_WORKERS", "SOURCE.NUM_WORKERS", "DESC", "TUNING.DIGEST", "PRINT_EVERY"),
 }
 
 
 def settings_of(cfg: CfgNode) -> dict[str, Any]:
-    """The keys that the run reads, but for those that differ between machines."""
-    settings = {key: value for key, value in read_settings(cfg).items() if key not in LOCAL_KEYS}
+    """Return the keys that the run reads, except those that differ between machines."""
+    settings = {key: value for key, value in read_settings(cfg).items() if key not in _LOCAL_KEYS}
     settings["MODEL.ADAPTATION"] = method_name(cfg.MODEL.ADAPTATION)
     settings["CORRUPTION.DATASET"] = DATA_SETS.name_of(cfg.CORRUPTION.DATASET)
     if ".py:" in cfg.MODEL.ARCH or is_saved_model(cfg.MODEL.ARCH):
@@ -50,7 +41,7 @@ def settings_of(cfg: CfgNode) -> dict[str, Any]:
 
 
 def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
-    """Named from the settings that differ from the defaults, so that new keys rename no run."""
+    """Return the run's folder. Only changed settings enter its name, so new keys rename no run."""
     data, model, settings = fingerprint["data"], fingerprint["model"], settings_of(cfg)
     identity = [
         differing_from_released_defaults(settings, DEFAULTS),
@@ -64,30 +55,26 @@ def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
     return user_path(cfg.SAVE_DIR) / "-".join([*parts, f"seed{cfg.RNG_SEED}", digest])
 
 
-def make_record(
-    cfg: CfgNode,
-    fingerprint: dict[str, Any],
-    domains: list[dict[str, Any]],
-    course: dict[str, Any],
-    device: torch.device,
-) -> dict[str, Any]:
-    """`course` is what the run noted as it went."""
-    cuda = device.type == "cuda"
+def make_record(experiment: Experiment, summary: dict[str, Any]) -> dict[str, Any]:
+    """Return the content of results.json, given the summary of the run's `Metrics`."""
+    cfg, device, domains = experiment.cfg, experiment.device, summary["domains"]
+    if "class_samples" in domains[0]:
+        summary = summary | {"class_names": experiment.data.class_names}
     return {
         "format_version": FORMAT_VERSION,
         "method": method_name(cfg.MODEL.ADAPTATION),
         "mean_error": 100 * fmean(map(error_rate, domains)),
-        "domains": domains,
         "seed": cfg.RNG_SEED,
-        "used_source_data": fingerprint["source"] is not None,
+        "predict": experiment.method.status().predicts,
+        "used_source_data": experiment.source is not None,
         "tuning": _tuning(cfg, domains),
-        **course,
-        **fingerprint,
+        **summary,
+        **experiment.fingerprint,
         "versions": {"cuplot_plugin": __version__, "python": platform.python_version()}
         | library_versions(),
         "device": {
             "type": device.type,
-            "name": torch.cuda.get_device_name() if cuda else platform.machine(),
+            "name": torch.cuda.get_device_name() if device.type == "cuda" else platform.machine(),
             "threads": torch.get_num_threads(),
         },
         "settings": settings_of(cfg),
@@ -107,7 +94,7 @@ def peak_memory_bytes(device: torch.device) -> int:
 
 
 def _tuning(cfg: CfgNode, domains: list[dict[str, Any]]) -> dict[str, Any]:
-    """What was chosen on a domain is an oracle's for that domain, whatever has changed since."""
+    """Return how the options were chosen. Tuning on any streamed domain counts as an oracle."""
     has_seen = set(streamed_names(domains)) & set(cfg.TUNING.DOMAINS)
     selection = "oracle" if has_seen else cfg.TUNING.SELECTION
     if selection == "oracle" or is_as_tuned(cfg):

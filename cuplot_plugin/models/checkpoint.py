@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.errors import ClassCountError, InputError
 from cuplot_plugin.base.modules import tensors_sha256
 from cuplot_plugin.models.tensor_names import match_names, strip_wrappers
 
@@ -51,6 +51,10 @@ def load_weights(
         )
         if prefixes := _prefixes_of_model(stored, model_names):
             message += f" Or choose a part of the file: MODEL.CKPT_KEY {' or '.join(prefixes)}."
+        # If only the lengths of first dimensions differ, those tensors are the classifier's.
+        same_inputs = all(matched[name].shape[1:] == state[name].shape[1:] for name in matched)
+        if same_inputs and mismatches["of another shape"]:
+            raise ClassCountError(message)
         raise InputError(message)
     state.update(matched)  # Updating in place keeps the layers' versions, which MNASNet demands.
     model.load_state_dict(state)
@@ -59,7 +63,7 @@ def load_weights(
 def check_classes(arch: str, published: int, wanted: int) -> None:
     """Refuse published weights that have the wrong number of classes. Wanting 0 accepts any."""
     if wanted not in (0, published):
-        raise InputError(
+        raise ClassCountError(
             f"The published weights of {arch} have {published} classes, not {wanted}. Give "
             "weights for this data set in MODEL.CKPT_PATH."
         )

@@ -1,4 +1,4 @@
-"""The adapted model as a file, in the format that its suffix names."""
+"""Writing the adapted model to a file, in the format that its suffix names."""
 
 import json
 import logging
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.user_code import as_input_error
 from cuplot_plugin.blocks.wrappers import LogitSum
 from cuplot_plugin.experiment import checks
 from cuplot_plugin.models.framing import Framing
@@ -19,7 +20,7 @@ from cuplot_plugin.serving.session import Session
 from cuplot_plugin.storage.files import replacing
 
 _NOTE = "cuplot"
-_MOST_IMAGES = 65_535  # in a batch: CUDA's kernels set such a limit on a traced size
+_MAX_BATCH_SIZE = 65_535  # CUDA's kernels set this limit on a traced size.
 
 
 def check_format(path: Path) -> None:
@@ -31,18 +32,18 @@ def check_format(path: Path) -> None:
         raise InputError('ONNX needs more packages. In the clone, run pip install ".[onnx]".')
 
 
-def check_exports(method: Session, trial: Tensor) -> None:
-    """Before any long work: that the method has a plain form, and the model can be traced."""
-    with warnings.catch_warnings(action="ignore"):  # of the trial's few images
-        _traced(method.export(trial), trial.shape[-1])
+def check_exports(session: Session, trial: Tensor) -> None:
+    """Check before any long work that the method can be exported, and its model traced."""
+    with warnings.catch_warnings(action="ignore"):  # The trial's batch is tiny.
+        _traced(session.export(trial), trial.shape[-1])
 
 
-def write_export(path: Path, plain: nn.Module, frame: Framing, names: Sequence[str]) -> None:
-    """It takes any number of framed RGB images in [0, 1], on the CPU, and gives their logits."""
+def write_export(path: Path, model: nn.Module, frame: Framing, names: Sequence[str]) -> None:
+    """Write a program for the CPU that maps any number of framed RGB images in [0, 1] to logits."""
     note = json.dumps({"format_version": 1, "frame": frame.note(), "class_names": list(names)})
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as scratch, warnings.catch_warnings(action="ignore"):  # torch's own
-        program = _traced(plain, frame.side)
+    with replacing(path) as scratch, warnings.catch_warnings(action="ignore"):
+        program = _traced(model, frame.side)
         if path.suffix.lower() == ".onnx":
             scratch.write_bytes(_as_onnx(program, note))
             return
@@ -50,18 +51,18 @@ def write_export(path: Path, plain: nn.Module, frame: Framing, names: Sequence[s
             torch.export.save(program, file, extra_files={_NOTE: note})
 
 
-def _traced(plain: nn.Module, side: int) -> torch.export.ExportedProgram:
-    network, example = LogitSum(plain).cpu().float().eval(), (checks.trial_batch(side),)
-    shapes: Any = ({0: torch.export.Dim("n", max=_MOST_IMAGES)},)
+def _traced(model: nn.Module, side: int) -> torch.export.ExportedProgram:
+    network, example = LogitSum(model).cpu().float().eval(), (checks.trial_batch(side),)
+    shapes: Any = ({0: torch.export.Dim("n", max=_MAX_BATCH_SIZE)},)
     remedy = "Leave out --export, or make its forward pass one that torch.export can trace."
-    with checks.blaming("The model cannot be exported", remedy):
+    with as_input_error("The model cannot be exported", remedy):
         return torch.export.export(network, example, dynamic_shapes=shapes)
 
 
 def _as_onnx(program: torch.export.ExportedProgram, note: str) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names: Any = {"input_names": ["images"], "output_names": ["logits"]}
-    with checks.blaming("The model cannot be written as ONNX", "Export it as .pt2."):
+    with as_input_error("The model cannot be written as ONNX", "Export it as .pt2."):
         converted: Any = torch.onnx.export(
             program, dynamic_shapes=({0: "n"},), verbose=False, **names
         )

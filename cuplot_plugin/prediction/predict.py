@@ -1,4 +1,4 @@
-"""Adapting to the folder, batch by batch. Every input is checked before the first."""
+"""`cuplot predict`: adapting to a folder batch by batch, after checking every input."""
 
 import logging
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ from cuplot_plugin.config.build import check_method
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_class, method_name
 from cuplot_plugin.experiment import checks, log
-from cuplot_plugin.prediction import export, state, table
+from cuplot_plugin.models.checkpoint import weights_sha256
+from cuplot_plugin.prediction import export, table
+from cuplot_plugin.prediction.classifier import Classifier, feeding_order
 from cuplot_plugin.prediction.folder import Folder
-from cuplot_plugin.prediction.serving import Serving, feeding_order
+from cuplot_plugin.prediction.state import StateFiles, check_replaceable, locking_state
 from cuplot_plugin.serving.session import Session
 
 _logger = logging.getLogger(__name__)
@@ -38,28 +40,30 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool, skip_unreadable: bool)
     _check_outputs(files)
     with log.logging_to(None), checks.advice_on_memory(cfg):
         folder, name = Folder.read(files.images, skip_unreadable), cfg.MODEL.ADAPTATION
-        serving = Serving.of(cfg, folder.samples)
-        model, classes = serving.model, serving.classes
+        classifier = Classifier.load(cfg, folder.samples)
+        model, classes, frame = classifier.model, classifier.classes, classifier.frame
         names = table.read_names(files.names, classes) if files.names else model.class_names
-        origin, method = state.origin_of(method_name(name), model), serving.method(cfg)
+        weights = weights_sha256(model.network)  # A method may change them as it is built.
+        session = classifier.start_session(cfg)
+        state = StateFiles(session, model, method_name(name), weights)
         if files.export:
-            export.check_exports(method, serving.trial)
-        with state.taking_turns(files.save_state):
+            export.check_exports(session, classifier.trial)
+        with locking_state(files.save_state):
             if files.load_state:
-                state.load_state(files.load_state, method, model, origin)
-            size = f"{len(folder.paths)} images at {serving.frame.side} px"
+                state.load(files.load_state)
+            size = f"{len(folder.paths)} images at {frame.side} px"
             _logger.info(f"{name} on {cfg.MODEL.ARCH}: {size}, {device_of(model)}")
             log.log_ignored(cfg)
-            confidences, predicted = _adapt_to(folder, method, serving, cfg, keep_order)
+            confidences, predicted = _adapt_to(folder, session, classifier, cfg, keep_order)
             table.write_predictions(files.out, folder.paths, predicted, confidences, names)
             _logger.info(f"predictions: {files.out}")
             if skip_unreadable:
                 _list_skipped(folder, files.out.with_suffix(".skipped.csv"))
             if files.export:
-                export.write_export(files.export, method.export(), serving.frame, names)
+                export.write_export(files.export, session.export(), frame, names)
                 _logger.info(f"model: {files.export}")
-            if files.save_state:  # last, so that a repeat after a kill never learns twice
-                state.write_state(files.save_state, method, model, origin)
+            if files.save_state:  # This comes last, so a repeat after a kill never learns twice.
+                state.save(files.save_state)
                 _logger.info(f"state: {files.save_state}")
 
 
@@ -76,27 +80,27 @@ def _check_outputs(files: Files) -> None:
         export.check_format(files.export)
     if files.save_state:
         checks.check_writable(files.save_state.parent, "--save-state")
-        state.check_replaceable(files.save_state)
+        check_replaceable(files.save_state)
 
 
 def _adapt_to(
-    folder: Folder, method: Session, serving: Serving, cfg: CfgNode, keep_order: bool
+    folder: Folder, session: Session, classifier: Classifier, cfg: CfgNode, keep_order: bool
 ) -> tuple[Tensor, Tensor]:
-    """Each sample's highest probability, and its class."""
+    """Return each sample's highest probability, and its class."""
     count = len(folder.paths)
     confidences, predicted = torch.empty(count), torch.empty(count, dtype=torch.long)
     order = feeding_order(count, cfg.RNG_SEED, keep_order)
-    for index, images in serving.batches(cfg, folder.samples, order):
-        confidences[index], predicted[index] = method(images).float().cpu().softmax(1).max(1)
-    log.log_unlearned(method.status().too_imbalanced)
-    _log_learning(cfg, method)
+    for index, images in classifier.batches(cfg, folder.samples, order):
+        confidences[index], predicted[index] = session(images).float().cpu().softmax(1).max(1)
+    log.log_unlearned(session.status().too_imbalanced)
+    _log_learning(cfg, session)
     if failed := int(confidences.isnan().sum()):
         _logger.warning(f"{failed} predictions were not finite, and are left empty")
     return confidences, predicted
 
 
-def _log_learning(cfg: CfgNode, method: Session) -> None:
-    name, status = cfg.MODEL.ADAPTATION, method.status()
+def _log_learning(cfg: CfgNode, session: Session) -> None:
+    name, status = cfg.MODEL.ADAPTATION, session.status()
     shift = "" if status.shift is None else f"; their latest shift is {status.shift:.3f}"
     _logger.info(f"{name} learned from {status.learned} of {status.seen} images{shift}")
     if status.learned:
@@ -111,7 +115,7 @@ def _log_learning(cfg: CfgNode, method: Session) -> None:
 
 
 def _list_skipped(folder: Folder, path: Path) -> None:
-    """Also if there are none, so that an earlier list does not stay."""
+    """Write the list even if it is empty, so that an earlier one does not stay."""
     table.write_rows(path, [("path", "reason"), *map(table.with_path, folder.unreadable.items())])
     if folder.unreadable:
         first = printable(next(iter(folder.unreadable)))

@@ -1,4 +1,4 @@
-"""The CSV of predictions, and the user's class names for it."""
+"""Writing the CSV of predictions, and reading the user's class names for it."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ def read_names(path: Path, classes: int) -> list[str]:
 
 
 def _unquoted(line: str) -> str:
-    """A spreadsheet quotes a name that has a comma or a quote. An editor does not."""
+    """Remove the quotes that a spreadsheet puts round a name with a comma or a quote in it."""
     if not re.fullmatch(r'"([^"]|"")*"', line):
         return line
     return line[1:-1].replace('""', '"')
@@ -40,19 +40,20 @@ def write_predictions(
     out: Path, paths: Sequence[str], predicted: Tensor, confidences: Tensor, names: Sequence[str]
 ) -> None:
     rows: list[Sequence[object]] = [("path", "class", "confidence", "name")]
-    for path, label, chance in zip(paths, predicted.tolist(), confidences.tolist(), strict=True):
-        answer = [label, f"{chance:.6f}", names[label] if names else ""]
-        rows.append(with_path([path, *(["", "", ""] if math.isnan(chance) else answer)]))
-    write_rows(out, [row[: 3 + bool(names)] for row in rows])
+    for path, label, prob in zip(paths, predicted.tolist(), confidences.tolist(), strict=True):
+        row = [path, label, f"{prob:.6f}", names[label] if names else ""]
+        rows.append(with_path([path, "", "", ""] if math.isnan(prob) else row))
+    write_rows(out, rows if names else [row[:3] for row in rows])
 
 
 def with_path(row: Sequence[Any]) -> list[object]:
-    """Cells, of which the first is a path. ./ keeps a spreadsheet from computing that."""
-    return ["./" * looks_like_a_formula(row[0]) + row[0], *map(csv_cell, row[1:])]
+    """Return safe cells for a row that starts with a path, which must still open its file."""
+    path, *rest = row
+    return [f"./{path}" if looks_like_a_formula(path) else path, *map(csv_cell, rest)]
 
 
 def write_rows(out: Path, rows: Sequence[Sequence[object]]) -> None:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(out, text.getvalue(), "surrogateescape")  # a file's name keeps its bytes
+    write_text(out, text.getvalue(), "surrogateescape")  # A file's name keeps its bytes.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.data.corruptions.registry import BENCHMARK
 from cuplot_plugin.report.rows import Row
 
@@ -68,7 +68,7 @@ def find_violations(row: Row, rows: Sequence[Row]) -> Iterator[str]:
         yield f"MODEL.ARCH is {settings['MODEL.ARCH']}. Use {' or '.join(board.models)}."
     for key, wanted in (_REQUIRED_SETTINGS | {"TEST.BATCH_SIZE": board.batch_size}).items():
         if settings.get(key, wanted) != wanted:
-            yield f"{key} is {shown(settings[key])}. Set it to {shown(wanted)}."
+            yield f"{key} is {format_value(settings[key])}. Set it to {format_value(wanted)}."
     streams = [run.record["domains"] for run in row.runs]
     if any([domain["name"] for domain in domains] != list(BENCHMARK) for domains in streams):
         yield "The stream is not the 15 corruptions in the host's order. Unset CORRUPTION.TYPE."
@@ -85,9 +85,9 @@ def find_violations(row: Row, rows: Sequence[Row]) -> Iterator[str]:
         yield from _compare_with_published(row, board)
         return
     if missing := [seed for seed in SEEDS if seed not in row.seeds]:
-        yield f"These seeds are missing: {shown(missing)}. Run them."
+        yield f"These seeds are missing: {format_value(missing)}. Run them."
     if extra := [seed for seed in row.seeds if seed not in SEEDS]:
-        yield f"These seeds are not the protocol's: {shown(extra)}. Leave their records out."
+        yield f"These seeds are not the protocol's: {format_value(extra)}. Leave their records out."
     unadapted = [other.record for other in rows if other.method == "source"]
     if not any(r["model"] == record["model"] and r["data"] == record["data"] for r in unadapted):
         yield "No run of `source` has the same weights and data, to vouch for them. Add one."

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.extra_layers import EXTRA_LAYERS, extra_layer_keys
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree, short_hash
@@ -119,13 +119,13 @@ def _collect_facts(table: Table) -> dict[str, dict[str, list[int]]]:
 def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
     """Return each part of the protocol that applies to the row, with its value as text."""
     settings, records = row.settings, [run.record for run in row.runs]
-    facts = {key: shown(settings[key]) for key in _PROTOCOL_KEYS if key in settings}
+    facts = {key: format_value(settings[key]) for key in _PROTOCOL_KEYS if key in settings}
     facts |= {
         "weights": weights,
         "preprocessing": _join_distinct(_describe_preprocessing(r["model"]) for r in records),
         "data": data,
         "data origin": row.record["data"]["origin"],
-        "seeds": shown(row.seeds),
+        "seeds": format_value(row.seeds),
         "tuning": describe_tuning(row),
         "device": _join_distinct(record["device"]["type"] for record in records),
         "version": _join_distinct(record["versions"]["cuplot_plugin"] for record in records),
@@ -141,10 +141,10 @@ def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
     if "OPTIM.LR" in settings:
         facts |= _describe_recipe(DEFAULTS | settings)
     if settings.get("CURRICULUM.KNOWN_SHARE") is not None:
-        facts["CURRICULUM.KNOWN_SHARE"] = shown(settings["CURRICULUM.KNOWN_SHARE"])
+        facts["CURRICULUM.KNOWN_SHARE"] = format_value(settings["CURRICULUM.KNOWN_SHARE"])
     if stream := list(dict.fromkeys(row.runs[0].stream)):
         brief = stream if len(stream) < 5 else [*stream[:2], f"... ({short_hash(stream)})"]
-        facts["the order of domains"] = shown(brief)
+        facts["the order of domains"] = format_value(brief)
     return facts
 
 
@@ -157,7 +157,7 @@ def _describe_recipe(settings: dict[str, Any]) -> dict[str, str]:
         "OPTIM.BETA": settings["OPTIM.METHOD"] == "SGD",
     }
     return {
-        f"{meaning} ({key})": shown(settings[key] or "none")
+        f"{meaning} ({key})": format_value(settings[key] or "none")
         for key, meaning in _RECIPE_KEYS.items()
         if not has_no_effect.get(key)
     }
@@ -199,7 +199,7 @@ def _weight_hashes(row: Row) -> dict[Any, str]:
 
 def _describe_preprocessing(model: dict[str, Any]) -> str:
     mean, std = ([round(value, 4) for value in model[key]] for key in ("mean", "std"))
-    return f"{model['input_size']} px, mean {shown(mean)}, std {shown(std)}"
+    return f"{model['input_size']} px, mean {format_value(mean)}, std {format_value(std)}"
 
 
 def _join_distinct(values: Iterable[str]) -> str:

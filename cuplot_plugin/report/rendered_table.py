@@ -3,7 +3,7 @@
 from collections import Counter
 
 from cuplot_plugin.base.errors import unknown
-from cuplot_plugin.base.text import printable, shown
+from cuplot_plugin.base.text import format_value, printable
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.report import protocol, statistics
 from cuplot_plugin.report.rows import Row, Table
@@ -113,7 +113,7 @@ def _choose_reference(table: Table, name: str | None) -> Row | None:
     rows = find_rows(table, name or "cuplot")
     if not rows:
         return None
-    changes = [{(k, shown(v)) for k, v in changed(row.settings).items()} for row in rows]
+    changes = [{(k, format_value(v)) for k, v in changed(row.settings).items()} for row in rows]
     counts = Counter(change for own in changes for change in own)
     # Up to a constant, this sum counts the settings in which a row differs from each other row.
     distances = [(sum(len(rows) - 2 * counts[c] for c in own), len(own)) for own in changes]

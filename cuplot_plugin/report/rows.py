@@ -14,7 +14,7 @@ import numpy as np
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.hooked import SUFFIX
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.schema import DEFAULTS
@@ -295,7 +295,9 @@ def _label_rows_of_one_method(rows: Sequence[Row]) -> None:
             details.append(("", "reconstruction"))
         if run.description:
             details.append(("", run.description))
-        details += [(k, shown(v) or "unset") for k, v in row.settings.items() if k in varying]
+        details += [
+            (k, format_value(v) or "unset") for k, v in row.settings.items() if k in varying
+        ]
         details += [(k, v) for k, v in _input_paths(row).items() if len(paths[run.row_key, k]) > 1]
         if len(code_hashes[row.settings["MODEL.ARCH"]]) > 1:
             details.append(("", f"code {_code_hash(row)}"))

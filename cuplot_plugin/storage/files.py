@@ -1,5 +1,6 @@
 """Writing files atomically, so that a half-written file is never read, and hashing them."""
 
+import glob
 import hashlib
 import json
 import os
@@ -16,6 +17,12 @@ _TIMESTAMP_RESOLUTION_NS = 2e9  # This is the coarsest among common file systems
 def scratch_beside(path: Path) -> Path:
     """Return an unused path in the folder of `path`, so that renaming it to `path` is atomic."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete the scratch files of killed writers of `path`. The caller must hold its lock."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        leftover.unlink()
 
 
 @contextmanager

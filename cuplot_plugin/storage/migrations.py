@@ -64,6 +64,17 @@ def migrate_state(state: dict[str, Any], prefix: str, method: nn.Module) -> None
     state.update({prefix + key: value for key, value in old.items()})
 
 
+def migrate_run_state(tensors: dict[str, Any]) -> None:
+    """Let a run whose state has no counts by class continue without them."""
+    counts = tensors["tally.counts"]
+    tensors.setdefault("tally.class_counts", counts.new_zeros(len(counts), 0, 2))
+
+
+def includes_preprocessing(state: Mapping[str, Any], note: Mapping[str, Any]) -> bool:
+    """Return whether `--save-state` stored the network inside its wrapper, as in release 0.1.0."""
+    return bool(note) and "adapted_from" not in state
+
+
 def differing_from_released_defaults(
     settings: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.paths import user_path
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.load import dotted_pairs, merge, parse_setting, read_file, resolve
 from cuplot_plugin.config.own_keys import DATA_SET, METHOD
 from cuplot_plugin.config.yaml_files import Value, as_list, as_text, errors_at
@@ -81,7 +81,9 @@ def expand_grids(
         hidden = set(overrides)
         if len(grid.get("MODEL.CKPT_PATH", ())) < 2:
             hidden.add("MODEL.CKPT_PATH")
-        words = [f"{key}={shown(value)}" for key, value in settings.items() if key not in hidden]
+        words = [
+            f"{key}={format_value(value)}" for key, value in settings.items() if key not in hidden
+        ]
         job = Job(" ".join([point["base"].removesuffix(".yaml"), *words]), values)
         if "CORRUPTION.TYPE" not in overrides:
             _refuse_a_split_stream(study, job, grid.get("CORRUPTION.TYPE", []))

@@ -12,7 +12,7 @@ from cuplot_plugin.base.text import printable
 from cuplot_plugin.config.build import ignored_keys
 from cuplot_plugin.experiment.checks import check_writable
 from cuplot_plugin.experiment.log import logging_to
-from cuplot_plugin.experiment.run import describe_anew, is_finished, set_aside
+from cuplot_plugin.experiment.run import is_finished, set_aside, update_description
 from cuplot_plugin.storage.files import write_text
 from cuplot_plugin.storage.locks import lock_or_refuse
 from cuplot_plugin.storage.results import RESULTS
@@ -103,7 +103,7 @@ def _run_unfinished(
 def _refresh_record(run: Path, description: str) -> None:
     """Give a finished run the job's DESC. If its record is damaged, set it up to run again."""
     try:
-        describe_anew(run, description)
+        update_description(run, description)
     except DamagedFileError:
         _say(f"{run / RESULTS} is damaged, so its run is repeated")
         set_aside(run, "damaged")

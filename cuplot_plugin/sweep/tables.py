@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.options import Option
-from cuplot_plugin.base.text import shown
+from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.load import resolve
 from cuplot_plugin.config.yaml_files import Value, as_dict, as_list, as_text, errors_at
 from cuplot_plugin.sweep.grids import Point, read_point
@@ -80,7 +80,7 @@ def read_table(
 
 def _has_word(point: Point, word: str) -> bool:
     """Return whether `word` is one of the point's values, or the name of its base."""
-    return word in (Path(point["base"]).stem, *map(shown, point.values()))
+    return word in (Path(point["base"]).stem, *map(format_value, point.values()))
 
 
 def _match_jobs(

@@ -9,7 +9,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.text import printable, shown
+from cuplot_plugin.base.text import format_value, printable
 from cuplot_plugin.config.build import is_as_tuned, read_settings
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.load import config_of, config_text, merge, read_file, resolve
@@ -111,7 +111,7 @@ def show_trials(searches: Sequence[Search]) -> None:
 
 
 def _describe_trial(job: Job, trial: dict[str, Any]) -> str:
-    settings = " ".join(f"{key} {shown(value)}" for key, value in trial.items())
+    settings = " ".join(f"{key} {format_value(value)}" for key, value in trial.items())
     return printable(f"{job.name}: {settings or 'the method has nothing to tune'}")
 
 

@@ -20,17 +20,19 @@ from cuplot_plugin.base.errors import InputError, memory_advice
 from cuplot_plugin.base.modules import to_device
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.registry import DATA_SETS
+from cuplot_plugin.base.user_code import as_input_error
 from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.schema import TRAIN_KEYS
 from cuplot_plugin.data.loader import Transform, every_batch, load
 from cuplot_plugin.data.samples import Joined, Samples
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.experiment import checks, inputs
+from cuplot_plugin.experiment.checkpointer import Checkpointer
 from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.experiment.log import logging_to
-from cuplot_plugin.experiment.resume import Saver, remove_leftovers
 from cuplot_plugin.models.load import load_model
 from cuplot_plugin.models.user_file import code_sha256, model_code
+from cuplot_plugin.storage.files import remove_leftovers
 from cuplot_plugin.storage.locks import lock_file_for, lock_or_refuse
 from cuplot_plugin.storage.tensor_files import read_note, read_tensors, write_tensors
 from cuplot_plugin.training.augmentations import augmentation
@@ -156,8 +158,8 @@ def _train_and_save(path: Path, job: _Job) -> None:
     images = f"{len(job.training)} images of {', '.join(job.validation)}, at {job.side} px"
     _logger.info(f"training {job.cfg.MODEL.ARCH} on {images}, on {job.device}")
 
-    with Saver(state_path, lambda: (trainer.state_dict(), job.note)) as saver:
-        _run_phases(job, saver)
+    with Checkpointer(state_path, lambda: (trainer.state_dict(), job.note)) as checkpointer:
+        _run_phases(job, checkpointer)
         if not trainer.best_step:
             state_path.unlink(missing_ok=True)
             raise InputError("Training diverged: its weights are not finite. Lower TRAIN.LR.")
@@ -170,7 +172,7 @@ def _train_and_save(path: Path, job: _Job) -> None:
         state_path.unlink(missing_ok=True)
 
 
-def _run_phases(job: _Job, saver: Saver) -> None:
+def _run_phases(job: _Job, checkpointer: Checkpointer) -> None:
     """Take the remaining steps, and validate at intervals and at the end."""
     recipe, trainer = job.recipe, job.trainer
     total = sum(phase.steps for phase in recipe.phases)
@@ -178,7 +180,7 @@ def _run_phases(job: _Job, saver: Saver) -> None:
         total=total, initial=int(trainer.steps), unit="step", leave=False, disable=None
     ) as bar:
         for phase_index in range(len(recipe.phases)):
-            for loss in _run_phase(job, phase_index, saver):
+            for loss in _run_phase(job, phase_index, checkpointer):
                 bar.update()
                 step = int(trainer.steps)
                 if step % recipe.validate_every == 0 or step == total:
@@ -190,7 +192,7 @@ def _run_phases(job: _Job, saver: Saver) -> None:
                     )
 
 
-def _run_phase(job: _Job, phase_index: int, saver: Saver) -> Iterator[Tensor]:
+def _run_phase(job: _Job, phase_index: int, checkpointer: Checkpointer) -> Iterator[Tensor]:
     """Take the steps that a phase has left, and yield the loss of each."""
     recipe, trainer, seed = job.recipe, job.trainer, job.cfg.TRAIN.SEED
     phase = recipe.phases[phase_index]
@@ -207,12 +209,12 @@ def _run_phase(job: _Job, phase_index: int, saver: Saver) -> Iterator[Tensor]:
         pinned=job.device.type == "cuda",
     )
     batches = islice(loader.batches_from(int(trainer.steps)), steps_left)
-    for views, labels in saver.between_batches(batches):
+    for views, labels in checkpointer.between_batches(batches):
         step = int(trainer.steps)
         # Each step has its own seed, so that a resumed training draws the same dropout masks.
         torch.manual_seed(int(np.random.default_rng([seed, step, 1]).integers(2**32)))
         views, labels = to_device(views, job.device), to_device(labels, job.device)
-        with checks.blaming("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
+        with as_input_error("A training step fails", "Check the model, and TRAIN.BATCH_SIZE."):
             loss = trainer.train_step(phase_index, step - first_step, views, labels)
         yield loss
 

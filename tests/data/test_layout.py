@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torchvision.datasets import ImageFolder
 
@@ -13,7 +14,7 @@ from cuplot_plugin.config.load import load_config
 from cuplot_plugin.data.clean_images import read_clean_images
 from cuplot_plugin.experiment import inputs
 from cuplot_plugin.storage.tensor_files import read_note
-from tests.support import noise, write_classes
+from tests.support import noise, tiny_net, write_classes
 
 OURS = "DATA_DIR own TEST.NUM_WORKERS 0 SOURCE.NUM_WORKERS 0"
 SHADES = """
@@ -68,6 +69,22 @@ def test_a_stray_folder_beside_the_domains_is_left_out_aloud(words, caplog):
     assert "left out a log, previews" in caplog.text
     Path("own/a log").rmdir()
     assert opened(words).domains == ["day", "night"]
+
+
+@pytest.mark.parametrize(("layer", "blames_folders"), [("classifier", True), ("hidden", False)])
+def test_the_folders_are_listed_only_if_a_checkpoint_has_other_classes(
+    layer, blames_folders, capsys
+):
+    put(*(f"{name}/a.jpg" for name in "vwxyz"))
+    Path("net.py").write_text("from tests.support import tiny_net")
+    state = tiny_net(4 if layer == "classifier" else 5).state_dict()
+    if layer == "hidden":  # The message then has the word "classes" and the number 5 all the same.
+        state["0.weight"] = torch.zeros(5, 1, 1, 1)
+    torch.save(state, "net.pt")
+    assert call("run", "MODEL.ARCH net.py:tiny_net MODEL.CKPT_PATH net.pt") == 2
+    error = capsys.readouterr().err
+    assert "do not fit the model" in error
+    assert ("make 5 classes: v, w, x, y, z" in error) == blames_folders
 
 
 @pytest.mark.parametrize("names", [DOMAINS, [f"{name}/a.jpg" for name in "wxyz"]])

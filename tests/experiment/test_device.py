@@ -27,7 +27,7 @@ def fails(error):
 def refusal(command, monkeypatch, capsys):
     Path("empty").mkdir()
     monkeypatch.setattr(cifar_c, "fetch_folder", lambda *_: pytest.fail("it downloads"))
-    monkeypatch.setattr(device, "_set_repeatable", lambda _: None)
+    monkeypatch.setattr(device, "_set_deterministic", lambda _: None)
 
     def refusal(words):
         assert main(["run", *command("cuplot", f"DATA_DIR empty {words}")]) == 2

@@ -20,7 +20,7 @@ from cuplot_plugin.data.image_files import read_image
 from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.models import timm_models, torchvision_models
 from cuplot_plugin.models.framing import Framing
-from cuplot_plugin.prediction.state import taking_turns
+from cuplot_plugin.prediction.state import locking_state
 from tests.support import FIXTURES, noise, tiny_net
 
 PIXELS = noise(20, 16)
@@ -271,7 +271,7 @@ def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predic
     waiting = threading.Event()
     monkeypatch.setattr("cuplot_plugin.storage.locks._logger.warning", lambda _: waiting.set())
     with ThreadPoolExecutor(2) as threads:
-        with taking_turns(Path("state")):
+        with locking_state(Path("state")):
             words = "--load-state state --save-state state"
             calls = []
             for _ in range(2):  # in turn, since each builds its model from the global generator

@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from cuplot_plugin.cli import main
-from cuplot_plugin.experiment import resume
+from cuplot_plugin.experiment import checkpointer
 from cuplot_plugin.experiment.run import _Run
 from tests.support import wait_for, write_arrays
 
 
-def course(folder):
+def outcome(folder):
     """Finer than the counts: each batch's errors, and the adapted model's features."""
     trace = dict(np.load(folder / "trace.npz"))
     del trace["batch_seconds"]
@@ -61,7 +61,7 @@ def test_a_run_stopped_after_any_batch_ends_the_same(run, command, after_batches
         assert main(["run", *command(config, words)]) == 130
     record, folder, _ = run(config, words)
     assert record["resumed"] == 4
-    assert course(folder) == course(whole)
+    assert outcome(folder) == outcome(whole)
     assert not (folder / "state.safetensors").exists()
 
 
@@ -84,7 +84,7 @@ def test_a_signal_to_the_whole_job_loses_nothing(run, command, tmp_path, capsys,
     assert job.wait(60) == (143 if number == signal.SIGTERM else -9)
     record, folder, _ = run("cuplot", words)
     assert record["resumed"] == 1
-    assert course(folder) == course(run("cuplot", f"{words} SAVE_DIR whole")[1])
+    assert outcome(folder) == outcome(run("cuplot", f"{words} SAVE_DIR whole")[1])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -101,7 +101,7 @@ def test_a_request_to_requeue_is_honoured_beside_a_sigterm(command, after_batche
 
 
 def test_a_full_disk_leaves_the_last_good_state(run, command, after_batches, monkeypatch, capsys):
-    monkeypatch.setattr(resume, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(checkpointer, "SAVE_EVERY_SECONDS", 0)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     after_batches(2, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1])))
     try:
@@ -113,7 +113,7 @@ def test_a_full_disk_leaves_the_last_good_state(run, command, after_batches, mon
     _, folder, log = run("cuplot")
     assert "continuing at batch 1 of 6" in log
     assert not list(folder.glob("*.partial"))
-    assert course(folder) == course(run("cuplot", "SAVE_DIR whole")[1])
+    assert outcome(folder) == outcome(run("cuplot", "SAVE_DIR whole")[1])
 
 
 def test_a_finished_run_is_repeated_only_when_asked(run, command, after_batches):

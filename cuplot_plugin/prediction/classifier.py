@@ -1,5 +1,6 @@
-"""A config's model and method, made ready for the user's images, and fed with them."""
+"""A config's model, made ready to classify the user's own images."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -22,23 +23,26 @@ from cuplot_plugin.data.sets.own_folder import side_for
 from cuplot_plugin.data.sets.registry import data_set_class
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.experiment import checks, inputs
+from cuplot_plugin.experiment.class_checks import check_class_names
 from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.models.load import load_model
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.serving.session import Session
 
+_Batch = tuple[Indices, Tensor]
+
 
 @dataclass(frozen=True)
-class Serving:
+class Classifier:
     model: Preprocessed
     frame: Framing
     classes: int
-    trial: Tensor
+    trial: Tensor  # Methods are tried on this batch of noise before they get the images.
 
     @classmethod
-    def of(cls, cfg: CfgNode, samples: Samples) -> Self:
-        torch.manual_seed(cfg.RNG_SEED)  # for a model that draws random numbers itself
+    def load(cls, cfg: CfgNode, samples: Samples) -> Self:
+        torch.manual_seed(cfg.RNG_SEED)  # The model may draw random numbers.
         device = set_up_device(cfg)
         model = load_model(inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
         frame = _framing(cfg, model, samples)
@@ -46,24 +50,23 @@ class Serving:
         classes = checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
         return cls(model, frame, classes, trial)
 
-    def method(self, cfg: CfgNode) -> Session:
+    def start_session(self, cfg: CfgNode) -> Session:
+        """Wrap the model in the config's method. Call `unwrap` before starting another."""
         name, source = cfg.MODEL.ADAPTATION, self._source(cfg)
-        method = Session(self.model, lambda model: build_method(cfg, model, name, source))
+        session = Session(self.model, lambda model: build_method(cfg, model, name, source))
         try:
-            checks.check_adapts(method, self.trial)
+            checks.check_adapts(session, self.trial)
         except InputError:
-            method.unwrap()  # so that another can have the model
+            session.unwrap()
             raise
-        return method
+        return session
 
-    def batches(
-        self, cfg: CfgNode, samples: Samples, order: Indices, title: str | None = None
-    ) -> Iterator[tuple[Indices, Tensor]]:
-        # Of even size: a last batch of a few images would have poor statistics.
-        batches = np.array_split(order, -(-len(order) // cfg.TEST.BATCH_SIZE))
+    def batches(self, cfg: CfgNode, samples: Samples, order: Indices) -> Iterator[_Batch]:
+        """Yield batches of even size, since a small last one would have poor statistics."""
+        batches = np.array_split(order, math.ceil(len(order) / cfg.TEST.BATCH_SIZE))
         pinned = device_of(self.model).type == "cuda"
         loaded = load(samples, in_order(batches), self.frame, cfg.TEST.NUM_WORKERS, pinned)
-        with tqdm(None, title, len(order), False, unit="image", disable=None) as bar:
+        with tqdm(total=len(order), leave=False, unit="image", disable=None) as bar:
             for index, (images, _) in zip(batches, loaded, strict=True):
                 yield index, images
                 bar.update(len(index))
@@ -77,7 +80,7 @@ class Serving:
                 "SOURCE.DIR, or set SOURCE.ENABLED false."
             )
         labels, _ = labels_for([folder], self.classes, cfg.CORRUPTION.CLASS_ORDER)
-        checks.check_class_names(self.model, names_by_label(labels))
+        check_class_names(self.model, names_by_label(labels))
         samples = class_samples(folder, labels, upright=True)
         return inputs.source_loader(cfg, Joined([samples]), self.frame)
 
@@ -87,9 +90,9 @@ def feeding_order(count: int, seed: int, keep_order: bool) -> Indices:
 
 
 def _framing(cfg: CfgNode, model: Preprocessed, samples: Samples) -> Framing:
-    """The model's own; or else the size of the config's data set, or of the first image."""
+    """Return the model's own frame, or else a square for the data set or for the first image."""
     set_side = getattr(data_set_class(cfg.CORRUPTION.DATASET), "side", 0)
-    if model.framing and (model.side or not set_side):  # a checkpoint may be for the set's size
+    if model.framing and (model.side or not set_side):  # A checkpoint may be for the set's size.
         return model.framing
     side = model.side or set_side or side_for(samples.read(0))
     return Framing(side, side)
