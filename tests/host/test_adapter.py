@@ -1,5 +1,6 @@
 """The adapter's own logic, against a stand-in for the host."""
 
+import doctest
 import pickle
 import subprocess
 import sys
@@ -167,7 +168,9 @@ def test_registration_adds_only_what_the_host_lacks():
     )
     cfg = CfgNode({"OPTIM": {"LR": 0.5}})
     loading = SimpleNamespace(get_transform=lambda dataset, adaptation, views: (adaptation, views))
-    register(registry, TTAMethod, cfg, loading)
+    (example,) = doctest.DocTestParser().get_examples(register.__doc__)
+    host_names = {"ADAPTATION_REGISTRY": registry, "cfg": cfg, "data_loading": loading}
+    exec(example.source, {"register": register, "TTAMethod": TTAMethod} | host_names)
     assert classes["tent"] is Entropy
     assert (cfg.OPTIM.LR, cfg.CURRICULUM.STAGES, cfg.TEST.PREDICT) == (0.5, 0, "")
     assert loading.get_transform("cifar10_c", "memo_curriculum", 4) == ("memo", 4)
