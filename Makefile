@@ -42,13 +42,13 @@ constraints: $(UV)
 		$(UPGRADE) --quiet --no-annotate --custom-compile-command "make constraints" --output-file constraints.txt
 
 configs: install
-	$(BIN)/python -m cuplot_plugin.config.routine
+	$(BIN)/python -m tools.routine_configs
 
 patch: install
 	$(BIN)/python -m cuplot_plugin.host.patch > patches/cuplot.patch
 
 reference: install
-	$(BIN)/python -m cuplot_plugin.config.reference > docs/keys.md
+	$(BIN)/python -m tools.key_reference > docs/keys.md
 
 lint: install
 	$(BIN)/ruff check .

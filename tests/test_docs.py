@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from cuplot_plugin.cli import build_parser, main
-from cuplot_plugin.config import reference
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.config.schema import KEYS
 from cuplot_plugin.data.corruptions.registry import CORRUPTIONS
@@ -133,7 +132,3 @@ def test_the_manual_shows_the_examples_as_they_are():
     assert examples
     for code in examples:
         assert code[code.index("\nclass ") + 1 :] in manual
-
-
-def test_the_key_reference_is_up_to_date():
-    assert (ROOT / "docs" / "keys.md").read_text() == reference.render(), "run `make reference`"

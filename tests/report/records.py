@@ -1,10 +1,14 @@
-"""Records with chosen counts, in the shape of a stored one."""
+"""Records with chosen counts, in the shape of a stored one, and the tables that they give."""
 
 import json
 import uuid
 
 from cuplot_plugin.data.corruptions.registry import BENCHMARK
+from cuplot_plugin.report.rendered_table import RenderedTable
+from cuplot_plugin.report.rows import find_runs, tables_of
 from tests.support import FIXTURES
+
+AWKWARD = r"=1+1 <script>a</script> | $x_^2$ \input{none} & 50% #é日"
 
 
 def write_record(folder, method, errors, seed=1, names=BENCHMARK, settings=None, **fields):
@@ -32,3 +36,13 @@ def write_record(folder, method, errors, seed=1, names=BENCHMARK, settings=None,
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps(record))
     return path
+
+
+def table_of(folder, reference=None):
+    (table,) = tables_of(find_runs([folder]))
+    return RenderedTable(table, reference=reference)
+
+
+def lines_of(latex):
+    lines = [line.removesuffix(r"\\") for line in latex.splitlines() if line.endswith(r"\\")]
+    return [[cell.strip() for cell in line.split(" & ")] for line in lines]
