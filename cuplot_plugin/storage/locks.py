@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from cuplot_plugin.base.errors import InputError
 
@@ -30,15 +30,14 @@ def lock_file_for(path: Path) -> Path:
 @contextmanager
 def wait_for_lock(lock_file: Path) -> Iterator[None]:
     """Hold the lock inside the block. If another process has it, say so and wait."""
-    lock = FileLock(lock_file)
     try:
-        held = lock.acquire(timeout=0)
+        held = _acquire(lock_file, timeout=0)
     except Timeout:
         _logger.warning(
             f"waiting for another process that writes in {lock_file.parent}. "
             + _IF_STALE.format(lock_file)
         )
-        held = lock.acquire()
+        held = _acquire(lock_file, timeout=None)
     with held:
         yield
 
@@ -47,7 +46,7 @@ def wait_for_lock(lock_file: Path) -> Iterator[None]:
 def lock_or_refuse(lock_file: Path, what: str) -> Iterator[None]:
     """Hold the lock inside the block. If another process has it, raise an error naming `what`."""
     try:
-        held = FileLock(lock_file).acquire(timeout=_GRACE_SECONDS)
+        held = _acquire(lock_file, timeout=_GRACE_SECONDS)
     except Timeout as error:
         raise InputError(
             f"Another process is at work on {what}. Wait for it, or stop it: the same command "
@@ -62,7 +61,17 @@ def is_locked(lock_file: Path) -> bool:
     if not lock_file.exists():
         return False
     try:
-        with FileLock(lock_file, timeout=0):
+        with _acquire(lock_file, timeout=0):
             return False
     except Timeout:
         return True
+
+
+def _acquire(lock_file: Path, timeout: float | None) -> AcquireReturnProxy:
+    try:
+        return FileLock(lock_file).acquire(timeout)
+    except NotImplementedError as error:
+        raise InputError(
+            f"The file system of {lock_file.parent} has no flock, and this filelock needs it. Run "
+            "`pip install --upgrade filelock`."
+        ) from error

@@ -150,7 +150,11 @@ class TestATransformerAtAnotherSize:
     @pytest.mark.parametrize(
         ("arch", "build"),
         [
-            ("timm/test_vit", partial(timm.create_model, "test_vit", img_size=64)),
+            pytest.param(
+                "timm/test_vit",
+                partial(timm.create_model, "test_vit", img_size=64),
+                marks=pytest.mark.skipif(not timm.is_model("test_vit"), reason="timm is too old"),
+            ),
             ("vit_b_16", partial(models.vit_b_16, image_size=64)),
         ],
     )

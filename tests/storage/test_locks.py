@@ -27,6 +27,7 @@ def file_system(request, monkeypatch):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     if request.param == "without flock":
+        pytest.importorskip("filelock", minversion="3.24")
         monkeypatch.setattr("fcntl.flock", missing)
     return request.param
 
@@ -89,3 +90,12 @@ def test_a_killed_process_holds_no_lock(tmp_path, file_system):
     subprocess.run([sys.executable, "-c", DIE_WITH_THE_LOCK, lock_file, file_system], check=True)
     assert lock_file.exists()
     assert not is_locked(lock_file)
+
+
+def test_a_filelock_that_needs_flock_is_named(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise NotImplementedError  # This is how filelock 3.13 refuses.
+
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    with pytest.raises(InputError, match="upgrade filelock"), wait_for_lock(tmp_path / "lock"):
+        pass
