@@ -1,6 +1,11 @@
-"""Formatting users' text for a terminal or a table."""
+"""Formatting values and users' text for a name, a terminal or a table."""
 
+import csv
+import hashlib
+import io
+import json
 import re
+from collections.abc import Iterable
 
 # These are controls, line breaks, undecoded bytes, and marks that reverse the text after them.
 # `str.isprintable` also refuses other spaces and joiners, which are part of how names are spelled.
@@ -23,9 +28,21 @@ def format_value(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def short_hash(value: object, digits: int = 8) -> str:
+    """Return the first digits of the SHA-256 of the value's JSON. Stored names are made of it."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:digits]
+
+
 def domain_name(name: str, severity: int) -> str:
     """Return a name such as `fog5`, as in the host's log. A severity of 0 is left out."""
     return f"{name}{severity or ''}"
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Return the rows as CSV. The caller passes users' text through `csv_cell`."""
+    out = io.StringIO()
+    csv.writer(out).writerows(rows)
+    return out.getvalue()
 
 
 def csv_cell(value: object) -> object:

@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
@@ -16,6 +15,7 @@ from cuplot_plugin.check.labels import MOST_DISPUTED
 from cuplot_plugin.data.samples import FileSamples
 from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.report.pages import render_template
 from cuplot_plugin.storage.files import write_text
 
 _MAX_CLASSES = 12
@@ -23,8 +23,6 @@ _MAX_PICTURE_SIDE = 224
 
 
 def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
-    loader = jinja2.PackageLoader("cuplot_plugin.check", "")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     names, disputes = record["class_names"], record["disputes"][:MOST_DISPUTED]
 
     def name_of(label: int) -> str:
@@ -34,8 +32,9 @@ def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
 
     samples = FileSamples(images, [d["path"] for d in disputes], [0] * len(disputes), True)
     frame = Framing(**{key: value for key, value in record["frame"].items() if key != "processor"})
-    page = environment.get_template("page.html.jinja").render(
-        record,
+    page = render_template(
+        "check/page.html",
+        **record,
         plot=_shift_plot(record) if record["shift"] else None,
         threshold=SHIFT_THRESHOLD,
         moved=_most_changed_classes(record["candidates"]),
@@ -54,15 +53,14 @@ def _most_changed_classes(candidates: list[dict[str, Any]]) -> list[tuple[int, l
     return sorted(rows, key=lambda row: min(row[1]) - max(row[1]))[:_MAX_CLASSES]
 
 
-def _shift_plot(record: dict[str, Any]) -> str:
+def _shift_plot(record: dict[str, Any]) -> Figure:
     figure = Figure((8, 2.4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*zip(*record["shift"], strict=True), drawstyle="steps-post", marker=".")
     axes.axhline(SHIFT_THRESHOLD, color="0.4", linestyle="--", linewidth=1)
     axes.set(xlabel="Images", ylabel="Agreement of gradients", xlim=(0, record["checked"] * 1.01))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(out := io.BytesIO(), format="svg", metadata={"Date": None})
-    return base64.b64encode(out.getvalue()).decode()
+    return figure
 
 
 def _base64_png(pixels: Tensor) -> str:

@@ -1,13 +1,12 @@
 """The keys and defaults that depend on which method and data set a config names."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.options import Option, own_options, specs_of
 from cuplot_plugin.base.registry import DATA_SETS, METHODS, is_shipped
+from cuplot_plugin.base.text import short_hash
 from cuplot_plugin.base.user_code import code_of, names_a_file
 from cuplot_plugin.config.schema import DEFAULTS, KEYS, METHOD_KEYS
 from cuplot_plugin.core.adapter import traits_of
@@ -67,8 +66,7 @@ def tuning_digest(values: Mapping[str, Any]) -> str:
     # Stored digests of shipped methods were made against the common defaults.
     chosen = differing_from_released_defaults(options, defaults if origin else DEFAULTS)
     code = [code_of(origin[0]).sha256] if origin else []
-    text = json.dumps([method_name(method), chosen, *code], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return short_hash([method_name(method), chosen, *code], 12)
 
 
 def with_released_defaults(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,8 +4,6 @@ A folder's note (see `provenance`) holds its recipe, which is everything that de
 A later call may add to the folder only if its recipe is the same.
 """
 
-import hashlib
-import json
 import logging
 import os
 from collections.abc import Sequence
@@ -22,7 +20,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from cuplot_plugin.base.errors import InputError, unknown
-from cuplot_plugin.base.text import domain_name
+from cuplot_plugin.base.text import domain_name, short_hash
 from cuplot_plugin.data.class_folders import class_samples
 from cuplot_plugin.data.clean_images import CleanImages
 from cuplot_plugin.data.corruptions.filters import SIDE
@@ -117,8 +115,7 @@ def plan_note(
         "layout": layout,
     }
     if layout == "folders":
-        listing = json.dumps([clean.names, clean.ranked_classes, sizes])
-        recipe["names_sha256"] = hashlib.sha256(listing.encode()).hexdigest()
+        recipe["names_sha256"] = short_hash([clean.names, clean.ranked_classes, sizes], 64)
         # The released ImageNet-C is JPEG, and the released CIFAR-C is lossless.
         recipe["image_format"] = image_format or ("jpeg" if constants == "imagenet" else "png")
     elif image_format == "jpeg":

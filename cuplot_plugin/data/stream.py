@@ -43,7 +43,7 @@ class Stream:
     seed: int
     delta: float  # the Dirichlet concentration of the correlated settings
     classes: int = 0  # how many of the classes occur, or 0 for all
-    junk: float = 0  # the fraction of images that are replaced by noise
+    noise_share: float = 0  # the fraction of images that are replaced by noise
     repeats: int = 1  # how many times in a row each image comes
 
     def __post_init__(self) -> None:
@@ -71,8 +71,8 @@ class Stream:
                 if classes is None:  # They are drawn once, since a later domain may lack a class.
                     classes = self._draw_classes(samples.labels)
                 order = self._draw_order(samples, classes)
-                if self.junk:
-                    samples = WithNoiseImages(samples, order, self.junk, self.seed)
+                if self.noise_share:
+                    samples = WithNoiseImages(samples, order, self.noise_share, self.seed)
                 order = order.repeat(self.repeats)
                 built[parts] = samples, order[: self.limit] if self.limit > 0 else order
             segments.append(Segment(name, severity, reset, list(parts), *built[parts]))

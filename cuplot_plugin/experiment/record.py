@@ -1,7 +1,5 @@
 """Making a run's results.json, and naming its folder. docs/formats.md describes both."""
 
-import hashlib
-import json
 import platform
 import sys
 from pathlib import Path
@@ -13,6 +11,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.registry import DATA_SETS
+from cuplot_plugin.base.text import short_hash
 from cuplot_plugin.config.build import is_as_tuned, read_settings
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.core.registry import method_name
@@ -50,7 +49,7 @@ def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
     ]
     if code := telling_code(fingerprint):
         identity.append(code)
-    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+    digest = short_hash(identity, 10)
     parts = [settings[key] for key in ("MODEL.ADAPTATION", "CORRUPTION.DATASET", "SETTING")]
     return user_path(cfg.SAVE_DIR) / "-".join([*parts, f"seed{cfg.RNG_SEED}", digest])
 

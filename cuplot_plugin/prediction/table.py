@@ -1,7 +1,5 @@
 """Writing the CSV of predictions, and reading the user's class names for it."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Sequence
@@ -11,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.text import csv_cell, looks_like_a_formula
+from cuplot_plugin.base.text import csv_cell, csv_text, looks_like_a_formula
 from cuplot_plugin.storage.files import write_text
 
 
@@ -53,7 +51,5 @@ def with_path(row: Sequence[Any]) -> list[object]:
 
 
 def write_rows(out: Path, rows: Sequence[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
     out.parent.mkdir(parents=True, exist_ok=True)
-    write_text(out, text.getvalue(), "surrogateescape")  # A file's name keeps its bytes.
+    write_text(out, csv_text(rows), "surrogateescape")  # A file's name keeps its bytes.

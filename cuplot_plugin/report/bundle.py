@@ -121,7 +121,7 @@ def _make_files(
             host_commands.append(command)
     remarks = {"problems": problems, "missing_code": missing_code, "host_commands": host_commands}
     texts |= {
-        "README.md": render_template("bundle_readme.md", tables=tables, **remarks),
+        "README.md": render_template("report/bundle_readme.md", tables=tables, **remarks),
         "benchmark.md": render_leaderboard(tables, unofficial=bool(problems)),
         "cuplot.patch": render(host_configs),
         "versions.json": json.dumps({"bundled_by": __version__, "runs": versions}, indent=2),

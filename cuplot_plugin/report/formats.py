@@ -1,7 +1,5 @@
 """Tables for the terminal, Markdown and CSV. In each format, users' text stays text."""
 
-import csv
-import io
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -9,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from cuplot_plugin.base.text import csv_cell, printable
+from cuplot_plugin.base.text import csv_cell, csv_text, printable
 from cuplot_plugin.report.protocol import describe_tuning
 from cuplot_plugin.report.rendered_table import RenderedTable
 from cuplot_plugin.report.statistics import Summary, row_mean
@@ -77,14 +75,12 @@ def to_markdown(tables: Sequence[RenderedTable]) -> str:
 
 def to_csv(tables: Sequence[RenderedTable]) -> str:
     """Return a line for each cell, with unrounded numbers. A missing cell has no numbers."""
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(tables[0].metric if name == "error" else name for name in _CSV_COLUMNS)
+    lines: list[list[object]] = [[tables[0].metric if c == "error" else c for c in _CSV_COLUMNS]]
     for table in tables:
         for index in range(len(table.lines)):
             for fields in _csv_lines(table, index):
-                writer.writerow(csv_cell(fields.get(name, "")) for name in _CSV_COLUMNS)
-    return out.getvalue()
+                lines.append([csv_cell(fields.get(name, "")) for name in _CSV_COLUMNS])
+    return csv_text(lines)
 
 
 def _csv_lines(table: RenderedTable, index: int) -> Iterator[dict[str, Any]]:

@@ -20,10 +20,10 @@ UNOFFICIAL = "UNOFFICIAL: these runs do not follow the leaderboard's protocol."
 _HOST_NAMES = {"source": "Source", "norm_test": "BN-1", "cotta": "CoTTA", "deyo": "DeYO"}
 
 
-def render_template(name: str, **values: Any) -> str:
-    """Fill in one of this package's templates. In HTML, every value is escaped."""
+def render_template(name: str, /, **values: Any) -> str:
+    """Fill in a template such as "report/page.html". In HTML, every value is escaped."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("cuplot_plugin.report", ""),
+        loader=jinja2.PackageLoader("cuplot_plugin", ""),
         autoescape=jinja2.select_autoescape(["html.jinja"]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from cuplot_plugin.base.text import format_value
+from cuplot_plugin.base.text import format_value, short_hash
 from cuplot_plugin.config.extra_layers import EXTRA_LAYERS, extra_layer_keys
 from cuplot_plugin.config.schema import DEFAULTS
-from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree, short_hash
+from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree
 from cuplot_plugin.storage.results import telling_code
 
 _PROTOCOL_KEYS = (
@@ -24,6 +24,7 @@ _PROTOCOL_KEYS = (
     "MODEL.RESET_AFTER_NUM_UPDATES",
     "MIXED_PRECISION",
     "OPTIM.STEPS",
+    "CURRICULUM.KNOWN_SHARE",
 )
 # Any method with an optimiser can be given these, and can gain from them.
 _RECIPE_KEYS = {
@@ -140,8 +141,6 @@ def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
         facts["use of source data"] = "yes" if row.record["used_source_data"] else "no"
     if "OPTIM.LR" in settings:
         facts |= _describe_recipe(DEFAULTS | settings)
-    if settings.get("CURRICULUM.KNOWN_SHARE") is not None:
-        facts["CURRICULUM.KNOWN_SHARE"] = format_value(settings["CURRICULUM.KNOWN_SHARE"])
     if stream := list(dict.fromkeys(row.runs[0].stream)):
         brief = stream if len(stream) < 5 else [*stream[:2], f"... ({short_hash(stream)})"]
         facts["the order of domains"] = format_value(brief)

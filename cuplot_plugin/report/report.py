@@ -48,7 +48,7 @@ def report(
         print(f"against the unadapted model: {out / 'harm.csv'} and recall.csv")
     with paper_style():
         plots = [[*plot_errors(table), *plot_samples(table.table, features)] for table in rendered]
-        page = render_template("page.html", tables=rendered, plots=plots, maps=maps)
+        page = render_template("report/page.html", tables=rendered, plots=plots, maps=maps)
         write_text(out / "report.html", page)
         write_for_paper(out / "paper", rendered, plots, maps)
     print(f"tables: {out / 'tables'}.md and .csv\nreport: {out / 'report.html'}")

@@ -1,6 +1,5 @@
 """Finding records, and grouping them into tables and rows. Only seeds are ever averaged."""
 
-import hashlib
 import json
 import os
 from collections import Counter, defaultdict
@@ -14,7 +13,7 @@ import numpy as np
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.hooked import SUFFIX
-from cuplot_plugin.base.text import format_value
+from cuplot_plugin.base.text import format_value, short_hash
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.schema import DEFAULTS
@@ -178,10 +177,6 @@ class Table:
 def _load_arrays(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
         return dict(arrays)
-
-
-def short_hash(value: Any, digits: int = 8) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:digits]
 
 
 def hashes_agree(first: dict[Any, str], second: dict[Any, str]) -> bool:

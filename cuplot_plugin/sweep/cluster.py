@@ -106,5 +106,5 @@ def wait(runs: Mapping[Path, JobRun], study: Path) -> Iterator[Path]:
 class _Requeued(submitit.helpers.Checkpointable):
     """A job that submitit submits again, with the same arguments, when its time is nearly up."""
 
-    def __call__(self, folder: Path, command: str = "run") -> None:
+    def __call__(self, folder: Path, command: str) -> None:
         run_job(folder, command)

@@ -1,7 +1,5 @@
 """Jobs, the run folders that their inputs give them, and how far each has got."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +9,7 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.base.text import short_hash
 from cuplot_plugin.config.build import check_method, wants_source
 from cuplot_plugin.config.load import config_of, config_text
 from cuplot_plugin.config.own_keys import METHOD, defaults_for, portable
@@ -58,7 +57,7 @@ class Job:
         }
         if code := classes_code(self.cfg):
             values["code"] = code
-        return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+        return short_hash(values, 16)
 
     def check(self, names: bool = False) -> None:
         """Check the options, and with `names` the domains and the model, without loading any."""
