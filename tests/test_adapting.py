@@ -34,7 +34,13 @@ from tests.variants import after
         (lambda: nn.Linear(8, 3), "tent", {}, "nothing to adapt"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 3)), "cuplot", {}, "ADAPT_HEAD"),
         (lambda: tiny_net()[:6], "tent", {}, r"logits of shape \(12, classes\)"),
-        (lambda: torch.jit.trace(tiny_net(), batches(1)[0]), "tent", {}, "TorchScript"),
+        pytest.param(
+            lambda: torch.jit.trace(tiny_net(), batches(1)[0]),
+            "tent",
+            {},
+            "TorchScript",
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="no TorchScript"),
+        ),
         (lambda: "resnet50", "tent", {}, "torch.nn.Module"),
     ],
 )

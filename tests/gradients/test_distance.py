@@ -41,6 +41,8 @@ def tied():
 
 
 def scripted():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     with warnings.catch_warnings(action="ignore"):
         return torch.jit.script(nn.Sequential(linear(), nn.BatchNorm1d(N).eval()))
 

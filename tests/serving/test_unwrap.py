@@ -38,6 +38,7 @@ def test_unwrap_gives_back_exactly_what_was_given(variant, dtype):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_an_unwrapped_model_is_scripted_and_takes_one_image():
     image, wrapped = batches(1, 1)[0], nn.DataParallel(tiny_net())
     assert after(adapt(wrapped, "tent")).unwrap() is wrapped
