@@ -19,7 +19,12 @@ from cuplot_plugin.experiment.prepare import Experiment
 from cuplot_plugin.models.huggingface import is_saved_model
 from cuplot_plugin.storage.migrations import differing_from_released_defaults
 from cuplot_plugin.storage.packages import library_versions
-from cuplot_plugin.storage.results import FORMAT_VERSION, error_rate, streamed_names, telling_code
+from cuplot_plugin.storage.results import (
+    FORMAT_VERSION,
+    distinguishing_code,
+    error_rate,
+    streamed_names,
+)
 from cuplot_plugin.version import __version__
 
 # These change a count by rounding at most. Data and weights enter a run's name by their hashes.
@@ -47,7 +52,7 @@ def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
         [data["sha256"], data.get("images_sha256"), data["origin"], fingerprint["source"]],
         [model[key] for key in ("sha256", "code_sha256", "input_size", "mean", "std")],
     ]
-    if code := telling_code(fingerprint):
+    if code := distinguishing_code(fingerprint):
         identity.append(code)
     digest = short_hash(identity, 10)
     parts = [settings[key] for key in ("MODEL.ADAPTATION", "CORRUPTION.DATASET", "SETTING")]

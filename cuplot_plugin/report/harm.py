@@ -17,7 +17,7 @@ from cuplot_plugin.base.text import csv_cell, printable
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.report.rows import Row, Run, Table, label_rows, stream_kinds
 from cuplot_plugin.storage.files import write_text
-from cuplot_plugin.storage.results import name_of, telling_code
+from cuplot_plugin.storage.results import distinguishing_code, name_of
 
 HARM = 1.0  # A rise in error of more points than this counts as harm.
 STRONGEST = 10  # A change of this many points gets the strongest colour.
@@ -214,7 +214,7 @@ def _sum_by_class(runs: Iterable[Run], field: str) -> Counter[int]:
 def _inputs_key(run: Run) -> str:
     """Return all that the unadapted model's error depends on, which excludes the batch size."""
     stream = {k: v for k, v in changed(run.settings).items() if k.startswith(_STREAM_KEYS)}
-    record, code = run.record, telling_code(run.record)
+    record, code = run.record, distinguishing_code(run.record)
     facts = [stream, _domains(run), record["seed"], record["model"], record["data"]]
     return json.dumps([*facts, code.get("model"), code.get("data")], sort_keys=True)
 
@@ -233,7 +233,7 @@ def _method_settings(run: Run) -> dict[str, object]:
 
 
 def _method_code(run: Run) -> dict[str, object]:
-    return {k: v for k, v in telling_code(run.record).items() if k not in ("model", "data")}
+    return {k: v for k, v in distinguishing_code(run.record).items() if k not in ("model", "data")}
 
 
 def _without_inputs(run: Run) -> Run:

@@ -8,7 +8,7 @@ from cuplot_plugin.base.text import format_value, short_hash
 from cuplot_plugin.config.extra_layers import EXTRA_LAYERS, extra_layer_keys
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree
-from cuplot_plugin.storage.results import telling_code
+from cuplot_plugin.storage.results import distinguishing_code
 
 _PROTOCOL_KEYS = (
     "SETTING",
@@ -132,7 +132,7 @@ def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
         "version": _join_distinct(record["versions"]["cuplot_plugin"] for record in records),
     }
     if ".py:" in settings["MODEL.ARCH"]:
-        imports = telling_code(row.record).get("model")
+        imports = distinguishing_code(row.record).get("model")
         facts["the model's imports"] = short_hash(imports) if imports else "none recorded"
     if data_code := row.record.get("code", {}).get("data"):
         facts["the data set's code"] = short_hash(data_code)

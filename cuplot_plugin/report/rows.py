@@ -18,7 +18,7 @@ from cuplot_plugin.config.build import changed
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.storage import results
-from cuplot_plugin.storage.results import RESULTS, TRACE, read_results, telling_code
+from cuplot_plugin.storage.results import RESULTS, TRACE, distinguishing_code, read_results
 from cuplot_plugin.storage.versions import read_versioned
 from cuplot_plugin.sweep.tables import TablePlan
 
@@ -62,7 +62,7 @@ class Run:
         """Return a text that is equal for runs that may share a row."""
         record = self.record
         facts = [record["tuning"], record["data"]["origin"], record["used_source_data"]]
-        facts += [self.description, telling_code(record)]
+        facts += [self.description, distinguishing_code(record)]
         # Defaults are left out, so that a record from before a key was added joins a newer one.
         return json.dumps([changed(self.settings), self.stream, *facts], sort_keys=True)
 
@@ -302,7 +302,7 @@ def _label_rows_of_one_method(rows: Sequence[Row]) -> None:
 
 def _code_hash(row: Row) -> str:
     """Return a short hash of the method's revision and of the user's code."""
-    return short_hash([telling_code(row.record), row.record["model"].get("code_sha256")], 6)
+    return short_hash([distinguishing_code(row.record), row.record["model"].get("code_sha256")], 6)
 
 
 def _input_paths(row: Row) -> dict[str, str]:

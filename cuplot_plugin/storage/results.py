@@ -38,7 +38,7 @@ def replace_description(path: Path, description: str) -> None:
     write_json(path, record)
 
 
-def telling_code(record: dict[str, Any]) -> dict[str, Any]:
+def distinguishing_code(record: dict[str, Any]) -> dict[str, Any]:
     """Return the entries of a record's `code` that can tell its run from a similar one.
 
     Revision 1 is left out because it is the default. So is a model that has a single file,
