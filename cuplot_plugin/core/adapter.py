@@ -24,6 +24,9 @@ from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.modes import MethodCalls, select_mode
 from cuplot_plugin.storage.migrations import STATE_VERSION, migrate_state
 
+# The runner or a session would pass over these.
+_NOT_FOR_OVERRIDING = {"forward": "forward_and_adapt", "export": "network_for_export"}
+
 
 class _SnapshotAfterInit(type):
     """Stores the state that `reset` returns to, once every subclass's `__init__` has run."""
@@ -31,7 +34,7 @@ class _SnapshotAfterInit(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         with torch.inference_mode(False):
             adapter = super().__call__(*args, **kwargs)
-            adapter._initial_state = adapter.state_dict()
+            adapter._state_for_reset = modules.snapshot(nn.Module.state_dict(adapter))
         return adapter
 
 
@@ -55,19 +58,21 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     options: Any  # An instance of the subclass's inner class `Options`, if it has one.
     _traits: ClassVar[Traits] = Traits()
-    _initial_state: dict[str, Any]
+    _state_for_reset: dict[str, Any]
 
     def __init_subclass__(cls, takes: Any = (), **keywords: Any) -> None:
         defaults, fixed = keywords.pop("defaults", {}), keywords.pop("fixed", {})
         declared = {f.name: keywords.pop(f.name) for f in fields(Traits) if f.name in keywords}
+        declared.setdefault("learns", cls.forward_and_adapt is not Adapter.forward_and_adapt)
         super().__init_subclass__(**keywords)
         cls._traits = traits = replace(
             cls._traits, groups=(*cls._traits.groups, *takes), **declared
         )
         if traits.predicts not in ("before", "after"):
             raise unknown("value of predicts", traits.predicts, ["before", "after"])
-        if "forward" in vars(cls):
-            raise InputError(f"{cls.__name__} overrides forward. Override forward_and_adapt.")
+        for name, instead in _NOT_FOR_OVERRIDING.items():
+            if name in vars(cls):
+                raise InputError(f"{cls.__name__} overrides {name}. Override {instead}.")
         if taken := specs_of(own_options(cls)).keys() & specs_of(traits.groups):
             raise InputError(f"{min(taken)} is every method's. Give {cls.__name__}.Options a node.")
         groups = traits_of(cls).groups
@@ -142,7 +147,8 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         kept = self._status_tracker.state_dict(prefix="_status_tracker.")
         if self._stream_mode.survives_resets:
             kept |= self._stream_mode.state_dict(prefix="_stream_mode.")
-        self.load_state_dict(self._initial_state | kept)
+        with torch.inference_mode(False):
+            super().load_state_dict(self._state_for_reset | kept)
 
     def status(self) -> Status:
         """Return the counts of samples so far, and whether the predictions have collapsed."""
@@ -158,18 +164,23 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
     def predict(self, images: Tensor) -> Tensor:
         """Return the (n, c) logits of the method as it stands, and change nothing."""
         batch = self.finite_batch(images)
-        return batch.expand(self.predict_finite(batch))
+        with self.running_on(batch), self.without_learning():
+            if not len(batch.images):
+                return batch.expand(self._empty_logits(batch))
+            logits = self._stream_mode.predict(self.predict_as_is, batch.images)
+        return batch.expand(self._mask_classes(logits))
 
     def reset(self) -> None:
         """Return to the state that the method had when it was built."""
-        self.load_state_dict(self._initial_state)
+        with torch.inference_mode(False):
+            super().load_state_dict(self._state_for_reset)
         self._status_tracker.status = Status(self.status().predicts)
 
     def train(self, mode: bool = True) -> Self:
         """Do nothing, since `configure_model` owns the modes. To stop learning, use `predict`."""
         return self
 
-    # These are the steps of `forward` and `predict`. A session and the runner call them directly.
+    # These are the steps of `forward`. A session and the runner call them directly.
 
     @torch.inference_mode(False)
     def finite_batch(self, images: Tensor, difficulty: Difficulty | None = None) -> FiniteBatch:
@@ -197,13 +208,6 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         """Run `forward_and_adapt`, and return its logits with a count of what was learned."""
         learned = len(images) if self._traits.learns else 0
         return BatchResult(self.forward_and_adapt(images, difficulty), learned)
-
-    def predict_finite(self, batch: FiniteBatch) -> Tensor:
-        """Return the logits of the batch's finite samples, and change nothing."""
-        with self.running_on(batch), self.without_learning():
-            if not len(batch.images):
-                return self._empty_logits(batch)
-            return self._mask_classes(self._stream_mode.predict(self.predict_as_is, batch.images))
 
     @contextmanager
     def without_learning(self) -> Iterator[None]:
@@ -287,7 +291,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         else:
             _, _, missing_keys, *_ = rest
             missing_keys.append(prefix + "generator")
-        initial_state = getattr(self, "_initial_state", {})
+        initial_state = getattr(self, "_state_for_reset", {})
         for name, buffer in list(self.named_buffers(recurse=False)):
             # A buffer that starts empty gets its shape from a batch, or else from the state.
             if prefix + name in state_dict and not initial_state.get(name, buffer).numel():

@@ -45,7 +45,7 @@ class Traits:
     """The keywords of `class Mine(Method, predicts="after")`. A subclass inherits them."""
 
     predicts: str = "before"  # Whether logits are from "before" or "after" the batch's update.
-    learns: bool = True  # False if no batch changes its state.
+    learns: bool = False  # Batches change its state. Defining `forward_and_adapt` implies this.
     staged: bool = False  # It takes the CURRICULUM keys, as CUPLOT does. Others have one stage.
     repeats_whole: bool = False  # Each of OPTIM.STEPS runs `begin_batch` and `end_batch`.
     source: bool | Callable[[Callable[[str], Any]], bool] = False  # It takes source data.

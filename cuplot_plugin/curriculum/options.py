@@ -64,7 +64,7 @@ class Curriculum(Options):
     )
     known_share: float = option(
         1.0,
-        "CUPLOT-AT: the share of samples whose difficulty the curriculum is told. In a run, the "
+        "CUPLOT-AT: the share of samples whose difficulty the curriculum gets. In a run, the "
         "difficulty is the stream's severity.",
         least=0,
         most=1,

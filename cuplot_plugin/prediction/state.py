@@ -29,7 +29,7 @@ class StateFiles:
 
     def __init__(self, session: Session, model: Preprocessed, method: str, weights: str) -> None:
         self._session, self._model = session, model
-        self._origin = Origin(session.origin().method, weights)
+        self._origin = Origin(session.state_origin().method, weights)
         normalisation = [model.mean.flatten().tolist(), model.std.flatten().tolist()]
         self._note = {"method": method, "weights": weights, "normalisation": normalisation}
         self._network_keys = model.network.state_dict().keys()
@@ -64,6 +64,8 @@ class StateFiles:
                 "out --load-state."
             )
         note = read_note(path).get(ORIGIN_KEY, {})  # A state that was saved in Python has none.
+        if note and self._note["method"] == f"own_{note['method']}":
+            note["method"] = self._note["method"]  # Ours took the name after the state was saved.
         if note and (different := [key for key in self._note if note[key] != self._note[key]]):
             raise InputError(
                 f"{path} differs in its {' and '.join(different)}. Use the config that it was "

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import snapshot
 from cuplot_plugin.base.status import StatusTracker
@@ -23,13 +23,15 @@ def rolled_back_on_failure(method: Adapter, frozen_may_change: bool = False) -> 
     not_copied: set[Tensor] = {bank.features for bank in banks}
     if not frozen_may_change:
         not_copied |= {p for p in method.model.parameters() if not p.requires_grad}
-    state, status = snapshot(method.state_dict(keep_vars=True), not_copied), tracker.status
+    # torch's own functions are used, since a subclass may have changed what its state_dict saves.
+    state = snapshot(nn.Module.state_dict(method, keep_vars=True), not_copied)
+    status = tracker.status
     try:
         with ExitStack() as logs:
             for bank in banks:
                 logs.enter_context(bank.restore_features_on_failure())
             yield
     except BaseException:
-        method.load_state_dict(state)
+        nn.Module.load_state_dict(method, state)
         tracker.status = status
         raise

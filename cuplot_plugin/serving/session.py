@@ -85,13 +85,14 @@ class Session(nn.Module):
             >>> logits = adapt(model).predict(images)
         """
         with self._accepting(images) as batch:
-            count = len(batch.images)
+            if not (count := len(batch.images)):
+                return self._method.predict(images)
             needs_context = has_batch_statistics(self._method) and not self._mode().pools_samples
-            if needs_context and 0 < count < MIN_BATCH_SIZE:
+            if needs_context and count < MIN_BATCH_SIZE:
                 context = self._recent.like(batch.images, _CONTEXT_IMAGES)
                 batch.images = torch.cat([batch.images, context])
                 warn_of_tiny_batch(self._method.model, len(batch.images))
-            return batch.expand(self._method.predict_finite(batch)[:count])
+            return batch.expand(self._method.predict(batch.images)[:count])
 
     def export(self, images: Tensor | None = None) -> nn.Module:
         """Return an ordinary module in eval mode: a copy with all that has been adapted.
@@ -142,11 +143,11 @@ class Session(nn.Module):
         """Do nothing. In particular, `eval()` does not stop the learning: use `predict`."""
         return self
 
-    def state_dict(self, *args: Any, prefix: str = "", **kwargs: Any) -> Any:
+    def state_dict(self, *args: Any, keep_vars: bool = False, **kwargs: Any) -> Any:
         """Return a copy of all state as named tensors, which later batches do not change."""
         with self._exclusive():
-            state = self._method.state_dict(*args, prefix=prefix, **kwargs | {"keep_vars": False})
-            state[prefix + ORIGIN_KEY] = self.origin().to_tensor()
+            state = self._method.state_dict(*args, **kwargs)
+            state[kwargs.get("prefix", "") + ORIGIN_KEY] = self.state_origin().to_tensor()
             return state
 
     def load_state_dict(
@@ -169,7 +170,7 @@ class Session(nn.Module):
         remedy = "Load it into the same method, with the same model and options, as it is from"
         if strict and ORIGIN_KEY in state_dict:
             saved = Origin.from_tensor(state_dict[ORIGIN_KEY])
-            if difference := self.origin().difference(saved):
+            if difference := self.state_origin().difference(saved):
                 raise InputError(f"The state {difference}. {remedy}; or pass strict=False.")
         try:
             with self._exclusive(), rolled_back_on_failure(self._method, frozen_may_change=True):
@@ -179,7 +180,7 @@ class Session(nn.Module):
         except (RuntimeError, IndexError) as error:
             raise InputError(f"The state does not fit. {remedy}. {str(error)[:600]}") from error
 
-    def origin(self) -> Origin:
+    def state_origin(self) -> Origin:
         """Return the method's name, and the hash of the weights that it started from."""
         return Origin.of(type(self._method), self._original.weights_sha256)
 

@@ -44,7 +44,7 @@ def migrate_state(state: dict[str, Any], prefix: str, method: nn.Module) -> None
         raise InputError("The state has a later format. Upgrade cuplot_plugin to load it.")
     if version == STATE_VERSION:
         return
-    own = method.state_dict(keep_vars=True)
+    own = method.state_dict()
     old = {key.removeprefix(prefix): state.pop(key) for key in [*state] if key.startswith(prefix)}
     if "_window.samples" in old:  # It was a ring, and was stored even if there was no window.
         if "_stream_mode.since_update" in own:

@@ -184,13 +184,15 @@ def test_episodic_forgets_each_batch(build):
     assert_same(run_stream(build(episodic=True), stream)[1], build()(stream[1]))
 
 
-def test_layer_norm_alone_is_adapted_or_refused_clearly(build, request):
+def test_norm_test_refuses_a_model_without_batch_norm():
+    with pytest.raises(ValueError, match="no BatchNorm"):
+        adapt(nn.Sequential(nn.Flatten(), nn.LayerNorm(192), nn.Linear(192, 5)), "norm_test")
+
+
+@pytest.mark.parametrize("build", [name for name in VARIANTS if name != "norm_test"], indirect=True)
+def test_layer_norm_alone_is_adapted(build, request):
     model = nn.Sequential(nn.Flatten(), nn.Linear(192, 9), nn.LayerNorm(9), nn.Linear(9, 5))
     model[3].weight.data *= 12
-    if "norm_test" in request.node.name:
-        with pytest.raises(ValueError, match="no BatchNorm"):
-            build(model)
-        return
     assert run_stream(build(model), batches(3)).isfinite().all()
     name = VARIANTS[request.node.callspec.params["build"]][0].removesuffix("_curriculum")
     if name != "cuplot_auto":  # which decides for itself

@@ -21,6 +21,7 @@ from cuplot_plugin.data.order import shuffled
 from cuplot_plugin.models import timm_models, torchvision_models
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.prediction.state import locking_state
+from cuplot_plugin.storage.tensor_files import read_tensors, write_tensors
 from tests.support import FIXTURES, noise, tiny_net
 
 PIXELS = noise(20, 16)
@@ -68,6 +69,15 @@ def test_the_next_folder_carries_on_from_the_saved_state(predict):
         assert_rows_are(tta, np.arange(20))
         results.add(Path("out.csv").read_text())
     assert len(results) == 3  # Each call has learned more.
+
+
+def test_a_users_state_loads_after_one_of_ours_has_taken_its_name(predict):
+    Path("mine.py").write_text("import cuplot_plugin\nclass Neo(cuplot_plugin.Adapter): pass")
+    assert predict("--save-state state MODEL.ADAPTATION mine.py:Neo") == 0
+    tensors, note = read_tensors(Path("state"), "")
+    note["adapted_from"]["method"] = "neo"
+    write_tensors(Path("state"), tensors, note)
+    assert predict("--load-state state MODEL.ADAPTATION mine.py:Neo") == 0
 
 
 def test_a_state_of_format_1_is_carried_on_from(predict):

@@ -12,19 +12,21 @@ from cuplot_plugin.serving.recent import RecentImages
 from tests.digits import FADED, TRUTH, error, served, trained
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
-from tests.variants import after, assert_is_plain, build, every_variant
+from tests.variants import VARIANTS, after, assert_is_plain, build
 
 NOT_PLAIN = ("lame", "tast", "tast_bn")
 pytestmark = pytest.mark.filterwarnings("ignore:The export has the statistics of only")
 
 
-@every_variant
+@pytest.mark.parametrize("variant", sorted(NOT_PLAIN))
+def test_a_method_without_a_plain_form_refuses_an_export(variant):
+    with pytest.raises(ValueError, match=r"(neighbours|its batch).*predict\(\)"):
+        after(build(variant), 1).export()
+
+
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in NOT_PLAIN])
 def test_an_export_is_a_plain_copy_that_predicts_as_the_method(variant):
     tta, images = after(build(variant), 1), batches(1)[0]
-    if variant in NOT_PLAIN:
-        with pytest.raises(ValueError, match=r"(neighbours|its batch).*predict\(\)"):
-            tta.export()
-        return
     before, plain = tta.state_dict(), tta.export()
     assert_same(tta.state_dict(), before)
     assert_is_plain(plain)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from cuplot_plugin import Method, adapt, blocks
+from cuplot_plugin import Adapter, Method, adapt, blocks
 from cuplot_plugin.core.registry import method_class
 from tests.support import GENERAL, QUICK, assert_same, batches, run_stream, tiny_net
 
@@ -56,3 +56,31 @@ def test_a_copy_continues_on_its_own():
     copies = pickle.loads(pickle.dumps(tta)), copy.deepcopy(tta)
     assert_same([other(second) for other in copies], [tta(second)] * 2)
     assert_same(copies[0].unwrap().state_dict(), tiny_net().state_dict())
+
+
+def test_a_subclass_may_wrap_predict_and_state_dict_and_keep_its_own_attributes():
+    class Wrapping(Weighted):
+        def make_parts(self):
+            self._initial_state = self.origin = "mine"
+
+        def predict(self, images):
+            return super().predict(images).softmax(1)
+
+        def state_dict(self):
+            return super().state_dict()
+
+    tta, plain, images = adapt(tiny_net(), Wrapping), adapt(tiny_net(), Weighted), batches(1)[0]
+    assert_same(tta(images), plain(images))
+    assert_same(tta.predict(images), plain.predict(images).softmax(1))
+    tta.load_state_dict(tta.state_dict())
+    assert tta._initial_state == tta.origin == "mine"
+
+
+def test_an_adapter_that_only_predicts_does_not_count_as_learning():
+    class Halved(Adapter):
+        def predict_as_is(self, images):
+            return super().predict_as_is(images) / 2
+
+    tta = adapt(tiny_net(), Halved, robust=True, gather=8)
+    run_stream(tta, batches(2))
+    assert (tta.status().seen, tta.status().learned, tta.status().skipped) == (24, 0, 0)
