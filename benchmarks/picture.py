@@ -1,48 +1,54 @@
-"""Draw docs/safety.svg, the README's picture, from the suite's first table in docs/results.md."""
+"""Draw docs/safety.svg, the README's picture, from the suite's table in docs/results.md."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-_METHODS = {"cuplot_auto": "#1f6fb2", "SHOT-IM, untuned": "#d98a2b"}
-_PANELS = [f"{model}, {images}" for model in ("ResNet", "ViT") for images in ("clean", "corrupted")]
+_COLUMNS = {"Clean images": 3, "Shifted images": 5}  # These columns hold the changes in error.
+_NOISE = 1  # A change of up to this many points is drawn in grey.
 
 
-def changes() -> dict[str, list[list[float]]]:
-    """Return each method's change in error by stream and panel, for streams that have them all."""
+def changes() -> dict[str, list[tuple[str, str, float]]]:
+    """Return each job's cells, as (stream, panel, change in error)."""
     section = (DOCS / "results.md").read_text("utf-8").partition("## The suite")[2]
     table = section[section.index("\n|") :].strip().partition("\n\n")[0].replace("−", "-")
-    rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:])
-    return {
-        stream: [[float(value) for value in cell.split("/")] for cell in cells]
-        for stream, *cells in rows
-        if all(cells)
-    }
+    cells, job = defaultdict(list), ""
+    for line in table.splitlines()[2:]:
+        row = [text.strip(" *") for text in line.split("|")[1:-1]]
+        job = row[0] or job  # Only a job's first row names it.
+        cells[job] += [(row[1], panel, float(row[at])) for panel, at in _COLUMNS.items() if row[at]]
+    return dict(cells)
 
 
 def main() -> None:
-    streams = changes()
-    values, places = np.array(list(streams.values())), np.arange(len(streams))
-    figure = Figure((9, 3.3), layout="constrained")
-    panels = figure.subplots(1, len(_PANELS), sharex=True, sharey=True)
-    for panel, (axes, title) in enumerate(zip(panels, _PANELS, strict=True)):
-        for at, (name, colour) in enumerate(_METHODS.items()):
-            axes.barh(
-                places + 0.38 * at - 0.19, values[:, panel, at], 0.36, color=colour, label=name
-            )
-        axes.axvline(0, color="0.2", linewidth=0.8)
-        axes.set_title(title, fontsize=10)
+    jobs = changes()
+    figure = Figure((9, 3.2), layout="constrained")
+    axes_of = figure.subplot_mosaic([list(_COLUMNS)], sharex=True, sharey=True)
+    for row, cells in enumerate(jobs.values()):
+        for stream, panel, change in cells:
+            colour = "0.55"
+            if change < -_NOISE:
+                colour = "#1f6fb2"
+            elif change > _NOISE:
+                colour = "#d9731a"
+                place = change, row + 0.55
+                axes_of[panel].text(*place, stream, size=8, ha="center", color="#8c4608")
+            axes_of[panel].plot(change, row, "o", color=colour, alpha=0.75, markeredgewidth=0)
+    for panel, axes in axes_of.items():
+        axes.axvline(0, color="0.2", linewidth=0.8, zorder=1.8)
+        axes.grid(axis="y", color="0.92")
+        axes.set_title(panel, fontsize=10)
+        axes.set_yticks(range(len(jobs)), list(jobs))
+        axes.set(xlim=(-23, 23), ylim=(len(jobs) - 0.5, -0.5))
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(left=False)
-    panels[0].set_yticks(places, list(streams))
-    panels[0].invert_yaxis()
-    panels[-1].legend(
-        frameon=False, fontsize=8, loc="upper right", handlelength=0.8, borderaxespad=0
+    caption = (
+        "Change in error from cuplot_auto, in points. Each dot is a stream; left of 0 is better."
     )
-    figure.supxlabel("Change in error from adapting, in points. Left of 0 is better.", fontsize=10)
+    figure.supxlabel(caption, fontsize=10)
     with matplotlib.rc_context({"svg.hashsalt": "cuplot", "svg.fonttype": "none"}):
         figure.savefig(DOCS / "safety.svg", metadata={"Date": None, "Creator": None})
 

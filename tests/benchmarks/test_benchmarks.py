@@ -87,9 +87,9 @@ def test_the_readmes_picture_is_drawn_from_the_results(tmp_path, monkeypatch):
     shutil.copy(ROOT / "docs" / "results.md", tmp_path)
     monkeypatch.setattr(picture, "DOCS", tmp_path)
     picture.main()
-    assert len(picture.changes()) == 8
+    assert [len(cells) for cells in picture.changes().values()] == [19, 13, 5, 3, 3, 3, 3]
     for drawn in (tmp_path / "safety.svg", ROOT / "docs" / "safety.svg"):
-        assert all(stream in drawn.read_text() for stream in picture.changes())
+        assert all(job in drawn.read_text() for job in picture.changes())
 
 
 def test_peak_memory_is_the_most_held_at_once():
