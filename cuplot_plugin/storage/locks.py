@@ -10,10 +10,10 @@ so nothing else may create a lock file, and the messages here say which file to 
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 from cuplot_plugin.base.errors import InputError
 
@@ -67,7 +67,7 @@ def is_locked(lock_file: Path) -> bool:
         return True
 
 
-def _acquire(lock_file: Path, timeout: float | None) -> AcquireReturnProxy:
+def _acquire(lock_file: Path, timeout: float | None) -> AbstractContextManager[object]:
     try:
         return FileLock(lock_file).acquire(timeout)
     except NotImplementedError as error:
