@@ -15,7 +15,8 @@ def changes() -> dict[str, list[tuple[str, str, float]]]:
     """Return each job's cells, as (stream, panel, change in error)."""
     section = (DOCS / "results.md").read_text("utf-8").partition("## The suite")[2]
     table = section[section.index("\n|") :].strip().partition("\n\n")[0].replace("−", "-")
-    cells, job = defaultdict(list), ""
+    cells: dict[str, list[tuple[str, str, float]]] = defaultdict(list)
+    job = ""
     for line in table.splitlines()[2:]:
         row = [text.strip(" *") for text in line.split("|")[1:-1]]
         job = row[0] or job  # Only a job's first row names it.
