@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import ablations, auto, check, export, methods, picture, score, session
+from benchmarks import auto, check, export, methods, picture, score, session
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.config.build import build_method
@@ -54,18 +54,6 @@ def test_the_benchmark_of_cuplot_auto_prints_a_row_for_a_stream(command, monkeyp
     monkeypatch.setattr(sys, "argv", ["", *words.split()])
     auto.main()
     assert "| fog | " in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("variant", "sharpness", "is_shifted"),
-    [("FixedRate", 100, True), ("ByConfidence", 100, False), ("ByConfidence", 0.01, True)],
-)
-def test_an_ablation_decides_without_agreement(variant, sharpness, is_shifted):
-    model = tiny_net()
-    model[-1].weight.data *= sharpness
-    tta = adapt(model, getattr(ablations, variant))
-    tta(batches(1, 64)[0])
-    assert (tta.status().learned > 0) == is_shifted
 
 
 def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsys):

@@ -153,7 +153,7 @@ class CuplotAuto(Method, fixed=_FIXED):
                 self._alpha_bn.write_latest_to(network)
             return network
 
-    def measure_agreement(
+    def _measure_agreement(
         self, logits: Tensor, per_sample: SampleGradients, parameters: Sequence[Tensor]
     ) -> tuple[Agreement, Gradients]:
         """Return the samples' agreement, and the gradient of their summed loss for `parameters`."""
@@ -168,7 +168,7 @@ class CuplotAuto(Method, fixed=_FIXED):
         with self._source_model() as source:
             survey(source, images)
             logits, per_sample = self._forward_per_sample(source, images)
-            found, _ = self.measure_agreement(logits, per_sample, [])
+            found, _ = self._measure_agreement(logits, per_sample, [])
             if found.mean > SHIFT_THRESHOLD and logits.shape[1] > _MANY_CLASSES:
                 found = min(found, self._leave_one_out_agreement(source, images))
             detector.update(found, len(batch))
@@ -255,7 +255,7 @@ class CuplotAuto(Method, fixed=_FIXED):
         state, adapted = self._detector.state, self.get_updater().adapted
         found, gradients = Agreement(0, 0), list[Tensor | None]()
         if chosen.per_sample:
-            found, summed = self.measure_agreement(chosen.logits, chosen.per_sample, adapted)
+            found, summed = self._measure_agreement(chosen.logits, chosen.per_sample, adapted)
             gradients += summed
         elif is_balanced:
             with self._alpha_bn.mixing(self.model, chosen.alpha, remember=False):
