@@ -5,8 +5,11 @@ from functools import cache
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
+
+from tests.gradients.oracle import Lambda
 
 _digits = load_digits()
 _order = torch.randperm(1797, generator=torch.Generator().manual_seed(0))
@@ -46,3 +49,18 @@ def served(tta, images, size=64):
 def error(logits, labels=TRUTH):
     """Return the error in percent."""
     return 100 * float((logits.argmax(1) != labels).float().mean())
+
+
+def for_rgb():
+    """Return the classifier with BatchNorm, for images that have been read from files."""
+    return Lambda(lambda m, x: m.net(x.mean(1, keepdim=True)), net=trained())
+
+
+def as_files_hold(images):
+    return (images * 255).round().expand(-1, 3, -1, -1) / 255
+
+
+def write_digits(folder, images):
+    folder.mkdir()
+    for number, image in enumerate((images[:, 0] * 255).round().byte().numpy()):
+        Image.fromarray(image).save(folder / f"{number:03}.png")

@@ -63,3 +63,23 @@ def test_a_config_gives_the_method_and_its_options_under_any_keywords(tmp_path):
     with pytest.raises(ValueError, match="source=None"):
         adapt(tiny_net(), config="cifar100_c/rmt.yaml")
     assert after(adapt(tiny_net(), config="cifar100_c/rmt.yaml", source=None)).status().learned
+
+
+def test_the_default_is_cuplot_auto_and_takes_every_methods_options():
+    with warnings.catch_warnings(action="error"):
+        tta = adapt(tiny_net(), mixed_precision=True, temporal=True, enough=16)
+    assert tta.state_origin().method == "cuplot_auto"
+
+
+@pytest.mark.parametrize("keyword", ["lr", "stages", "teacher", "filter_lr", "CUPLOT.VIEW"])
+def test_an_option_of_cuplot_without_a_name_says_to_name_it(keyword):
+    with pytest.raises(ValueError, match='Name "cuplot"'):
+        adapt(tiny_net(), **{keyword: 1})
+
+
+def test_a_config_with_a_reference_asks_for_its_images(tmp_path):
+    (tmp_path / "mine.yaml").write_text("_BASE_: folder/cuplot_auto.yaml\nSOURCE: {REFERENCE: 64}")
+    with pytest.raises(ValueError, match="Pass reference_images"):
+        adapt(tiny_net(), config=tmp_path / "mine.yaml")
+    tta = adapt(tiny_net(), config=tmp_path / "mine.yaml", reference_images=batches(1, 32)[0])
+    assert tta.state_dict()["_around_method.reference.count"] == 32

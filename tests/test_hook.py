@@ -15,7 +15,7 @@ from tests.support import GENERAL_AND_HOOKED, QUICK, assert_same, batches, find_
 @pytest.mark.parametrize(("cumulative", "sizes"), [(True, [4, 8, 12]), (False, [4, 4, 4])])
 def test_stages_on_their_own_rows_forward_no_others(cumulative, sizes):
     options = {"teacher": False, "own_rows": True, "cumulative": cumulative, "predict": "before"}
-    tta, seen = adapt(tiny_net(), stages=3, **options), []
+    tta, seen = adapt(tiny_net(), "cuplot", stages=3, **options), []
     assert_close(tta(batches(1)[0]), tiny_net().train()(batches(1)[0]))
     tta.model.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     tta(batches(1)[0])

@@ -1,7 +1,7 @@
 """Inspecting a user's model, and running it without side effects."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any
@@ -163,6 +163,30 @@ def buffers_preserved(model: nn.Module, copies: bool = True) -> Iterator[None]:
     finally:
         for module, name, buffer in originals:
             setattr(module, name, buffer)
+
+
+@contextmanager
+def values_replaced(tensors: Sequence[Tensor], flat_values: Tensor) -> Iterator[None]:
+    """Inside the block the tensors hold these values, which are laid out as `flattened` does it."""
+    originals = [tensor.data for tensor in tensors]
+    parts = flat_values.detach().split([tensor.numel() for tensor in tensors]) if tensors else ()
+    try:
+        for tensor, part in zip(tensors, parts, strict=True):
+            tensor.data = part.view(tensor.shape).to(tensor)
+        yield
+    finally:
+        for tensor, original in zip(tensors, originals, strict=True):
+            tensor.data = original
+
+
+def flattened(tensors: Sequence[Tensor]) -> Tensor:
+    """Return a copy of the tensors' values, one after another."""
+    return torch.cat([t.detach().flatten() for t in tensors]) if tensors else torch.empty(0)
+
+
+def in_float32(tensor: Tensor) -> AbstractContextManager[object]:
+    """Return a block in which autocast is off on this tensor's device."""
+    return torch.autocast(tensor.device.type, enabled=False)
 
 
 @contextmanager

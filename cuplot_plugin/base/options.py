@@ -220,6 +220,8 @@ def by_key(groups: Iterable[type[Options]], keywords: Mapping[str, Any]) -> dict
     for keyword, value in keywords.items():
         keys = [key for key in names if keyword in (key, keyword_of(key))]
         keys = keys or [key for key, name in names.items() if keyword == name]
+        # A method's own option may be called `restore`, and then `test_restore` is ours.
+        keys = [key for key in keys if not key.startswith("TEST.")] or keys
         if not keys:
             raise unknown("keyword", keyword, names.values())
         if len(keys) > 1:

@@ -57,7 +57,7 @@ class Status:
     skipped: int = 0  # They were not finite, or were passed over when their turn came.
     too_imbalanced: int = 0  # Those of the skipped ones that ROBUST.MOST_IMBALANCE kept back.
     collapsed: bool = False
-    shift: float | None = None  # cuplot_auto's latest measure. It adapts from about 0.01 on.
+    shift: float | None = None  # How far a shift cuplot_auto corrected in the latest batch, or 0.
 
 
 class StatusTracker(nn.Module):

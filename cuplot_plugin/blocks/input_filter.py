@@ -38,8 +38,7 @@ class InputFilter(nn.Module):
         if images.dim() != 4 or not images.is_floating_point():
             raise InputError(
                 f"The input filter takes floating-point images of shape (n, C, H, W), and got "
-                f"{describe(images)} of {images.dtype}. Pass those, or set LAYERS.FILTER_LR 0; for "
-                "cuplot_auto, CUPLOT_AUTO.FILTER_RATE 0."
+                f"{describe(images)} of {images.dtype}. Pass those, or set LAYERS.FILTER_LR 0."
             )
         log_gains = self.log_gains if self._learns_now else self.log_gains.detach()
         residual = self._residual(images.to(log_gains.dtype), log_gains.expm1())

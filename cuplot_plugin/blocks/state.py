@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,13 @@ class LazyModule(nn.Module):
                 # The optimiser holds the parameter, so only its data is replaced.
                 parameter.data = torch.empty_like(saved, device=parameter.device)
         super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class CpuState(LazyModule):
+    """Small tensors that stay on the CPU, in float32, so that no decision waits for a GPU."""
+
+    def _apply(self, *_: Any, **__: Any) -> Self:
+        return self
 
 
 class LazyBuffer(LazyModule):

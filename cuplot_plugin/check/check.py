@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.base.modules import norm_parameters
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.blocks import batch_norm_layers
 from cuplot_plugin.check import labels
@@ -18,6 +17,7 @@ from cuplot_plugin.check.candidates import candidates
 from cuplot_plugin.check.page import write_page
 from cuplot_plugin.check.trial import Trial, run_trial
 from cuplot_plugin.check.verdict import AUTO, SOURCE, Verdict, judge, judge_by_labels
+from cuplot_plugin.config.build import takes_reference
 from cuplot_plugin.data.samples import Indices
 from cuplot_plugin.experiment import checks, log
 from cuplot_plugin.prediction import table
@@ -39,6 +39,7 @@ class Request:
     limit: int | None = None
     keep_order: bool = False
     skip_unreadable: bool = False
+    reference: Path | None = None
 
 
 def check(request: Request, out: Path) -> None:
@@ -52,15 +53,11 @@ def check(request: Request, out: Path) -> None:
         )
     with log.logging_to(None), checks.advice_on_memory(cfg):
         folder = Folder.read(request.images, request.skip_unreadable)
-        classifier = Classifier.load(cfg, folder.samples)
+        usual = request.reference and Folder.read(request.reference, request.skip_unreadable)
+        classifier = Classifier.load(cfg, folder.samples, usual.samples if usual else None)
         model, classes = classifier.model, classifier.classes
         names = table.read_names(request.names, classes) if request.names else model.class_names
         order = feeding_order(len(folder.paths), cfg.RNG_SEED, request.keep_order)[: request.limit]
-        if not norm_parameters(model):
-            raise InputError(
-                "check measures a shift in normalisation layers, and the model has none. Check it "
-                "from before they were folded in, or label some images and use `cuplot run`."
-            )
         trials, left_out = _run_trials(request, classifier, folder, order)
         predicted = torch.stack([trial.predicted for trial in trials], 1).numpy()
         paths = [folder.paths[i] for i in order]
@@ -110,7 +107,9 @@ def _run_trials(
     """Return the trials, and the reasons why any of our optional candidates were left out."""
     trials, left_out = list[Trial](), {}
     has_batch_norm = bool(batch_norm_layers(classifier.model))
-    for candidate in candidates(request.configs, request.overrides, has_batch_norm):
+    for candidate in candidates(
+        request.configs, request.overrides, has_batch_norm, request.keep_order
+    ):
         name, cfg = candidate.config, candidate.cfg
         try:
             method = classifier.start_session(cfg)
@@ -127,11 +126,13 @@ def _run_trials(
 
 
 def _describe(trial: Trial, source: Trial, request: Request) -> dict[str, Any]:
-    candidate, images = trial.candidate, request.images
-    words = ["cuplot", "predict", f"./{images}" if str(images)[0] == "-" else str(images)]
+    candidate = trial.candidate
+    words = ["cuplot", "predict", _as_argument(request.images)]
     words += ["--out", "predictions.csv", "--cfg", candidate.config]
     if request.names:
-        words += ["--names", str(request.names)]
+        words += ["--names", _as_argument(request.names)]
+    if request.reference and takes_reference(candidate.cfg, candidate.cfg.MODEL.ADAPTATION):
+        words += ["--reference", _as_argument(request.reference)]
     if request.keep_order:
         words.append("--keep-order")
     if request.skip_unreadable:
@@ -146,6 +147,10 @@ def _describe(trial: Trial, source: Trial, request: Request) -> dict[str, Any]:
         "confidence": round(trial.confidence, 4),
         "class_counts": torch.stack([classes, counts], 1).tolist(),
     }
+
+
+def _as_argument(path: Path) -> str:
+    return f"./{path}" if str(path).startswith("-") else str(path)
 
 
 def _write_verdict(record: dict[str, Any], verdict: Verdict, images: Path, out: Path) -> None:

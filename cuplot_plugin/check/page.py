@@ -13,7 +13,6 @@ from torchvision.transforms.functional import to_pil_image
 from cuplot_plugin.base.text import printable
 from cuplot_plugin.check.labels import MOST_DISPUTED
 from cuplot_plugin.data.samples import FileSamples
-from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.report.pages import render_template
 from cuplot_plugin.storage.files import write_text
@@ -36,7 +35,6 @@ def write_page(path: Path, record: dict[str, Any], images: Path) -> None:
         "check/page.html",
         **record,
         plot=_shift_plot(record) if record["shift"] else None,
-        threshold=SHIFT_THRESHOLD,
         moved=_most_changed_classes(record["candidates"]),
         pictures=[(d, _base64_png(frame(samples.read(i)))) for i, d in enumerate(disputes)],
         name_of=name_of,
@@ -57,8 +55,8 @@ def _shift_plot(record: dict[str, Any]) -> Figure:
     figure = Figure((8, 2.4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*zip(*record["shift"], strict=True), drawstyle="steps-post", marker=".")
-    axes.axhline(SHIFT_THRESHOLD, color="0.4", linestyle="--", linewidth=1)
-    axes.set(xlabel="Images", ylabel="Agreement of gradients", xlim=(0, record["checked"] * 1.01))
+    axes.axhline(0, color="0.4", linewidth=1)
+    axes.set(xlabel="Images", ylabel="Shift", xlim=(0, record["checked"] * 1.01))
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 

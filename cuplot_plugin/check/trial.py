@@ -1,5 +1,6 @@
 """Running one candidate on the stream, and summarising its predictions without labels."""
 
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from cuplot_plugin.base.errors import CollapseWarning, TinyBatchWarning
-from cuplot_plugin.blocks.imbalance import prediction_stats
+from cuplot_plugin.base.modules import MASKED
+from cuplot_plugin.blocks.imbalance import class_imbalance
 from cuplot_plugin.check.candidates import Candidate
 from cuplot_plugin.serving.session import Session
 
 WINDOW = 64  # So many consecutive images are judged together, whatever the batch size.
+_BY_CHANCE = 1.5  # So many standard deviations of imbalance are put down to chance.
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,27 @@ def run_trial(
         logits.argmax(1).masked_fill(failed, -1),
         shifts,
         confidence,
-        float(np.median([prediction_stats(window).imbalance for window in windows])),
+        float(np.median([imbalance(window) for window in windows])),
         spread(windows, earlier[0].confidence if earlier else confidence),
         learned,
     )
+
+
+def imbalance(logits: Tensor) -> float:
+    """Return at most 0 for equally likely classes, and about 1 if half of many never come.
+
+    It is the imbalance of the mean prediction, without each sample's product with itself. That
+    leaves the mean of p_i · p_j over pairs, which is 1/c for balanced classes.
+    """
+    probs, n, c = logits.softmax(1), len(logits), int((logits > MASKED).any(0).sum())
+    if min(n, c) < 2:
+        return math.inf
+    own_products, pairs = float(probs.square().sum()), n * (n - 1)
+    all_products = n * n * (float(class_imbalance(probs.mean(0))) + 1 / logits.shape[1])
+    excess = c * (all_products - own_products) / pairs - 1
+    by_chance = own_products / n * math.sqrt(2 * c / pairs)
+    # The excess cannot pass c − 1, so with few classes a little of it says more.
+    return (excess - _BY_CHANCE * by_chance) * (c + 20) / (c - 1)
 
 
 def spread(windows: tuple[Tensor, ...], confidence: float) -> float:

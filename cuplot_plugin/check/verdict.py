@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from cuplot_plugin.check.labels import Gain
 from cuplot_plugin.check.trial import WINDOW, Trial
-from cuplot_plugin.methods.cuplot_auto.detector import SHIFT_THRESHOLD
 
 ADAPT, DO_NOT, CANNOT_TELL = "adapt", "do not adapt", "cannot tell"
 SOURCE, AUTO = 0, 1  # The unadapted model and cuplot_auto are the first two candidates.
@@ -32,26 +31,25 @@ def judge(trials: Sequence[Trial]) -> Verdict:
         reason = f"It takes {_MIN_IMAGES} images to judge, and has {count}."
         return Verdict(CANNOT_TELL, SOURCE, [reason])
     largest_class = auto.predicted.unique(return_counts=True)[1].max()
-    if not auto.shifts or largest_class > _MAX_IN_ONE_CLASS * count:
+    if not auto.shifts:
+        reason = "With so few classes it takes a reference to judge. Give --reference DIR."
+        return Verdict(CANNOT_TELL, SOURCE, [reason, _ASK])
+    if largest_class > _MAX_IN_ONE_CLASS * count:
         reasons = ["The model puts nearly all images in one class, so no shift can be measured."]
         reasons.append(f"They may be of it, or badly shifted. {_ASK}")
         return Verdict(CANNOT_TELL, SOURCE, reasons)
-    shifted = sum(shift > SHIFT_THRESHOLD for _, shift in auto.shifts) / len(auto.shifts)
+    shifted = sum(shift > 0 for _, shift in auto.shifts) / len(auto.shifts)
     is_even = auto.imbalance <= _MAX_IMBALANCE
     ending = "." if shifted >= _MIN_SHIFTED else ", which is too little to act on."
     reasons = [
-        f"The samples' gradients agree on a shift in {shifted:.0%} of the stream{ending}",
+        f"cuplot_auto finds a shift that it can correct in {shifted:.0%} of the stream{ending}",
         f"The predicted classes are {'even' if is_even else 'uneven'}.",
     ]
     if shifted < _MIN_SHIFTED and is_even:
         return Verdict(DO_NOT, SOURCE, reasons)
     if shifted < _MIN_SHIFTED:
-        reasons.append(f"Uneven classes can hide a shift. {_ASK}")
-    elif not auto.learned:
-        reasons.append(f"cuplot_auto found nothing that it could safely learn. {_ASK}")
-    else:
-        return _choose(trials, is_even, reasons)
-    return Verdict(CANNOT_TELL, SOURCE, reasons)
+        return Verdict(CANNOT_TELL, SOURCE, [*reasons, f"Uneven classes can hide a shift. {_ASK}"])
+    return _choose(trials, is_even, reasons)
 
 
 def _choose(trials: Sequence[Trial], is_even: bool, reasons: list[str]) -> Verdict:

@@ -37,17 +37,19 @@ def check(args: Namespace) -> None:
     if args.labels:
         check_with_labels(args.images, args.out, args.labels)
     else:
-        reading = args.limit, args.keep_order, args.skip_unreadable
+        reading = args.limit, args.keep_order, args.skip_unreadable, args.reference
         check(Request(args.images, args.cfg, args.overrides, args.names, *reading), args.out)
 
 
 def predict(args: Namespace) -> None:
     """Adapt to a folder of unlabelled images, and write their classes."""
     from cuplot_plugin.config.load import config_of, read_values
+    from cuplot_plugin.prediction.classifier import for_own_images
     from cuplot_plugin.prediction.predict import Files, predict
 
-    files = Files(args.images, args.out, args.names, args.load_state, args.save_state, args.export)
-    values = {"CORRUPTION.DATASET": "folder"} | read_values(args.cfg, args.overrides)
+    states = args.load_state, args.save_state
+    files = Files(args.images, args.out, args.names, *states, args.export, args.reference)
+    values = for_own_images(read_values(args.cfg, args.overrides), args.keep_order)
     predict(config_of(values), files, args.keep_order, args.skip_unreadable)
 
 

@@ -122,7 +122,12 @@ def _add_report(parser: ArgumentParser) -> None:
 def _add_images(parser: ArgumentParser, meaning: str) -> None:
     parser.add_argument("images", metavar="IMAGES", type=user_path, help=meaning)
     _add_file(parser, "--names", "a text file with a class name on each line")
-    _add_flag(parser, "--keep-order", "for a time series; default: a seeded shuffle")
+    meaning = (
+        "a few hundred of the model's usual images; default: any that its checkpoint describes"
+    )
+    parser.add_argument("--reference", type=user_path, metavar="DIR", help=meaning)
+    meaning = "for a time series, in which neighbours tend to share a class; default: a shuffle"
+    _add_flag(parser, "--keep-order", meaning)
     _add_flag(parser, "--skip-unreadable", "list such files, and go on without them")
 
 

@@ -20,12 +20,18 @@ from cuplot_plugin.config.schema import DEFAULTS, METHOD_KEYS, RUN_KEYS, SOURCE_
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.core.registry import method_class
 
+REFERENCE_SIZE = 256
 
-def build_method(cfg: CfgNode, model: nn.Module, name: str, source: object = None) -> Adapter:
+
+def build_method(
+    cfg: CfgNode, model: nn.Module, name: str, source: object = None, reference: object = None
+) -> Adapter:
     """Build the bare method. Only its own keys are read, so `cfg` may also be the host's."""
     kind, options = method_class(name), method_values(cfg, name)
     if traits_of(kind).source:
         options["source"] = source
+    if reference is not None:
+        options["reference_images"] = reference
     return kind(model, **options)
 
 
@@ -46,6 +52,17 @@ def wants_source(cfg: CfgNode, name: str) -> bool:
     return cfg.SOURCE.ENABLED and (takes(partial(value_of, cfg)) if callable(takes) else takes)
 
 
+def takes_reference(cfg: CfgNode, name: str) -> bool:
+    return traits_of(method_class(name)).restores or bool(cfg.TEST.RESTORE)
+
+
+def reference_size(cfg: CfgNode, name: str) -> int:
+    """Return the number of source images that a benchmark's run gives the method as a reference."""
+    if not (cfg.SOURCE.ENABLED and takes_reference(cfg, name)):
+        return 0
+    return int(cfg.SOURCE.REFERENCE or (REFERENCE_SIZE if cfg.TEST.RESTORE else 0))
+
+
 def source_batch_size(cfg: CfgNode) -> int:
     """Return the number of samples that the method learns at once, which source batches match."""
     if cfg.ROBUST.ENABLED:
@@ -57,7 +74,8 @@ def read_settings(cfg: CfgNode) -> dict[str, Any]:
     """Return the keys that a run of this config reads, with their values."""
     name = cfg.MODEL.ADAPTATION
     keys = [*RUN_KEYS, *method_keys(name), *data_set_keys(cfg.CORRUPTION.DATASET)]
-    if traits_of(method_class(name)).source or cfg.TEST.SPLIT == "validation":
+    takes_source = traits_of(method_class(name)).source or reference_size(cfg, name)
+    if takes_source or cfg.TEST.SPLIT == "validation":
         keys += SOURCE_KEYS
     return {key: value_of(cfg, key) for key in keys}
 
@@ -74,6 +92,8 @@ def unused_keys(cfg: CfgNode) -> list[str]:
     name = cfg.MODEL.ADAPTATION
     own = method_values(cfg, name)
     others = [key for key in METHOD_KEYS if key not in own]
+    if not takes_reference(cfg, name):
+        others.append("SOURCE.REFERENCE")
     return others + traits_of(method_class(name)).unused(own)
 
 

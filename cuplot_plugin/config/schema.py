@@ -170,6 +170,12 @@ SOURCE_KEYS = {
         True, "Whether a method that takes source data gets it, as RMT and EATA do."
     ),
     "SOURCE.DIR": Option("", "Class folders of source images. Unset: the data set's own."),
+    "SOURCE.REFERENCE": Option(
+        0,
+        "The source images that cuplot_auto or TEST.RESTORE gets as its reference. 0: none, or 256 "
+        "with TEST.RESTORE.",
+        least=0,
+    ),
     "SOURCE.NUM_SAMPLES": Option(
         -1, "The source images that a method gets. -1: all for RMT, and none for EATA.", least=-1
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -22,6 +23,8 @@ from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum.options import Curriculum
 from cuplot_plugin.gradients.survey import survey
 from cuplot_plugin.modes import MethodCalls, select_mode
+from cuplot_plugin.shift.around import AroundMethod
+from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.storage.migrations import STATE_VERSION, migrate_state
 
 # The runner or a session would pass over these.
@@ -46,6 +49,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     Args:
         model: The classifier, which is adapted in place.
+        reference_images: A few hundred of the model's usual inputs. See `adapt`.
         **options: Config keys in lower case, and the fields of the subclass's own `Options`.
 
     Example:
@@ -80,7 +84,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         fixed = {**traits.fixed, **by_key(groups, fixed)}
         cls._traits = replace(traits, defaults=defaults, fixed=fixed)
 
-    def __init__(self, model: nn.Module, **options: Any) -> None:
+    def __init__(self, model: nn.Module, *, reference_images: Any = None, **options: Any) -> None:
         super().__init__()
         self.model = modules.adaptable(model)
         traits = traits_of(type(self))
@@ -94,6 +98,10 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         self._stream_mode = select_mode(self._option_groups)
         self._cached_head: Head | None = None
         self._masked_classes: Tensor | None = None
+        restore = protocol.restore and not traits.restores
+        self._around_method = AroundMethod(
+            self.model, reference_images, traits.restores, restore, protocol.temporal
+        )
         self.configure_model()
 
     # A subclass may override these.
@@ -142,9 +150,15 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
             self._cached_head = find_head(self.model, images)
         return self._cached_head
 
+    def get_reference(self) -> Reference | None:
+        """Return what the model's usual inputs look like, if the method restores or is restored."""
+        return self._around_method.reference
+
     def reset_learning(self) -> None:
         """Forget all that was learned, but keep the status, the loss scale and a sliding window."""
         kept = self._status_tracker.state_dict(prefix="_status_tracker.")
+        if not self._option_groups[ProtocolOptions].episodic:
+            kept |= self._around_method.state_dict(prefix="_around_method.")
         if self._stream_mode.survives_resets:
             kept |= self._stream_mode.state_dict(prefix="_stream_mode.")
         with torch.inference_mode(False):
@@ -167,8 +181,9 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         with self.running_on(batch), self.without_learning():
             if not len(batch.images):
                 return batch.expand(self._empty_logits(batch))
-            logits = self._stream_mode.predict(self.predict_as_is, batch.images)
-        return batch.expand(self._mask_classes(logits))
+            restored = self._around_method.restored(batch.images, update=False)
+            logits = self._stream_mode.predict(self.predict_as_is, restored)
+            return batch.expand(self._around_method.with_prior(self._mask_classes(logits)))
 
     def reset(self) -> None:
         """Return to the state that the method had when it was built."""
@@ -197,10 +212,13 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
             if len(batch.images):
                 if not status.seen and not mode.pools_samples:
                     warn_of_tiny_batch(self.model, len(batch.images))
-                result = mode(self._calls_for_mode(), batch)  # By default: `adapt_and_report`.
+                restored = copy(batch)
+                restored.images = self._around_method.restored(batch.images, update=True)
+                result = mode(self._calls_for_mode(), restored)  # By default: `adapt_and_report`.
             else:
                 result = BatchResult(self._empty_logits(batch))
-        result = replace(result, logits=self._mask_classes(result.logits)).with_cpu_copies()
+        logits = self._around_method.with_prior(self._mask_classes(result.logits))
+        result = replace(result, logits=logits).with_cpu_copies()
         self._status_tracker.update(result, batch.count)
         return result
 
@@ -263,6 +281,10 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         return modules.compute_logits(self.model, blank)[:0]
 
     # Saving and loading.
+
+    def state_as_built(self) -> dict[str, Any]:
+        """Return a copy of the state that `reset` returns to."""
+        return modules.snapshot(self._state_for_reset)
 
     def state_dict(self, *args: Any, keep_vars: bool = False, **kwargs: Any) -> Any:
         """Return a copy of all state as named tensors, which later batches do not change."""

@@ -26,6 +26,15 @@ class ProtocolOptions(Options):
         choices=("before", "after"),
     )
     episodic: bool = option(False, "Reset before every batch.", key="MODEL.EPISODIC")
+    restore: bool = option(
+        False,
+        "Restore each image's spectrum and colour before the method gets it. This needs a "
+        "reference. cuplot_auto always does so, and needs none.",
+    )
+    temporal: bool = option(
+        False,
+        "Neighbours in the stream tend to share a class, so let earlier ones inform the next.",
+    )
     mixed_precision: bool = option(
         False, "Autocast: float16 on CUDA, bfloat16 on the CPU.", key="MIXED_PRECISION"
     )
@@ -49,6 +58,7 @@ class Traits:
     staged: bool = False  # It takes the CURRICULUM keys, as CUPLOT does. Others have one stage.
     repeats_whole: bool = False  # Each of OPTIM.STEPS runs `begin_batch` and `end_batch`.
     source: bool | Callable[[Callable[[str], Any]], bool] = False  # It takes source data.
+    restores: bool = False  # It restores its own inputs, so it takes a reference at any time.
     revision: int = 1  # This is raised when its results change, so that runs are repeated.
     defaults: Mapping[str, Any] = field(default_factory=dict)  # Its own defaults for shared keys.
     fixed: Mapping[str, Any] = field(default_factory=dict)  # Values that nothing overrides.

@@ -15,7 +15,7 @@ from cuplot_plugin.config.build import source_batch_size
 from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.own_keys import data_set_keys
 from cuplot_plugin.config.schema import DEFAULTS
-from cuplot_plugin.data.loader import Transform
+from cuplot_plugin.data.loader import Transform, every_batch, load
 from cuplot_plugin.data.pairs import as_samples
 from cuplot_plugin.data.samples import Joined, Samples, Subset, split
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
@@ -24,6 +24,7 @@ from cuplot_plugin.data.sets.registry import open_data_set
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.models.load import ModelRequest
 from cuplot_plugin.models.preprocess import Preprocessed
+from cuplot_plugin.shift.reference import Reference
 
 _logger = logging.getLogger(__name__)
 
@@ -71,10 +72,33 @@ def source_splits(cfg: CfgNode, data: ImageSet) -> tuple[dict[str, Samples], dic
 
 
 def method_source(cfg: CfgNode, data: ImageSet, side: int) -> SourceLoader:
+    return source_loader(cfg, _method_samples(cfg, data), partial(data.frame_source, side=side))
+
+
+def method_reference(cfg: CfgNode, data: ImageSet, count: int) -> Samples:
+    """Return so many of the source images, which RNG_SEED draws."""
+    return drawn(_method_samples(cfg, data), count, cfg.RNG_SEED)
+
+
+def measure_reference(
+    cfg: CfgNode, model: Preprocessed, samples: Samples, frame: Transform
+) -> Reference:
+    batches = load(samples, every_batch(samples, 64), frame, cfg.SOURCE.NUM_WORKERS)
+    return Reference.of(model, batches)
+
+
+def drawn(samples: Samples, count: int, seed: int) -> Samples:
+    """Return a random choice of at most `count` samples."""
+    if count >= len(samples):
+        return samples
+    return Subset(samples, np.array(random.Random(seed).sample(range(len(samples)), count)))
+
+
+def _method_samples(cfg: CfgNode, data: ImageSet) -> Joined:
     """Return a method's source images, without any validation images that it may be tuned on."""
     uses_all = data.graded and cfg.TEST.SPLIT == "test"
     domains = data.source() if uses_all else source_splits(cfg, data)[0]
-    return source_loader(cfg, Joined(list(domains.values())), partial(data.frame_source, side=side))
+    return Joined(list(domains.values()))
 
 
 def source_loader(cfg: CfgNode, samples: Joined, frame: Transform) -> SourceLoader:
@@ -83,8 +107,7 @@ def source_loader(cfg: CfgNode, samples: Joined, frame: Transform) -> SourceLoad
         raise InputError("SOURCE.NUM_SAMPLES is 0. Give -1 for all, or set SOURCE.ENABLED false.")
     kept = min(count, wanted) if wanted > 0 else math.ceil(count * cfg.SOURCE.PERCENTAGE)
     if kept < count:
-        chosen = random.Random(cfg.RNG_SEED).sample(range(count), kept)
-        samples = Joined([Subset(samples, np.array(chosen))])
+        samples = Joined([drawn(samples, kept, cfg.RNG_SEED)])
     return SourceLoader(
         samples, frame, source_batch_size(cfg), cfg.RNG_SEED, cfg.SOURCE.NUM_WORKERS
     )

@@ -56,6 +56,8 @@ def log_start(experiment: Experiment) -> None:
     _logger.info(f"data: {data.folder} ({experiment.fingerprint['data']['origin']})")
     if source is not None:
         _logger.info(f"the method first learns from {len(source.samples)} source images")
+    if experiment.reference is not None:
+        _logger.info(f"its reference is {int(experiment.reference.count)} source images")
     log_ignored(cfg)
     if not is_as_tuned(cfg):
         _logger.warning("the config was tuned with another method or other options than these")

@@ -14,9 +14,11 @@ from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.blocks.teacher import make_teacher
-from cuplot_plugin.config.build import build_method, check_method, wants_source
+from cuplot_plugin.config.build import build_method, check_method, reference_size, wants_source
 from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.core.registry import method_class
 from cuplot_plugin.data.loader import Transform
+from cuplot_plugin.data.samples import Samples
 from cuplot_plugin.data.sets.image_set import ImageSet
 from cuplot_plugin.data.source import SourceLoader
 from cuplot_plugin.data.stream import Segment, Stream, streamed
@@ -28,6 +30,7 @@ from cuplot_plugin.models.load import ModelRequest, load_model
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.models.user_file import code_sha256
 from cuplot_plugin.serving.check_model import check_model
+from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.storage.tensor_files import read_note
 
 _HASHED_SOURCE_IMAGES = 2000  # They are evenly spaced, since ImageNet has over a million.
@@ -44,6 +47,7 @@ class Experiment:
     frame: Transform
     segments: list[Segment]
     source: SourceLoader | None
+    reference: Reference | None
     fingerprint: dict[str, Any]  # These are the record's `data`, `model`, `source` and `code`.
 
 
@@ -72,7 +76,16 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
     if cfg.TEST.KEEP_SAMPLES:
         find_head(model, trial)  # A model without features is refused now, and not after the run.
         source_model = make_teacher(model)
-    method = build_method(cfg, model, cfg.MODEL.ADAPTATION if to_run else "source")
+    reference_samples = reference = None
+    if count := reference_size(cfg, cfg.MODEL.ADAPTATION):
+        reference_samples = inputs.method_reference(cfg, data, count)
+        if to_run:
+            source_frame = partial(data.frame_source, side=side)
+            reference = inputs.measure_reference(cfg, model, reference_samples, source_frame)
+    if to_run:
+        method = build_method(cfg, model, cfg.MODEL.ADAPTATION, reference=reference)
+    else:
+        method = method_class("source")(model)
     checks.check_adapts(method, trial)
     check_model(method, method.finite_batch(trial))
 
@@ -97,12 +110,22 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
     fingerprint = {
         "data": data_record,
         "model": model_record,
-        "source": _source_record(source),
+        "source": _source_record(reference_samples if source is None else source.samples),
         "code": code_record(cfg),
     }
     frame = inputs.stream_frame(cfg, data, model, side)
     return Experiment(
-        cfg, method, source_model, device, data, side, frame, segments, source, fingerprint
+        cfg,
+        method,
+        source_model,
+        device,
+        data,
+        side,
+        frame,
+        segments,
+        source,
+        reference,
+        fingerprint,
     )
 
 
@@ -134,12 +157,11 @@ def _model_record(request: ModelRequest, model: Preprocessed, side: int) -> dict
     }
 
 
-def _source_record(source: SourceLoader | None) -> dict[str, Any] | None:
-    if source is None:
+def _source_record(samples: Samples | None) -> dict[str, Any] | None:
+    if samples is None:
         return None
-    count = len(source.samples)
-    spaced = np.arange(0, count, max(1, count // _HASHED_SOURCE_IMAGES))
-    return {"samples": count, "sha256": source.samples.digest(spaced)}
+    spaced = np.arange(0, len(samples), max(1, len(samples) // _HASHED_SOURCE_IMAGES))
+    return {"samples": len(samples), "sha256": samples.digest(spaced)}
 
 
 def _refuse_seen_domains(cfg: CfgNode, data: ImageSet, trained_on: dict[str, Any] | None) -> None:

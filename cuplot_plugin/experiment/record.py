@@ -70,7 +70,7 @@ def make_record(experiment: Experiment, summary: dict[str, Any]) -> dict[str, An
         "mean_error": 100 * fmean(map(error_rate, domains)),
         "seed": cfg.RNG_SEED,
         "predict": experiment.method.status().predicts,
-        "used_source_data": experiment.source is not None,
+        "used_source_data": experiment.fingerprint["source"] is not None,
         "tuning": _tuning(cfg, domains),
         **summary,
         **experiment.fingerprint,

@@ -87,7 +87,8 @@ class _Run:
             size = min(cfg.TEST.BATCH_SIZE, max(len(s.order) for s in experiment.segments))
             checks.dry_run(method, size, experiment.side, device)
         if experiment.source is not None:  # Learning from it may take long, so it comes last.
-            method = build_method(cfg, method.model, cfg.MODEL.ADAPTATION, experiment.source)
+            data = experiment.source, experiment.reference
+            method = build_method(cfg, method.model, cfg.MODEL.ADAPTATION, *data)
         self._cfg, self._experiment, self._folder, self._method = cfg, experiment, folder, method
         self._metrics = Metrics(experiment.segments, cfg.TEST.BATCH_SIZE)
         self._saved_modules = {"method.": method, "tally.": self._metrics}

@@ -24,6 +24,7 @@ _OUR_STREAMS = (
 )
 _OUR_OPTIONS = (
     *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
+    *("TEST.RESTORE", "TEST.TEMPORAL", "SOURCE.REFERENCE"),
     *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS", "COME."),
 )
 _INIT_LINES = 27  # The host's methods/__init__.py has so many at commit 8b2ed63.

@@ -15,7 +15,7 @@ from yacs.config import CfgNode
 from cuplot_plugin.base.hooked import SUFFIX
 from cuplot_plugin.base.registry import METHODS
 from cuplot_plugin.base.user_code import names_a_file
-from cuplot_plugin.config.build import build_method, source_batch_size, wants_source
+from cuplot_plugin.config.build import build_method, reference_size, source_batch_size, wants_source
 from cuplot_plugin.config.own_keys import METHOD, defaults_for, foreign_keys
 from cuplot_plugin.config.schema import DEFAULTS, METHOD_KEYS
 from cuplot_plugin.core.adapter import traits_of
@@ -37,7 +37,7 @@ def register(registry: Any, base: type[nn.Module], cfg: CfgNode, data_loading: M
         >>> register(ADAPTATION_REGISTRY, TTAMethod, cfg, data_loading)
     """
     names = [name for name in method_names() if name not in registry.registered_names()]
-    for key in (*METHOD_KEYS, "SOURCE.ENABLED"):
+    for key in (*METHOD_KEYS, "SOURCE.ENABLED", "SOURCE.REFERENCE"):
         _node_of(cfg, key).setdefault(key.rpartition(".")[2], DEFAULTS[key])
     requested = _requested_method(sys.argv[1:])
     is_foreign = names_a_file(requested) or requested.removesuffix(SUFFIX) in METHODS.foreign_names
@@ -92,10 +92,14 @@ class _HostMethod(nn.Module):
         # Skip the host's __init__: our method has its own optimiser, window and copy for reset.
         nn.Module.__init__(self)
         self.cfg, self.num_classes = cfg, num_classes
-        source = self._source_loader(model) if wants_source(cfg, self._name) else None
-        self.adapter = build_method(cfg, model, self._name, source)
+        source = reference = None
+        if wants_source(cfg, self._name):
+            source = self._source_loader(model, cfg.SOURCE.NUM_SAMPLES)
+        if count := reference_size(cfg, self._name):
+            reference = self._source_loader(model, count)
+        self.adapter = build_method(cfg, model, self._name, source, reference)
 
-    def _source_loader(self, model: nn.Module) -> Any:
+    def _source_loader(self, model: nn.Module, count: int) -> Any:
         cfg = self.cfg
         return self._loading.get_source_loader(
             dataset_name=cfg.CORRUPTION.DATASET,
@@ -105,7 +109,7 @@ class _HostMethod(nn.Module):
             batch_size=source_batch_size(cfg),
             use_clip=cfg.MODEL.USE_CLIP,
             ckpt_path=cfg.MODEL.CKPT_PATH,
-            num_samples=cfg.SOURCE.NUM_SAMPLES,
+            num_samples=count,
             percentage=cfg.SOURCE.PERCENTAGE,
             workers=cfg.SOURCE.NUM_WORKERS,
         )[1]

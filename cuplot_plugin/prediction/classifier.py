@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from yacs.config import CfgNode
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import device_of
 from cuplot_plugin.base.paths import user_path
-from cuplot_plugin.config.build import build_method, wants_source
+from cuplot_plugin.config.build import build_method, reference_size, takes_reference, wants_source
+from cuplot_plugin.config.own_keys import METHOD
+from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
 from cuplot_plugin.data.loader import in_order, load
 from cuplot_plugin.data.order import shuffled
@@ -28,7 +30,9 @@ from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.models.load import load_model
 from cuplot_plugin.models.preprocess import Preprocessed
+from cuplot_plugin.prediction.reference import find_reference
 from cuplot_plugin.serving.session import Session
+from cuplot_plugin.shift.reference import Reference
 
 _Batch = tuple[Indices, Tensor]
 
@@ -39,21 +43,31 @@ class Classifier:
     frame: Framing
     classes: int
     trial: Tensor  # Methods are tried on this batch of noise before they get the images.
+    reference: Reference | None
 
     @classmethod
-    def load(cls, cfg: CfgNode, samples: Samples) -> Self:
+    def load(cls, cfg: CfgNode, samples: Samples, reference_samples: Samples | None) -> Self:
         torch.manual_seed(cfg.RNG_SEED)  # The model may draw random numbers.
         device = set_up_device(cfg)
         model = load_model(inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
         frame = _framing(cfg, model, samples)
         trial = checks.trial_batch(frame.side).to(device)
         classes = checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
-        return cls(model, frame, classes, trial)
+        return cls(
+            model, frame, classes, trial, find_reference(cfg, model, frame, reference_samples)
+        )
 
     def start_session(self, cfg: CfgNode) -> Session:
         """Wrap the model in the config's method. Call `unwrap` before starting another."""
         name, source = cfg.MODEL.ADAPTATION, self._source(cfg)
-        session = Session(self.model, lambda model: build_method(cfg, model, name, source))
+        reference = self.reference if takes_reference(cfg, name) else None
+        if reference is None and cfg.SOURCE.REFERENCE and reference_size(cfg, name):
+            raise InputError(
+                "The config takes a reference. Name its images' folder in --reference."
+            )
+        session = Session(
+            self.model, lambda model: build_method(cfg, model, name, source, reference)
+        )
         try:
             checks.check_adapts(session, self.trial)
         except InputError:
@@ -83,6 +97,12 @@ class Classifier:
         check_class_names(self.model, names_by_label(labels))
         samples = class_samples(folder, labels, upright=True)
         return inputs.source_loader(cfg, Joined([samples]), self.frame)
+
+
+def for_own_images(values: dict[str, Any], keep_order: bool) -> dict[str, Any]:
+    """Return a config's values over these commands' defaults. The unadapted model stays so."""
+    is_temporal = keep_order and values.get(METHOD, DEFAULTS[METHOD]) != "source"
+    return {"CORRUPTION.DATASET": "folder", "TEST.TEMPORAL": is_temporal} | values
 
 
 def feeding_order(count: int, seed: int, keep_order: bool) -> Indices:

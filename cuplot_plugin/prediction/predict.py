@@ -11,7 +11,7 @@ from yacs.config import CfgNode
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import device_of
 from cuplot_plugin.base.text import printable
-from cuplot_plugin.config.build import check_method
+from cuplot_plugin.config.build import check_method, takes_reference
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_class, method_name
 from cuplot_plugin.experiment import checks, log
@@ -33,14 +33,21 @@ class Files:
     load_state: Path | None
     save_state: Path | None
     export: Path | None
+    reference: Path | None
 
 
 def predict(cfg: CfgNode, files: Files, keep_order: bool, skip_unreadable: bool) -> None:
     check_method(cfg)
+    if files.reference and not takes_reference(cfg, cfg.MODEL.ADAPTATION):
+        raise InputError(
+            f"{cfg.MODEL.ADAPTATION} has no use for --reference. Add TEST.RESTORE true to restore "
+            "its inputs, or use cuplot_auto."
+        )
     _check_outputs(files)
     with log.logging_to(None), checks.advice_on_memory(cfg):
         folder, name = Folder.read(files.images, skip_unreadable), cfg.MODEL.ADAPTATION
-        classifier = Classifier.load(cfg, folder.samples)
+        usual = Folder.read(files.reference, skip_unreadable).samples if files.reference else None
+        classifier = Classifier.load(cfg, folder.samples, usual)
         model, classes, frame = classifier.model, classifier.classes, classifier.frame
         names = table.read_names(files.names, classes) if files.names else model.class_names
         weights = weights_sha256(model.network)  # A method may change them as it is built.
@@ -108,7 +115,9 @@ def _log_learning(cfg: CfgNode, session: Session) -> None:
     if not traits_of(method_class(name)).learns:
         why = "it never does"
     elif status.shift is not None:
-        why = "it found no shift, or none that it could safely learn"
+        why = "it found no shift, or none that it could safely correct"
+    elif traits_of(method_class(name)).restores:
+        why = "it needs --reference for so few classes"
     else:
         why = "none was fit to learn from" if status.skipped else "it waits for more of them"
     _logger.warning(f"{name} learned nothing, as {why}")

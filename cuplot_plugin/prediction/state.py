@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
@@ -21,7 +22,7 @@ from cuplot_plugin.storage.locks import lock_file_for, wait_for_lock
 from cuplot_plugin.storage.migrations import includes_preprocessing, migrate_state
 from cuplot_plugin.storage.tensor_files import read_note, write_tensors
 
-_NETWORK = "network."
+_NETWORK, _TO_PIXELS = "network.", "_around_method.reference.to_pixels"
 
 
 class StateFiles:
@@ -42,7 +43,7 @@ class StateFiles:
         self._prefixes = [*models, models[0].replace("model.", "_updater.", 1)]
         buffers = list(model.named_buffers(recurse=False))
         self._preprocessing = {prefix + key: value for prefix in models for key, value in buffers}
-        self._image_keys = ["_stream_mode.images.samples", "_gathered.samples"]
+        self._image_keys = ["_stream_mode.images.samples"]
         if self._origin.method == "tast_bn":
             self._image_keys.append("_bank.features")
 
@@ -96,6 +97,8 @@ class StateFiles:
 
     def _converted(self, key: str, value: Tensor, to_network: bool) -> Tensor:
         """Normalise stored images as the network takes them, or undo that. Leave other values."""
+        if key == _TO_PIXELS:
+            return self._converted_colour_map(value, to_network)
         if key not in self._image_keys or not value.numel():
             return value
         images = value.unflatten(-1, (3, -1, 1)) if value.dim() < 4 else value
@@ -104,6 +107,17 @@ class StateFiles:
         if to_network:
             return ((images - mean) / std)[..., channels, :, :].reshape(value.shape)
         return (images[..., channels, :, :] * std + mean).reshape(value.shape)
+
+    def _converted_colour_map(self, to_pixels: Tensor, to_network: bool) -> Tensor:
+        """Let a reference find its own kind of pixels from the other side of the normalisation."""
+        identity = torch.eye(4, dtype=torch.float64)
+        denormalise = identity.clone()  # It maps the network's input, and a 1, to RGB in [0, 1].
+        denormalise[:3, :3] *= self._model.std.cpu().flatten()
+        denormalise[:3, 3] = self._model.mean.cpu().flatten()
+        denormalise = denormalise[:, [2, 1, 0, 3]] if self._model.bgr else denormalise
+        earlier = to_pixels.double() if len(to_pixels) else identity
+        converted = earlier @ (denormalise if to_network else denormalise.inverse())
+        return torch.empty(0) if converted.allclose(identity, atol=1e-5) else converted.float()
 
 
 def check_replaceable(path: Path) -> None:

@@ -20,6 +20,7 @@ from cuplot_plugin.blocks.teacher import make_teacher
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.modes import Mode
 from cuplot_plugin.serving.recent import ENOUGH_FOR_STATISTICS
+from cuplot_plugin.shift.around import AroundMethod
 
 
 @torch.no_grad()
@@ -27,8 +28,10 @@ def export_network(method: Adapter, mode: Mode, images: Tensor | None) -> nn.Mod
     """Return a copy of the method's network, with the statistics that it uses for `images`."""
     if has_batch_statistics(method):
         _check_image_count(images)
+    around = next(child for child in method.children() if isinstance(child, AroundMethod))
     with method.without_learning():
-        network = mode.wrap_export(method.network_for_export(images))
+        restored = None if images is None else around.restored(images, update=False)
+        network = around.wrap_export(mode.wrap_export(method.network_for_export(restored)))
     exported = _copy_without_hooks(network)
     if images is None:
         return exported

@@ -216,7 +216,8 @@ class Session(nn.Module):
         """Return whether an export may need them, for the statistics of BatchNorm layers."""
         if has_batch_statistics(self._method):
             return True
-        return traits_of(type(self._method)).learns and bool(batch_norm_layers(self._method))
+        traits = traits_of(type(self._method))
+        return traits.learns and not traits.restores and bool(batch_norm_layers(self._method))
 
     # The rest makes a session stand in for its method.
 

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.storage.first_cuplot_auto import migrate_cuplot_auto
 
-STATE_VERSION = 2  # of a method's state
+STATE_VERSION = 3  # of a method's state
 
 # These are the keys of version 1, and their keys now.
 _RENAMED_KEYS = {
@@ -20,21 +19,13 @@ _RENAMED_KEYS = {
     "_robust.statistics.moments": "_stream_mode.statistics.moments",
     "_robust.statistics.shares": "_stream_mode.statistics.class_frequencies",
     "_robust.statistics.seen": "_stream_mode.statistics.seen",
-    "_gathering.waiting": "_gathered.samples",  # cuplot_auto
-    "_statistics.latest": "_alpha_bn.latest",  # cuplot_auto
     "_doubts.value": "_entropies.value",  # RoTTA
     "_numbers.value": "_arrivals.value",  # RoTTA
     "_predictor.slopes": "_predictor.jacobian",  # ZeroSiam
 }
-# Version 1 held these fields of cuplot_auto by position, in the tensor `_vigil._extra_state`.
-_DETECTOR_FIELDS = (
-    *("is_shifted", "shift", "images_since_probe", "probe_interval", "pending_probes"),
-    *("pending_sum", "pending_variance", "steps", "agreement", "max_alpha", "alpha"),
-    *("confidence_gain", "uses_adapted_model"),
-)
 
 
-def migrate_state(state: dict[str, Any], prefix: str, method: nn.Module) -> None:
+def migrate_state(state: dict[str, Any], prefix: str, method: Any) -> None:
     """Bring the entries of `state` under `prefix` to the current version, in place.
 
     A key is renamed only if `method` has the new one, since a user's class may have the old one.
@@ -52,14 +43,13 @@ def migrate_state(state: dict[str, Any], prefix: str, method: nn.Module) -> None
             old["_window.samples"] = old["_window.samples"].roll(-oldest, 0)
         elif not len(old["_window.samples"]):
             del old["_window.samples"], old["_window.next_slot"]
-    if "_vigil._extra_state" in old and "_detector.is_shifted" in own:
-        keys = [f"_detector.{name}" for name in _DETECTOR_FIELDS]
-        old.update(zip(keys, old.pop("_vigil._extra_state"), strict=True))
     for old_key, new_key in _RENAMED_KEYS.items():
         if old_key in old and new_key in own:
             old[new_key] = old.pop(old_key)
     recent = _RENAMED_KEYS["_watch.latest"]  # The first states had no such entry.
     old.setdefault(recent, own[recent].new_full(own[recent].shape, -1))
+    if "_router.idle" in own and old.keys() & {"_vigil._extra_state", "_detector.is_shifted"}:
+        old = migrate_cuplot_auto(old, method.state_as_built(), method.model)
     old["format_version"] = own["format_version"]
     state.update({prefix + key: value for key, value in old.items()})
 

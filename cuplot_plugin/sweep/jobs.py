@@ -10,7 +10,7 @@ from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import short_hash
-from cuplot_plugin.config.build import check_method, wants_source
+from cuplot_plugin.config.build import check_method, reference_size, wants_source
 from cuplot_plugin.config.load import config_of, config_text
 from cuplot_plugin.config.own_keys import METHOD, defaults_for, portable
 from cuplot_plugin.config.schema import METHOD_KEYS
@@ -112,7 +112,8 @@ def create_runs(jobs: Sequence[Job], folder: Path) -> list[JobRun]:
         values = job.values | {"SAVE_DIR": str(folder)}
         cfg = config_of(values)
         settings = sorted((key, value) for key, value in values.items() if key not in _NOT_INPUTS)
-        inputs = repr([settings, cfg.MODEL.CKPT_PATH, wants_source(cfg, cfg.MODEL.ADAPTATION)])
+        source = wants_source(cfg, cfg.MODEL.ADAPTATION), reference_size(cfg, cfg.MODEL.ADAPTATION)
+        inputs = repr([settings, cfg.MODEL.CKPT_PATH, source])
         if inputs not in fingerprints:
             try:
                 fingerprints[inputs] = prepare(cfg, to_run=False).fingerprint

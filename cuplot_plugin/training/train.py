@@ -21,6 +21,7 @@ from cuplot_plugin.base.modules import to_device
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.base.user_code import as_input_error
+from cuplot_plugin.config.build import REFERENCE_SIZE
 from cuplot_plugin.config.load import value_of
 from cuplot_plugin.config.schema import TRAIN_KEYS
 from cuplot_plugin.data.loader import Transform, every_batch, load
@@ -32,6 +33,7 @@ from cuplot_plugin.experiment.device import set_up_device
 from cuplot_plugin.experiment.log import logging_to
 from cuplot_plugin.models.load import load_model
 from cuplot_plugin.models.user_file import code_sha256, model_code
+from cuplot_plugin.shift.reference import MIN_REFERENCE_IMAGES
 from cuplot_plugin.storage.files import remove_leftovers
 from cuplot_plugin.storage.locks import lock_file_for, lock_or_refuse
 from cuplot_plugin.storage.tensor_files import read_note, read_tensors, write_tensors
@@ -163,13 +165,25 @@ def _train_and_save(path: Path, job: _Job) -> None:
         if not trainer.best_step:
             state_path.unlink(missing_ok=True)
             raise InputError("Training diverged: its weights are not finite. Lower TRAIN.LR.")
-        result = {
+        result: dict[str, Any] = {
             "validation_accuracy": float(trainer.best_accuracy),
             "step": int(trainer.best_step),
             "version": __version__,
         }
+        result |= _reference_note(job)
         write_tensors(path, trainer.best.state_dict(), job.note | result)
         state_path.unlink(missing_ok=True)
+
+
+def _reference_note(job: _Job) -> dict[str, Any]:
+    """Return the statistics of some training images under the best weights, if there are enough."""
+    if len(job.training) < MIN_REFERENCE_IMAGES:
+        return {}
+    model = job.trainer.model
+    model.network.load_state_dict(job.trainer.best.state_dict())
+    samples = inputs.drawn(job.training, REFERENCE_SIZE, job.cfg.TRAIN.SEED)
+    reference = inputs.measure_reference(job.cfg, model, samples, job.test_transform)
+    return {"reference": reference.note()}
 
 
 def _run_phases(job: _Job, checkpointer: Checkpointer) -> None:

@@ -26,7 +26,7 @@ def test_the_bank_keeps_each_classs_surest_entries(capacity, sizes, seed):
 
 
 def test_a_large_bank_is_stored_without_its_empty_slots():
-    first, second = (adapt(tiny_net(200), teacher=False) for _ in range(2))
+    first, second = (adapt(tiny_net(200), "cuplot", teacher=False) for _ in range(2))
     state = after(first).state_dict()
     shapes = [tuple(tensor.shape) for tensor in state.values()]
     assert (200 + 24, 32) in shapes  # the head's rows and the samples

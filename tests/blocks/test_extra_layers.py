@@ -32,7 +32,7 @@ STEPPING = [name for name in GENERAL if issubclass(METHODS.shipped[name], Method
 
 @pytest.mark.parametrize("stages", [1, 3])
 def test_the_filter_steps_once_a_batch_and_then_relaxes(stages):
-    tta = adapt(tiny_net(), filter_lr=0.5, stages=stages)
+    tta = adapt(tiny_net(), "cuplot", filter_lr=0.5, stages=stages)
     tta(batches(1)[0])
     # Adam's first step is its rate.
     assert_close(tta.model.log_gains.abs(), torch.full((2, 3), 0.45), rtol=0, atol=1e-3)
@@ -42,7 +42,9 @@ def test_the_filter_steps_once_a_batch_and_then_relaxes(stages):
 @pytest.mark.parametrize("own_rows", [False, True])
 @pytest.mark.parametrize(("every", "steps"), [(False, 1), (True, 3)])
 def test_the_filter_can_step_in_every_stage(every, steps, own_rows):
-    tta = adapt(tiny_net(), filter_lr=0.1, filter_every_stage=every, stages=3, own_rows=own_rows)
+    tta = adapt(
+        tiny_net(), "cuplot", filter_lr=0.1, filter_every_stage=every, stages=3, own_rows=own_rows
+    )
     tta(batches(1)[0])
     assert tta.get_updater().optimizer.state[tta.model.log_gains]["step"] == steps
 
@@ -83,16 +85,16 @@ def test_every_method_takes_them_and_saves_them(name):
 
 
 def test_a_model_is_never_filtered_twice():
-    model = adapt(tiny_net(), filter_lr=0.1).model
-    assert adapt(model, filter_lr=0.1).model is model
+    model = adapt(tiny_net(), "cuplot", filter_lr=0.1).model
+    assert adapt(model, "cuplot", filter_lr=0.1).model is model
 
 
 def test_a_model_that_takes_no_images_is_refused():
     model = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 3))
     with pytest.raises(InputError, match=r"LAYERS\.EARLY_LR 0"):
-        adapt(model, early_lr=0.1)
+        adapt(model, "cuplot", early_lr=0.1)
     with pytest.raises(InputError, match=r"LAYERS\.FILTER_LR 0"):
-        adapt(model, filter_lr=0.1)(torch.rand(8, 4))
+        adapt(model, "cuplot", filter_lr=0.1)(torch.rand(8, 4))
 
 
 @pytest.mark.parametrize("name", ["tent", "cuplot", "eata"])

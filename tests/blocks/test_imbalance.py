@@ -1,20 +1,15 @@
-import math
-
 import pytest
 import torch
-import torch.nn.functional as F
 
-from cuplot_plugin.blocks.imbalance import prediction_stats
+from cuplot_plugin.blocks.imbalance import chi_square, class_frequencies
 
 
-@pytest.mark.parametrize("classes", [2, 10, 100, 1000])
-def test_skew_tells_balanced_classes_from_a_few(classes):
-    def skews(present):
-        labels = torch.randint(present, (40, 64), generator=torch.Generator().manual_seed(0))
-        return torch.tensor(
-            [prediction_stats(9.0 * F.one_hot(one, classes)).imbalance for one in labels]
-        )
-
-    assert skews(classes).median() < 0
-    assert skews(max(1, classes // 20)).min() > 1
-    assert prediction_stats(torch.full((4, classes), math.nan)).imbalance == math.inf
+@pytest.mark.parametrize("classes", [2, 10, 100])
+@pytest.mark.parametrize("share_present", [1, 0.5])
+def test_chi_square_is_what_chance_does_not_explain(classes, share_present):
+    samples, even = (
+        torch.randint(int(classes * share_present), (200, 64)),
+        torch.ones(classes) / classes,
+    )
+    found = [chi_square(class_frequencies(labels, classes), even, 64) for labels in samples]
+    assert sum(found) / 200 == pytest.approx(1 / share_present - 1, abs=0.12)

@@ -6,9 +6,7 @@ from torch.testing import assert_close
 from cuplot_plugin.blocks.losses import (
     contrastive_loss,
     diversity_loss,
-    entropy,
 )
-from cuplot_plugin.methods.cuplot_auto.losses import information_loss, leave_one_out_diversity
 
 
 def contrast_by_hand(views, temperature):
@@ -25,27 +23,6 @@ def contrast_by_hand(views, temperature):
 def test_the_contrastive_loss_follows_its_definition(kinds):
     views = torch.randn(kinds, 4, 6).double()
     assert_close(contrastive_loss(views, 0.5).mean(), contrast_by_hand(views, 0.5))
-
-
-def test_scale_free_information_has_shot_ims_gradient_but_for_its_part_along_the_logits():
-    logits = torch.randn(6, 5, dtype=torch.float64, requires_grad=True)
-    mean = logits.softmax(1).mean(0)
-    (plain,) = torch.autograd.grad(entropy(logits).sum() + 6 * (mean * mean.log()).sum(), logits)
-    along = F.normalize(logits - logits.mean(1, keepdim=True), dim=1)
-    (ours,) = torch.autograd.grad(information_loss(logits).sum(), logits)
-    assert_close(ours, plain - along * (plain * along).sum(1, keepdim=True), atol=1e-3, rtol=0)
-
-
-def test_crowding_has_the_diversity_gradient_but_for_a_change_of_temperature():
-    logits = torch.randn(6, 40, dtype=torch.float64).mul(3).requires_grad_()
-    chances = logits.softmax(1)
-    others = (chances.sum(0) - chances + 8 / 40).log().detach()
-    plain, sharper, ours = (
-        torch.autograd.grad(losses.sum(), logits, retain_graph=True)[0]
-        for losses in (chances * others, entropy(logits), leave_one_out_diversity(logits))
-    )
-    weight = (plain * logits).sum(1, keepdim=True) / (sharper * logits).sum(1, keepdim=True)
-    assert_close(ours, plain - weight * sharper)
 
 
 def test_diversity_has_the_gradient_of_the_mean_predictions_entropy():

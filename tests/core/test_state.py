@@ -10,22 +10,26 @@ from tests.variants import after
 
 
 def test_a_state_that_does_not_fit_changes_nothing():
-    tta = adapt(tiny_net())
+    tta = adapt(tiny_net(), "cuplot")
     tta(batches(1)[0])
     before = tta.state_dict()
-    others = [adapt(tiny_net(seed=1), "tent"), adapt(tiny_net(7)), adapt(tiny_net(), bank_size=3)]
-    for other in [*others, adapt(tiny_net(), optim_method="SGD")]:
+    others = [
+        adapt(tiny_net(seed=1), "tent"),
+        adapt(tiny_net(7), "cuplot"),
+        adapt(tiny_net(), "cuplot", bank_size=3),
+    ]
+    for other in [*others, adapt(tiny_net(), "cuplot", optim_method="SGD")]:
         other(batches(1)[0])
         with pytest.raises(ValueError, match="same method"):
             tta.load_state_dict(other.state_dict())
         assert_same(tta.state_dict(), before)
     with pytest.raises(ValueError, match="Upgrade"):
-        tta.load_state_dict(before | {"format_version": torch.tensor(3)})
+        tta.load_state_dict(before | {"format_version": torch.tensor(4)})
 
 
 def test_state_of_format_1_opens_whole():
     stored = safetensors.torch.load_file(ROOT / "tests" / "fixtures" / "state-1.safetensors")
-    tta = adapt(tiny_net(seed=1), bank_size=2)
+    tta = adapt(tiny_net(seed=1), "cuplot", bank_size=2)
     tta.load_state_dict(stored)
     loaded = tta.state_dict().values()
     for key, tensor in stored.items():  # by value, since private keys may have been renamed

@@ -12,7 +12,10 @@ from tests.support import assert_same, batch_result, batches, tiny_net
 
 
 def test_a_callers_autocast_does_not_keep_stale_weights():
-    ours, callers = adapt(tiny_net(), mixed_precision=True, lr=0.1), adapt(tiny_net(), lr=0.1)
+    ours, callers = (
+        adapt(tiny_net(), "cuplot", mixed_precision=True, lr=0.1),
+        adapt(tiny_net(), "cuplot", lr=0.1),
+    )
     expected = [ours(images) for images in batches(3)]
     with torch.autocast("cpu"):
         assert_same([callers(images) for images in batches(3)], expected)

@@ -1,6 +1,5 @@
 """The tests that `test_pretend_card.py` runs in a process with the pretend device."""
 
-import math
 from pathlib import Path
 
 import pytest
@@ -14,18 +13,16 @@ from cuplot_plugin.cli import main
 from cuplot_plugin.core import step
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.core.registry import method_class
-from cuplot_plugin.methods.cuplot_auto import method as cuplot_auto
-from cuplot_plugin.methods.cuplot_auto.detector import DetectorState, ShiftDetector
 from cuplot_plugin.models.architectures import ARCHITECTURES
 from cuplot_plugin.models.resize import resized
 from tests.cuda.pretend import CARD, install
+from tests.digits import CLEAN, IMAGES, served, trained
 from tests.gradients.oracle import Lambda
 from tests.support import (
     GENERAL,
     GENERAL_AND_HOOKED,
     QUICK,
     batches,
-    find_part,
     source_batches,
     tiny_net,
     write_arrays,
@@ -37,7 +34,7 @@ OPTIONS = QUICK | {name: {"num_samples_warm_up": 12} for name in ("rmt", "dplot"
 # In a batch: one for its start, one for its end, and one for each step, to skip a gradient that is
 # not finite. These others also wait to select samples, or in torchvision's augmentations.
 MOST_WAITS = {"cotta": 17, "deyo": 9, "eata": 7, "pl": 5, "rmt": 6, "roid": 9, "sar": 9}
-MOST_WAITS["cuplot_auto"] = 10  # with a probe, and every share of the statistics tried
+MOST_WAITS["cuplot_auto"] = 7  # while a domain is on trial
 MOST_IN_STAGES = {"cotta": 18, "deyo": 15, "eata": 11, "pl": 8, "rmt": 7, "roid": 14, "sar": 14}
 MOST_IN_STAGES |= dict.fromkeys(["program", "tast", "tast_bn"], 6)
 for waits in (MOST_WAITS, MOST_IN_STAGES):
@@ -111,25 +108,35 @@ def test_a_method_runs_in_its_other_modes(name, options):
     assert second_batch(name, "cuda", **options)[0].isfinite().all()
 
 
-@pytest.mark.parametrize("half", [False, True])
-@pytest.mark.parametrize("share", [0.0, 0.5, 1.0])
-def test_cuplot_auto_learns_on_the_card_as_on_the_cpu(share, half, monkeypatch):
-    monkeypatch.setattr(cuplot_auto, "_MAX_IMBALANCE", {share: math.inf})
-    monkeypatch.setattr(cuplot_auto, "_BALANCED", math.inf)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cuplot_auto", {}),
+        ("cuplot_auto", {"reference_images": IMAGES[:64], "temporal": True}),
+        ("cuplot_auto", {"reference_images": IMAGES[:64], "mixed_precision": True}),
+        ("tent", {"reference_images": IMAGES[:64], "restore": True, "temporal": True}),
+    ],
+    ids=["no reference", "temporal", "half", "round Tent"],
+)
+def test_a_shift_is_corrected_on_the_card_as_on_the_cpu(name, options):
+    dark, mixed = CLEAN[:192] * 0.2, torch.cat([CLEAN[192:224] * 0.2, CLEAN[:32]])
 
-    def second(device, **options):
-        method, (first, second) = built("cuplot_auto", device, **options), batches(2).to(device)
-        shifted = DetectorState(is_shifted=True, probe_interval=1000, max_alpha=1)
-        find_part(method, ShiftDetector).state = shifted
-        method(first)
+    def last_batch(device, **changes):
+        method = adapt(trained().to(device), name, **options | changes)
+        served(method, dark.to(device))
+        state = {key: tensor.cpu() for key, tensor in method.state_dict().items()}
+        method.reset()
+        method.load_state_dict(state)
+        images = mixed.to(device)
         CARD.waits.clear()
-        logits = method(second)
-        assert method.model.log_gains.any() or half  # whose first steps find the loss scale
-        return logits, CARD.waits.total()
+        logits, waits = method(images), CARD.waits.copy()
+        assert method.status().learned
+        assert method.export()(images).device == images.device
+        return logits.cpu().float(), waits
 
-    logits, waits = second("cuda", mixed_precision=half)
-    assert_close(logits.cpu().float(), second("cpu")[0], atol=1 if half else 1e-2, rtol=0)
-    assert waits <= 7
+    (logits, waits), expected = last_batch("cuda"), last_batch("cpu", mixed_precision=False)[0]
+    assert_close(logits, expected, atol=0.3 if "mixed_precision" in options else 1e-2, rtol=0)
+    assert waits.total() <= 9, waits  # That is with a new domain on trial beside the first.
     assert not CARD.varying
 
 

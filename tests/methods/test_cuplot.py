@@ -25,7 +25,9 @@ def test_cuplot_is_the_recipe_in_the_docs(with_teacher):
     bank = list(zip(F.normalize(head.weight), head(head.weight), strict=True))
     generator = torch.Generator().manual_seed(1)
     labeller = teacher if with_teacher else student
-    tta = adapt(tiny_net().double(), teacher=with_teacher, bank_size=3, m_teacher_momentum=0.9)
+    tta = adapt(
+        tiny_net().double(), "cuplot", teacher=with_teacher, bank_size=3, m_teacher_momentum=0.9
+    )
 
     def prototype(label):
         entries = [(entropy(y[None]).item(), z) for z, y in bank if y.argmax() == label]
@@ -60,7 +62,7 @@ def test_cuplot_is_the_recipe_in_the_docs(with_teacher):
 
 
 def test_the_soft_score_is_against_the_prediction_and_then_the_last_label():
-    tta, images = adapt(tiny_net(), teacher=False, score_label="soft"), batches(1)[0]
+    tta, images = adapt(tiny_net(), "cuplot", teacher=False, score_label="soft"), batches(1)[0]
     tta(images)
     logits = tta.model(images)
     expected = F.cross_entropy(logits, tta.labels_for_record(None).softmax(1), reduction="none")
@@ -70,13 +72,13 @@ def test_the_soft_score_is_against_the_prediction_and_then_the_last_label():
 
 
 def test_a_sample_enters_the_bank_once_however_often_it_is_learned():
-    tta = adapt(tiny_net(), stages=3, steps=2)
+    tta = adapt(tiny_net(), "cuplot", stages=3, steps=2)
     tta(batches(1)[0])
     assert len(find_part(tta, MemoryBank).entries()[0]) == 12 + 5  # and the head's five rows
 
 
 def test_the_teacher_runs_once_a_batch_and_the_student_once_for_each_use():
-    tta, calls = adapt(tiny_net(), stages=3), Counter()
+    tta, calls = adapt(tiny_net(), "cuplot", stages=3), Counter()
     tta(batches(1)[0])
     for name, network in (("teacher", tta._teacher), ("student", tta.model)):
         network.register_forward_hook(lambda *_, name=name: calls.update([name]))
@@ -98,7 +100,7 @@ def test_a_stage_waits_for_the_device_once(criterion):
             return func(*args, **kwargs or {})
 
     # SGD, since on the CPU Adam reads its own step counts.
-    tta = adapt(tiny_net(), stages=3, criterion=criterion, optim_method="SGD")
+    tta = adapt(tiny_net(), "cuplot", stages=3, criterion=criterion, optim_method="SGD")
     tta(batches(1)[0])
     images = batches(1)[0]
     with Watch():
@@ -112,15 +114,15 @@ def test_a_batch_mixes_no_devices(monkeypatch):
     monkeypatch.setattr("cuplot_plugin.core.method.is_float16_autocast", lambda device: False)
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: torch.enable_grad())
     model = tiny_net()
-    adapt(model, stages=3)(batches(1)[0])  # the one probe of the model needs real values
-    tta = adapt(model.to("meta"), stages=3, known_share=0.5)
+    adapt(model, "cuplot", stages=3)(batches(1)[0])  # the one probe of the model needs real values
+    tta = adapt(model.to("meta"), "cuplot", stages=3, known_share=0.5)
     result = tta.adapt_and_report(batches(1)[0].to("meta"), torch.ones(12, device="meta"))
     assert result.logits.is_meta
     assert result.backends == {"torch"}
 
 
 def test_no_rate_for_other_layers_freezes_them():
-    tta = adapt(tiny_net(), lr_scale=0, adapt_head=True)
+    tta = adapt(tiny_net(), "cuplot", lr_scale=0, adapt_head=True)
     tta(batches(1)[0])
     learning = [name for name, p in tta.model.named_parameters() if p.requires_grad]
     assert learning == ["1.weight", "1.bias", "4.weight", "4.bias"]
@@ -130,7 +132,7 @@ def test_the_recipes_terms_join_the_loss_which_then_ignores_the_logits_size():
     images, rows = batches(1)[0].double(), torch.arange(12)
     losses, logits = [], tiny_net().double()(images).detach().requires_grad_()
     for options in ({}, {"diversity": 2}, {"diversity": 2, "scale_free": True}):
-        tta = adapt(tiny_net().double(), view=False, **options)
+        tta = adapt(tiny_net().double(), "cuplot", view=False, **options)
         tta.begin_batch(images)
         losses.append(tta.loss_calculation(Stage(images, logits, None, rows, rows)))
     assert_close(losses[1:], [losses[0] + 2 * diversity_loss(logits).mean()] * 2)
@@ -139,8 +141,10 @@ def test_the_recipes_terms_join_the_loss_which_then_ignores_the_logits_size():
 
 
 def test_the_pull_is_to_the_source_and_the_teacher_takes_the_norms_alone():
-    source, free = tiny_net(), adapt(tiny_net(), filter_lr=0.1)
-    tta = adapt(tiny_net(), filter_lr=0.1, pull=0.25, fresh_norms=True, m_teacher_momentum=1)
+    source, free = tiny_net(), adapt(tiny_net(), "cuplot", filter_lr=0.1)
+    tta = adapt(
+        tiny_net(), "cuplot", filter_lr=0.1, pull=0.25, fresh_norms=True, m_teacher_momentum=1
+    )
     for method in (free, tta):
         method(batches(1)[0])
     student, teacher = tta.model.network, tta._teacher.network
@@ -153,7 +157,7 @@ def test_the_pull_is_to_the_source_and_the_teacher_takes_the_norms_alone():
 def test_samples_that_crowd_into_one_class_get_no_weight():
     images, rows = batches(1)[0], torch.arange(12)
     logits = (3 * torch.eye(5)[[0] * 8 + [1, 2, 3, 4]]).requires_grad_()
-    tta = adapt(tiny_net(), teacher=False, weigh=True, entropy=1)
+    tta = adapt(tiny_net(), "cuplot", teacher=False, weigh=True, entropy=1)
     tta.begin_batch(images)
     tta.loss_calculation(Stage(images, logits, torch.rand(12, 32), rows, rows)).backward()
     assert logits.grad.any(1).tolist() == [False] * 8 + [True] * 4
@@ -165,6 +169,6 @@ def test_the_entropy_term_and_the_two_way_teacher():
     logits = model(images)
     (F.cross_entropy(logits, labels) + 3 * F.cross_entropy(logits, logits.softmax(1))).backward()
     options = {"both_ways": True, "entropy": 3, "view": False, "head_weight": 1, "stages": 1}
-    tta = adapt(tiny_net(), optim_method="SGD", optim_momentum=0, lr=1, **options)
+    tta = adapt(tiny_net(), "cuplot", optim_method="SGD", optim_momentum=0, lr=1, **options)
     tta(images)
     assert_close(tta.model[1].weight, model[1].weight - model[1].weight.grad)

@@ -119,7 +119,9 @@ def test_eq_3_each_stage_steps_from_where_the_last_one_ended():
     printed = {"similarity": "l1", "head_weight": 0, "sharpen": 1, "temperature": 1}
     learning = {"optim_method": "SGD", "optim_momentum": 0, "lr": rate, "reduction": "sum"}
     order = {"stages": 2, "criterion": "sequential", "cumulative": False}
-    tta = adapt(model, teacher=False, adapt_head=True, lr_scale=1, **printed, **learning, **order)
+    tta = adapt(
+        model, "cuplot", teacher=False, adapt_head=True, lr_scale=1, **printed, **learning, **order
+    )
     logits = tta(torch.tensor(samples))
     torch.testing.assert_close(model.weight.data, torch.tensor(w))
     torch.testing.assert_close(logits, torch.tensor(samples) @ torch.tensor(w).T)  # §3.1: after

@@ -17,6 +17,6 @@ def test_flip_averaging_changes_predictions_and_not_learning(predict):
     assert_close(both(images), (logits + mirrored).detach() / 2)
     assert_same(both.state_dict()["model.1.weight"], plain.state_dict()["model.1.weight"])
     with pytest.raises(InputError, match=r"does not work with TEST\.FLIP_AVERAGE"):
-        adapt(tiny_net(), flip_average=True, robust=True)
+        adapt(tiny_net(), "cuplot", flip_average=True, robust=True)
     with pytest.raises(InputError, match="RESET_AFTER_NUM_UPDATES"):
-        adapt(tiny_net(), flip_average=True, reset_after_num_updates=3)
+        adapt(tiny_net(), "cuplot", flip_average=True, reset_after_num_updates=3)

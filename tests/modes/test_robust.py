@@ -95,7 +95,7 @@ def test_a_large_varied_batch_is_treated_as_without_the_option(name):
 def test_a_filter_fades_while_nothing_is_learned():
     model = tiny_net()
     model[-1].bias.data[0] = 100
-    tta = adapt(model, robust=True, gather=24, filter_lr=0.5)
+    tta = adapt(model, "cuplot", robust=True, gather=24, filter_lr=0.5)
     tta.model.log_gains.data.fill_(1)
     for images in batches(4):  # two lots are dropped
         tta(images)

@@ -207,7 +207,7 @@ def test_running_out_of_memory_names_the_batch_size(predict, monkeypatch, capsys
     assert predict() == 2
     assert "TEST.BATCH_SIZE is 8. Lower it" in capsys.readouterr().err
     with pytest.raises(RuntimeError, match="The batch has 5 samples"):
-        adapt(tiny_net())(torch.rand(5, 3, 8, 8))
+        adapt(tiny_net(), "cuplot")(torch.rand(5, 3, 8, 8))
 
 
 def test_without_a_config_it_uses_cuplot_auto(predict, capsys):
@@ -236,7 +236,9 @@ def test_unreadable_files_are_skipped_and_listed_on_request(predict, capsys):
     assert (skipped["path"], skipped["reason"][:11]) == ("./=broken.jpg", "Cannot read")
 
 
-@pytest.mark.parametrize(("method", "why"), [("source", "never"), ("cuplot_auto", "waits")])
+@pytest.mark.parametrize(
+    ("method", "why"), [("source", "never"), ("cuplot_auto", "found no shift")]
+)
 def test_a_run_that_learned_nothing_says_so(predict, capsys, method, why):
     assert predict(method=method) == 0
     assert f"{method} learned nothing, as it {why}" in capsys.readouterr().out
@@ -253,7 +255,7 @@ def test_a_state_goes_from_the_command_to_python_and_back(predict, method):
         mean, std = torch.tensor([[0.4, 0.5, 0.6], [0.2, 0.3, 0.4]]).view(2, 3, 1, 1)
         images, words = (images - mean) / std, words + NORMALISED
     options = {"n_augmentations": 1} if method == "cotta" else {}
-    tta = adapt(tiny_net(10), config=f"folder/{method}.yaml", **options)
+    tta = adapt(tiny_net(10), config=f"folder/{method}.yaml", temporal=True, **options)
     assert predict(f"{words} --save-state first", method) == 0
     tta.load_state_dict(load_file("first"))
     tta(images)
@@ -265,7 +267,10 @@ def test_a_state_goes_from_the_command_to_python_and_back(predict, method):
 
 
 def test_a_state_from_python_must_be_of_the_method_and_the_weights(predict, capsys):
-    for tta, fault in ((adapt(tiny_net(10), "deyo"), "by deyo"), (adapt(tiny_net(10, 1)), "other")):
+    for tta, fault in (
+        (adapt(tiny_net(10), "deyo"), "by deyo"),
+        (adapt(tiny_net(10, 1), "cuplot"), "other"),
+    ):
         save_file(tta.state_dict(), "state")
         assert predict("--load-state state") == 2
         assert fault in capsys.readouterr().err

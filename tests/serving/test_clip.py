@@ -112,7 +112,7 @@ def test_the_score_over_the_head_is_over_the_class_vectors():
     vectors, model = tiny_net()[-1].weight.detach(), tiny_net()
     model[-1].bias = None
     product = Lambda(lambda m, x: m.body(x) @ vectors.T, body=tiny_net()[:-1])
-    ours, layer = (adapt(m, parameters="head", stages=3) for m in (product, model))
+    ours, layer = (adapt(m, "cuplot", parameters="head", stages=3) for m in (product, model))
     results = [batch_result(tta, batches(1)[0]) for tta in (ours, layer)]
     assert_close(*(result.admissions[0].ranking for result in results))
 

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from cuplot_plugin import Adapter, adapt
 from cuplot_plugin.serving.recent import RecentImages
-from tests.digits import FADED, TRUTH, error, served, trained
+from tests.digits import FADED, IMAGES, error, served, trained
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
 from tests.variants import VARIANTS, after, assert_is_plain, build
@@ -32,7 +32,7 @@ def test_an_export_is_a_plain_copy_that_predicts_as_the_method(variant):
     assert_is_plain(plain)
     alone = torch.cat([plain(image[None]) for image in images])
     assert_close(alone, plain(images), atol=1e-4, rtol=0)
-    if variant not in ("cotta", "flip", "cuplot_auto"):  # which predict with other statistics
+    if variant not in ("cotta", "flip"):  # which predict with other statistics
         assert_close(alone, tta.predict(images), atol=1e-3, rtol=0)
     after(tta)
     assert_close(plain(images), alone, atol=1e-4, rtol=0)
@@ -42,7 +42,7 @@ def test_an_export_is_a_plain_copy_that_predicts_as_the_method(variant):
     ("name", "norm", "options"),
     [
         ("cuplot_auto", "batch", {}),
-        ("cuplot_auto", "group", {}),
+        ("cuplot_auto", "group", {"reference_images": IMAGES[:256]}),
         ("norm_test", "batch", {}),
         ("cuplot", "batch", {"filter_lr": 0.1, "flip": False}),
         ("tent", "batch", {"robust": True}),
@@ -99,18 +99,6 @@ def test_a_few_images_of_another_size_do_not_replace_the_recent_ones():
     assert_same(recent.latest(), small)
     recent.add(large[1:])
     assert_same(recent.latest(), large)
-
-
-def test_an_export_after_a_batch_of_one_class_warns_or_takes_other_images():
-    tta = adapt(trained(), "cuplot_auto")
-    adapted = error(served(tta, FADED))
-    for _ in range(4):
-        tta(FADED[TRUTH == 3][:64])
-    before = tta.state_dict()
-    with pytest.warns(UserWarning, match=r"few classes.*export\(images\)"):
-        tta.export()
-    assert error(tta.export(FADED[:256])(FADED)) < adapted + 1
-    assert_same(tta.state_dict(), before)
 
 
 def test_an_export_of_a_compiled_forward_is_a_copy():

@@ -15,7 +15,7 @@ from tests.variants import after
 
 
 def test_calls_from_threads_take_turns():
-    images, shared, alone = batches(1)[0], adapt(tiny_net()), adapt(tiny_net())
+    images, shared, alone = batches(1)[0], adapt(tiny_net(), "cuplot"), adapt(tiny_net(), "cuplot")
     calls = [shared, shared.predict, shared, lambda _: shared.state_dict()] * 4
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda call: call(images), calls))

@@ -48,7 +48,7 @@ ODD_HEADS = {
 
 @pytest.mark.parametrize("name", ODD_HEADS)
 def test_any_head_is_found_and_stays_fixed(name):
-    tta = adapt(ODD_HEADS[name]())
+    tta = adapt(ODD_HEADS[name](), "cuplot")
     before = tta.state_dict()
     logits = [tta(images) for images in batches(2)][-1]
     assert logits.shape == (12, 5)
@@ -72,8 +72,8 @@ def test_a_model_that_refuses_channels_last_still_runs():
     model = Lambda(
         lambda m, x: m.head(m.body(x).view(len(x), -1)), body=tiny_net()[:6], head=nn.Linear(32, 5)
     )
-    expected = run_stream(adapt(copy.deepcopy(model)), batches(2))
-    assert_same(run_stream(adapt(model, channels_last=True), batches(2)), expected)
+    expected = run_stream(adapt(copy.deepcopy(model), "cuplot"), batches(2))
+    assert_same(run_stream(adapt(model, "cuplot", channels_last=True), batches(2)), expected)
 
 
 pytestmark = pytest.mark.filterwarnings("ignore:(The score|Agreement) takes", "ignore:None of the")

@@ -42,7 +42,7 @@ def test_attributes_are_read_from_the_method_and_written_to_it():
 
 
 def test_inside_another_module_it_is_saved_and_loaded_under_its_own_keys():
-    first, second = (nn.Sequential(nn.Identity(), adapt(tiny_net())) for _ in range(2))
+    first, second = (nn.Sequential(nn.Identity(), adapt(tiny_net(), "cuplot")) for _ in range(2))
     first(batches(1)[0])
     assert {"1.model.0.weight", "1.adapted_from"} <= first.state_dict().keys()
     second.load_state_dict(first.state_dict())

@@ -14,10 +14,10 @@ from tests.variants import build, every_variant
 
 
 def test_a_method_is_never_narrowed():
-    tta = adapt(tiny_net())
+    tta = adapt(tiny_net(), "cuplot")
     with pytest.raises(ValueError, match="before you call adapt"):
         tta.half()
-    assert_same(tta.state_dict(), adapt(tiny_net()).state_dict())
+    assert_same(tta.state_dict(), adapt(tiny_net(), "cuplot").state_dict())
 
 
 def never_compile(*_):

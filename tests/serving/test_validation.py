@@ -13,10 +13,10 @@ from tests.variants import after
 
 def test_a_tiny_first_batch_is_warned_of_and_a_short_last_one_is_not():
     with pytest.warns(RuntimeWarning, match="batch of 3 are poor.*robust=True"):
-        adapt(tiny_net())(batches(1, 3)[0])
+        adapt(tiny_net(), "cuplot")(batches(1, 3)[0])
     with warnings.catch_warnings(action="error"):
-        assert list(map(len, map(adapt(tiny_net()), batches(1)[0].split(9)))) == [9, 3]
-        for tta in (adapt(tiny_net(), "source"), adapt(tiny_net(), robust=True)):
+        assert list(map(len, map(adapt(tiny_net(), "cuplot"), batches(1)[0].split(9)))) == [9, 3]
+        for tta in (adapt(tiny_net(), "source"), adapt(tiny_net(), "cuplot", robust=True)):
             tta(batches(1, 3)[0])
 
 

@@ -9,12 +9,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cuplot_plugin.gradients.agreement import Agreement, agreement
+from cuplot_plugin.blocks import batch_norm_layers
+from cuplot_plugin.blocks.input_filter import WideInputFilter
+from cuplot_plugin.shift.alignment import by_layer
 from tests.storage import earlier_states
 from tests.storage.released_states import (
     CASES,
     STREAMS,
+    Case,
     build,
+    digits,
     read_fixture,
     sampled_logits,
     with_prefix,
@@ -25,25 +29,17 @@ RELEASED = read_fixture(FIXTURES / "states-0.1.0.safetensors.xz")
 EARLIER = np.load(FIXTURES / "methods-1.npz")
 # The fixtures hold float32 values, of runs in float64.
 TOLERANCE = {"rtol": 2e-5, "atol": 2e-5}
+# Revision 2 of cuplot_auto is another design, so its states carry over and its results do not.
+OF_CUPLOT_AUTO = [name for name, case in CASES.items() if case.method == "cuplot_auto"]
+UNREVISED = [name for name in CASES if name not in OF_CUPLOT_AUTO]
 pytestmark = pytest.mark.filterwarnings("ignore:.* does not use ")
-
-
-@pytest.fixture(autouse=True)
-def _settle_ties_as_the_fixture_did(monkeypatch):
-    """With two predicted classes, an agreement equals its error, and rounding decides a shift."""
-
-    def with_smaller_error(*arguments):
-        mean, error = agreement(*arguments)
-        return Agreement(mean, error * (1 - 1e-12))
-
-    monkeypatch.setattr("cuplot_plugin.methods.cuplot_auto.method.agreement", with_smaller_error)
 
 
 def test_every_shipped_method_has_a_released_state():
     assert {*GENERAL, "rem"} <= {case.method for case in CASES.values()}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", UNREVISED)
 def test_a_stream_gives_the_released_logits_and_counts(name):
     case = CASES[name]
     method = build(case, RELEASED)
@@ -54,13 +50,47 @@ def test_a_stream_gives_the_released_logits_and_counts(name):
     assert [status.seen, status.learned, status.skipped] == RELEASED[f"counts/{name}"].tolist()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", UNREVISED)
 def test_a_released_state_loads_strictly_and_continues_as_it_did(name):
     case = CASES[name]
     method = build(case, RELEASED)
     method.load_state_dict(with_prefix(RELEASED, f"state/{name}/"), strict=True)
     logits = sampled_logits(method, STREAMS[case.stream]()[case.saved_after :])
     assert_close(logits, RELEASED[f"after/{name}"], **TOLERANCE)
+
+
+@pytest.mark.parametrize("name", OF_CUPLOT_AUTO)
+def test_a_released_state_of_cuplot_auto_predicts_with_what_it_had_learned(name):
+    case, state = CASES[name], with_prefix(RELEASED, f"state/{name}/")
+    method, images = build(case, RELEASED), STREAMS[case.stream]()[case.saved_after]
+    source = build(Case("source", model=case.model), RELEASED)
+    method.load_state_dict(state, strict=True)
+    assert_close(method.model.state_dict(), source.model.state_dict())
+
+    # Build what that release predicted with: its filter, its weights and its latest statistics.
+    *_, alpha, _, uses_adapted_model = state["_vigil._extra_state"]
+    then = source.model
+    if uses_adapted_model:
+        then = WideInputFilter(then, images)
+        then.load_state_dict(with_prefix(state, "model."))
+        layers = batch_norm_layers(then) if alpha else []
+        for layer, latest in by_layer(layers, state["_statistics.latest"]).items():
+            layer.running_mean, layer.running_var = latest
+    assert_close(method.predict(images), then(images), **TOLERANCE)
+    assert_close(method.export()(images), then(images), **TOLERANCE)
+    assert method(images).isfinite().all()
+
+
+@pytest.mark.parametrize("norm", ["batch_norm", "layer_norm"])
+def test_what_cuplot_auto_had_learned_serves_its_shift_and_no_clean_image(norm):
+    case = CASES[name := f"cuplot_auto, {norm}, shifted"]
+    method, source = build(case, RELEASED), build(Case("source", model=case.model), RELEASED)
+    method.load_state_dict(with_prefix(RELEASED, f"state/{name}/"))
+    faded, labels = STREAMS[case.stream]()[5:], digits()[1][1200:1440]
+    errors = [(torch.cat([*map(m, faded)]).argmax(1) != labels).sum() for m in (method, source)]
+    assert errors[0] < 0.6 * errors[1]
+    clean = STREAMS["clean"]()[0]
+    assert_close(method(clean), source(clean))
 
 
 @pytest.mark.parametrize(("name", "mode"), earlier_states.CASES)

@@ -1,6 +1,6 @@
-"""One set of settings for any model and stream: the agreement of gradients decides when to learn.
+"""The default method: one set of settings for any model and stream.
 
-It is not the paper's method. docs/method.md has each decision, and the evidence for it.
+It is not the paper's method. docs/method.md has its pseudocode, and the reason for each step.
 """
 
 from cuplot_plugin.methods.cuplot_auto.method import CuplotAuto

@@ -205,7 +205,7 @@ def test_cuplot_adapts_on_a_card_and_continues_from_its_state(mixed_precision):
     def build():
         torch.manual_seed(0)
         model = timm.create_model("resnext26ts", num_classes=10).cuda()
-        return adapt(model, mixed_precision=mixed_precision, channels_last=True)
+        return adapt(model, "cuplot", mixed_precision=mixed_precision, channels_last=True)
 
     batches = torch.rand(3, 16, 3, 64, 64, device="cuda")
     first, second = build(), build()

@@ -1,0 +1,154 @@
+"""Deciding without labels whether a domain's corrections help, from the model's own outputs.
+
+Each image is predicted three ways: by the source model, after restoration, and after alignment too.
+A correction is used only once its outputs have proved better than the source model's.
+"""
+
+import math
+from enum import IntEnum
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cuplot_plugin.base.modules import MASKED
+from cuplot_plugin.blocks.imbalance import chi_square
+from cuplot_plugin.blocks.state import CpuState
+from cuplot_plugin.shift.alignment import average_into
+from cuplot_plugin.shift.reference import FEW_IMAGES, MEMORY, Reference
+from cuplot_plugin.shift.router import SETTLED, WINDOW
+
+MIN_CLASSES = 5  # With fewer, the direction of the logits says too little.
+MAX_IMBALANCE = 0.05  # Beyond this the classes count as uneven. One class alone has 1.
+_PROOF = 2.0  # A gain must be so many standard errors.
+# No number of images gives a mean gain in score more exactly than this, under even and under uneven
+# classes. A correction suits some classes better than others.
+_RESOLUTIONS = (0.01, 0.04)
+_VARIETY_WEIGHT = 0.5
+
+
+class Choice(IntEnum):
+    SOURCE = 0
+    RESTORED = 1
+    ALIGNED = 2  # and restored
+
+
+def is_blind(classes: int, reference: Reference) -> bool:
+    """Return whether nothing tells a better output from a worse one, so that none may change."""
+    return classes < MIN_CLASSES and not reference.is_measured
+
+
+class Trial(CpuState):
+    count: Tensor  # The weight of the images that the running means are from.
+    age: Tensor  # The images since the evidence was last halved.
+    verdict: Tensor  # A `Choice`.
+    gains: Tensor  # (2, choices): the means of each choice's gain in score, and of its square.
+    directions: Tensor  # (choices, c): the mean direction of each choice's logits.
+    frequencies: Tensor  # (choices, c): those of each choice's predicted classes.
+    confidences: Tensor  # (choices,): the means of the highest probabilities.
+    imbalances: Tensor  # (choices,): how uneven the true classes seem, from 0 to 1 for one class.
+    may_restore: Tensor  # This is false once restoration has proved worse than the source model.
+    is_migrated: Tensor  # Whether the corrections are an earlier release's, which stay as they are.
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in Trial.__annotations__:
+            self.register_buffer(name, None)
+        self.clear()
+
+    def clear(self) -> None:
+        self.count, self.age, self.verdict = torch.tensor(0.0), torch.tensor(0), torch.tensor(0)
+        self.confidences, self.imbalances = torch.zeros(len(Choice)), torch.zeros(len(Choice))
+        self.may_restore, self.is_migrated = torch.tensor(True), torch.tensor(False)
+        self.gains = torch.zeros(2, len(Choice))
+        self.directions, self.frequencies = torch.empty(0), torch.empty(0)
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(int(self.verdict))
+
+    def is_open(self) -> bool:
+        """Return whether more images are wanted, for the estimates or for the verdict."""
+        if self.choice:
+            return bool(self.count < 2 * WINDOW)
+        # A run of a few classes shows little, so what follows it gets a chance.
+        is_uneven = self.imbalances[Choice.RESTORED] > MAX_IMBALANCE
+        is_promising = is_uneven or self._z_scores().max() > _PROOF / 2
+        return bool(self.count < (SETTLED if is_promising else WINDOW))
+
+    def restoration_proves_worse(self) -> bool:
+        return bool(self.count >= FEW_IMAGES and self._z_scores()[Choice.RESTORED] < -_PROOF)
+
+    def give_up(self) -> None:
+        self.count, self.verdict = torch.tensor(float(SETTLED)), torch.tensor(0)
+
+    def grow_older(self, images: int) -> None:
+        """Halve the weight of the evidence every so often, which opens the trial again."""
+        self.age += images
+        if self.age >= MEMORY:
+            self.age.zero_()
+            self.count /= 2
+
+    @torch.autocast("cpu", enabled=False)
+    def count_classes(
+        self, choice: Choice, logits: Tensor, weights: Tensor, reference: Reference
+    ) -> float:
+        """Count the classes that one choice predicts, and return their imbalance so far."""
+        if not len(self.frequencies):
+            self.frequencies = torch.zeros(len(Choice), logits.shape[1])
+        frequencies, confidence = self.frequencies[choice], self.confidences[choice]
+        self._average(frequencies, F.one_hot(logits.argmax(1), logits.shape[1]), weights)
+        self._average(confidence, logits.softmax(1).amax(1), weights)
+        is_allowed = ~(logits <= MASKED).all(0)
+        expected = reference.expected_frequencies(is_allowed)
+        divergence = chi_square(frequencies[is_allowed], expected, float(self.count))
+        # Wrong predictions spread over the classes, and so hide some of the true imbalance.
+        imbalance = divergence / max(1, len(expected) - 1) / confidence
+        self.imbalances[choice] = imbalance.nan_to_num(1).clamp(max=1)
+        return float(self.imbalances[choice])
+
+    @torch.autocast("cpu", enabled=False)
+    def judge(self, logits: Tensor, weights: Tensor, reference: Reference) -> None:
+        """Take in each choice's logits, of shape (choices, n, c), and give a verdict."""
+        self.count_classes(Choice.ALIGNED, logits[Choice.ALIGNED], weights, reference)
+        scores = self._scores(logits, weights)
+        gains = (scores - scores[Choice.SOURCE]).nan_to_num(0, 0, 0).T
+        self._average(self.gains, torch.stack([gains, gains.square()], 1), weights)
+        if self.count < FEW_IMAGES:
+            return
+        is_accepted = self._z_scores() > _PROOF
+        if is_blind(int((logits[0] > MASKED).any(0).sum()), reference):
+            is_accepted.fill_(False)
+        is_accepted[Choice.SOURCE] = not is_accepted[1:].any()
+        self.verdict = self.gains[0].where(is_accepted, -math.inf).argmax()
+
+    def _scores(self, logits: Tensor, weights: Tensor) -> Tensor:
+        """Return a (choices, n) score, which is higher where the logits look more like an answer.
+
+        Confidence will not do, since more contrast raises it whether or not that helps. So the
+        logits are scaled to unit length. The score is the log of the top one, which says how
+        clearly they point at one class, plus how far they are from the other images'.
+        """
+        is_allowed = ~(logits <= MASKED)
+        if is_allowed[0].any(0).sum() < MIN_CLASSES:
+            return logits.log_softmax(2).amax(2)
+        mean = (logits * is_allowed).sum(2, keepdim=True) / is_allowed.sum(2, keepdim=True)
+        directions = F.normalize((logits - mean) * is_allowed, dim=2)
+        if not len(self.directions):
+            self.directions = torch.zeros_like(directions[:, 0])
+        self._average(self.directions, directions.transpose(0, 1), weights)
+        variety = (directions - self.directions[:, None]).square().sum(2)
+        return directions.amax(2).log() + _VARIETY_WEIGHT * variety
+
+    def _z_scores(self) -> Tensor:
+        mean, mean_square = self.gains
+        # With n − 3, this is the variance of Student's t, which matters for a few images.
+        variance = (mean_square - mean.square()).clamp(min=0) / (self.count - 3).clamp(min=1)
+        even, uneven = _RESOLUTIONS
+        resolution = even + (uneven - even) * (self.imbalances / MAX_IMBALANCE).clamp(max=1)
+        return mean / (variance + resolution**2).sqrt()
+
+    def _average(self, running: Tensor, values: Tensor, weights: Tensor) -> None:
+        """Average (n, ...) values into a running mean. `count` already includes their weights."""
+        mean = torch.tensordot(weights, values.float(), 1) / weights.sum()
+        average_into(running, mean, float(weights.sum() / self.count))

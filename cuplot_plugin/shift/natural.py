@@ -1,0 +1,53 @@
+"""The signature of natural photographs, as a formula. It stands in where there is no reference.
+
+Their power falls as 1/f² (Field, 1987), and a camera blurs them by about half a pixel. The other
+figures are round values for photographs at large, and no model had a part in choosing them.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cuplot_plugin.shift.spectrum import BANDS, frequencies, log_band_power, tile_shape
+
+_POWER_AT_ONE_CYCLE_PER_PIXEL = 0.003  # This is for pixels in [0, 1], as are the rest.
+_BLUR = 0.5  # The standard deviation, in pixels.
+_COLOUR_POWER = 0.02  # That of an opponent colour, as a share of the brightness's.
+_MEAN_PIXEL, _PIXEL_DEVIATION = 0.45, 0.225  # ImageNet's, with which most inputs are standardised.
+# From one photograph to the next, for the brightness and the two colours: the standard deviations
+# of the mean and of a band's log power, and the correlation of neighbouring bands.
+_MEAN_DEVIATIONS, _BAND_DEVIATIONS, _BAND_CORRELATION = (0.2, 0.1, 0.1), (0.8, 1.5, 1.5), 0.9
+
+
+def natural_signature(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the signature's flat mean and its covariance, for photographs like these inputs."""
+    scale, mean_pixel = _guess_scale(inputs)
+    channels = inputs.shape[1] if inputs.dim() == 4 else 1
+    f = frequencies(*tile_shape(inputs)).clamp(min=1e-3)
+    power = _POWER_AT_ONE_CYCLE_PER_PIXEL / f**2 * torch.exp(-((2 * math.pi * _BLUR * f) ** 2))
+    # The DCT across channels is orthonormal, so the brightness grows with their number.
+    shares = torch.tensor([channels / 3, _COLOUR_POWER, _COLOUR_POWER]) * (
+        torch.arange(3) < channels
+    )
+    means = torch.tensor([mean_pixel * math.sqrt(channels), 0, 0])
+    mean = torch.cat([means[:, None], log_band_power(scale**2 * shares[:, None, None] * power)], 1)
+
+    bands = torch.arange(BANDS)
+    correlation = _BAND_CORRELATION ** (bands[:, None] - bands).abs()
+    blocks = []
+    for of_mean, of_band in zip(_MEAN_DEVIATIONS, _BAND_DEVIATIONS, strict=True):
+        blocks += [torch.tensor([[scale * of_mean]]) ** 2, of_band**2 * correlation]
+    return mean.flatten(), torch.block_diag(*blocks)
+
+
+def _guess_scale(inputs: Tensor) -> tuple[float, float]:
+    """Return the distance from black to white, and the mean pixel, under the usual conventions."""
+    lowest, highest = torch.stack(inputs.float().aminmax()).tolist()
+    if highest > 16:
+        return 255, 255 * _MEAN_PIXEL if lowest >= 0 else 0
+    if lowest >= 0 and highest <= 1:
+        return 1, _MEAN_PIXEL
+    if lowest >= -1 and highest <= 1:
+        return 2, 2 * _MEAN_PIXEL - 1
+    return 1 / _PIXEL_DEVIATION, 0
