@@ -52,7 +52,7 @@ def interleaved(works: dict[str, Work], device: torch.device, repeats: int) -> d
     for _ in range(1 + repeats):
         for name in list(seconds):
             try:
-                seconds[name].append(_time(works[name], device))
+                seconds[name].append(seconds_of(works[name], device))
             except torch.cuda.OutOfMemoryError:
                 del seconds[name]
     return {name: Timing(values[1:]) for name, values in seconds.items()}
@@ -85,7 +85,7 @@ def print_table(title: str, rows: Iterable[Mapping[str, object]]) -> None:
         print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
 
 
-def _time(work: Work, device: torch.device) -> float:
+def seconds_of(work: Work, device: torch.device) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     start = time.perf_counter()

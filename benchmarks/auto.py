@@ -1,48 +1,61 @@
-"""cuplot_auto's time and memory against Tent's. Its cost depends on the stream, so images are real.
+"""cuplot_auto's time, against plain inference and Tent. It depends on the stream, so that is real.
 
-The arguments are a config's overrides, which name a model, its weights and DATA_DIR.
+Each session starts afresh, and they take turns at each batch. A trial comes again after every
+1,024 images of a domain, so the second 1,024 show what a long stream costs.
 """
 
 import copy
-import sys
-from itertools import islice
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from benchmarks._measure import Work, interleaved, peak_megabytes, print_table
-from benchmarks._streams import model_and_stream
+from benchmarks._jobs import Job, job_from_arguments
+from benchmarks._measure import print_table, seconds_of
 from cuplot_plugin import adapt
-from cuplot_plugin.base.modules import device_of
-from cuplot_plugin.config.load import load_config
 
-BATCHES_BETWEEN_PROBES = {"gaussian_noise": 10, "clean": 4}
-_REPEATS = 3
+HALF, _BATCH_SIZE = 1024, 64
 
 
 def main() -> None:
-    title = f"{torch.get_num_threads()} threads. Times are in ms, from one probe to the next."
-    print_table(title, (_compare(*item) for item in BATCHES_BETWEEN_PROBES.items()))
+    job = job_from_arguments(__doc__, 2 * HALF)
+    title = f"{job.name}, {torch.get_num_threads()} threads: the first {HALF} images / the next"
+    print_table(title, _rows(job))
 
 
-def _compare(domain: str, count: int) -> dict[str, object]:
-    overrides = ["CORRUPTION.TYPE", domain, "TEST.BATCH_SIZE", "64", *sys.argv[1:]]
-    model, stream = model_and_stream(load_config("cifar100_c/source.yaml", overrides))
-    # One more round warms up, and another measures memory.
-    rounds = [[images for images, _ in islice(stream, count)] for _ in range(_REPEATS + 2)]
-    works = {name: _next_round(model, name, rounds) for name in ("tent", "cuplot_auto")}
-    tent, auto = interleaved(works, device_of(model), _REPEATS).values()
-    tent_memory, auto_memory = (peak_megabytes(work, device_of(model)) for work in works.values())
-    row: dict[str, object] = {"Stream": domain, "Tent": tent, "cuplot_auto": auto}
-    row["Time ÷ Tent's"] = f"{auto.median / tent.median:.2f}"
-    row["Memory ÷ Tent's"] = f"{auto_memory / tent_memory:.2f}"
-    return row
+def _rows(job: Job) -> Iterator[dict[str, object]]:
+    def session(*name: str, **options: object) -> Callable[[Tensor], Tensor]:
+        return adapt(copy.deepcopy(job.model), *name, **options)  # type: ignore[arg-type]
+
+    for stream, images in {"Clean": job.images, "Noise": job.corrupted("gaussian_noise")}.items():
+        servers = {
+            "plain inference": torch.no_grad()(job.model),
+            "Without a reference": session(),
+            "With one": session(reference_images=job.reference),
+        }
+        if stream == "Noise":
+            without_learning = session(reference_images=job.reference, norm_rate=0, filter_rate=0)
+            servers |= {"Tent": session("tent"), "With one, and no learning": without_learning}
+        seconds = _seconds_by_half(servers, images)
+        for name in (name for name in servers if name.startswith("With")):
+            base = "Tent" if stream == "Noise" and "no learning" not in name else "plain inference"
+            first, second = (seconds[name] / seconds[base]).tolist()
+            row = {"Stream": stream, "cuplot_auto": name, "Time ÷ that of": base}
+            yield row | {"Ratio": f"{first:.2f} / {second:.2f}"}
 
 
-def _next_round(model: nn.Module, name: str, rounds: list[list[Tensor]]) -> Work:
-    """Return a function that adapts to the next round of batches whenever it is called."""
-    tta, remaining = adapt(copy.deepcopy(model), name, channels_last=True), iter(rounds)
-    return lambda: [tta(images) for images in next(remaining)]
+def _seconds_by_half(
+    servers: dict[str, Callable[[Tensor], Tensor]], images: Tensor
+) -> dict[str, Tensor]:
+    """Return the time of each half of the stream. Too few images are repeated."""
+    images = images[torch.arange(2 * HALF) % len(images)]
+    seconds = {name: torch.zeros(2) for name in servers}
+    for half, part in enumerate(images.contiguous(memory_format=torch.channels_last).split(HALF)):
+        for batch in part.split(_BATCH_SIZE):
+            for name, serve in servers.items():
+                seconds[name][half] += seconds_of(partial(serve, batch), batch.device)
+    return seconds
 
 
 if __name__ == "__main__":

@@ -28,6 +28,12 @@ def image_moments(call: BatchNormCall) -> Tensor:
     return torch.stack([a, b, a * a, b * b])
 
 
+def share_in_common(moments: Tensor, target: Tensor) -> Tensor:
+    """Return how much of the images' departure from the target they share, from 0 to 1."""
+    energy = moments[2:] - target * (2 * moments[:2] - target)  # The mean of (moment − target)².
+    return ((moments[:2] - target).square() / energy).nan_to_num(0, 0, 0).clamp(0, 1).mean()
+
+
 def aligned_statistics(
     call: BatchNormCall, moments: Tensor, explained: Tensor | float, target: Tensor | None = None
 ) -> Tensor:
@@ -41,10 +47,8 @@ def aligned_statistics(
     """
     source_mean, source_variance = _source_statistics(call)
     target = torch.zeros_like(moments[:2]) if target is None else target
-    gap = moments[:2] - target
-    energy = moments[2:] - target * (2 * moments[:2] - target)  # The mean of (moment − target)².
-    in_common = (gap.square() / energy).nan_to_num(0, 0, 0).clamp(0, 1).mean()
-    a, b = target + gap * (1 - explained / in_common).nan_to_num(0).clamp(min=0)
+    followed = (1 - explained / share_in_common(moments, target)).nan_to_num(0).clamp(min=0)
+    a, b = target + (moments[:2] - target) * followed
     ratio = (1 + b - a * a) / (1 + target[1] - target[0].square())  # of the variances
     ratio = ratio.nan_to_num(1, 1, 1).clamp(min=0)
     mean = source_mean + source_variance.sqrt() * (a - target[0] * ratio.sqrt())

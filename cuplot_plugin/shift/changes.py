@@ -26,18 +26,23 @@ def count_changed(offsets: Tensor, weights: Tensor, known: float, tolerance: flo
     return int(ratios.argmax()) + 1 if (ratios > 1).any() else 0
 
 
-def largest_cluster(points: Tensor, weights: Tensor) -> Tensor:
-    """Return the indices of the largest group of the (n, d) points that has no clear gap in it."""
+def clusters(points: Tensor, weights: Tensor) -> list[Tensor]:
+    """Split the (n, d) points into groups that each look like one domain. Return their indices."""
+    total = len(points)
+    if total <= MIN_IMAGES:
+        return [torch.arange(total)]
     centred = points - points.mean(0)
     along = centred @ torch.linalg.svd(centred, full_matrices=False).Vh[0]
     positions, order = along.sort()
-    below, total = torch.arange(1, len(points)), len(points)
+    below = torch.arange(1, total)
     # Cut where the two sides' means explain most of the variance along the main axis.
     explained = positions.cumsum(0)[:-1].square() * total / (below * (total - below))
-    cut = int(explained.argmax()) + 1
-    larger = max(order[:cut], order[cut:], key=lambda side: float(weights[side].sum()))
+    sides = order.tensor_split([int(explained.argmax()) + 1])
+    larger = max(float(weights[side].sum()) for side in sides)
     # A cut explains 64% of one Gaussian's variance, and 80% when two are 4 deviations apart.
-    has_gap = explained.max() > 0.8 * along.square().sum()
-    if not has_gap or weights[larger].sum() < 2 * MIN_IMAGES:
-        return torch.arange(total)
-    return larger[largest_cluster(points[larger], weights[larger])]
+    has_gap = explained.max() > 0.8 * along.square().sum() and larger >= 2 * MIN_IMAGES
+    # Several domains in a row show no one gap, but one axis then has half a domain's whole spread.
+    is_too_wide = along.square().mean() > 0.5 and larger >= MIN_IMAGES
+    if not (has_gap or is_too_wide):
+        return [torch.arange(total)]
+    return [side[part] for side in sides for part in clusters(points[side], weights[side])]

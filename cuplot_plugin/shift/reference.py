@@ -1,7 +1,7 @@
 """What a model's usual inputs look like: the statistics of a reference, and none of its images."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -14,14 +14,18 @@ from cuplot_plugin.base.modules import (
     MASKED,
     compute_logits,
     describe,
-    device_of,
     in_float32,
     to_device,
     trial_pass,
 )
-from cuplot_plugin.blocks.batch_norm import layers_with_source_statistics
+from cuplot_plugin.blocks.batch_norm import BatchNormCall, layers_with_source_statistics
 from cuplot_plugin.blocks.state import CpuState
-from cuplot_plugin.shift.alignment import by_layer, estimating_statistics, image_moments
+from cuplot_plugin.shift.alignment import (
+    by_layer,
+    estimating_statistics,
+    image_moments,
+    share_in_common,
+)
 from cuplot_plugin.shift.natural import natural_signature
 from cuplot_plugin.shift.reference_images import small_batches
 from cuplot_plugin.shift.spectrum import is_image_batch, map_colours, restore, signature
@@ -43,15 +47,21 @@ class Reference(CpuState):
     tolerance: Tensor  # The distance of the most unusual class, or else TOLERANCE.
     class_frequencies: Tensor  # (c,): those of the model's predictions, if it was measured.
     moments: Tensor  # (2, all BatchNorm channels): the means of `image_moments`, likewise.
-    to_pixels: (
-        Tensor  # (C + 1, C + 1): see `map_colours`. It is empty unless a state was converted.
-    )
+    class_shares: Tensor  # (layers,): the most `share_in_common` of one class's images, likewise.
+    to_pixels: Tensor  # (C + 1, C + 1): a map from inputs to pixels, if a state was converted.
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("count", torch.tensor(0.0))
         self.register_buffer("tolerance", torch.tensor(TOLERANCE))
-        for name in ("mean", "whitening", "class_frequencies", "moments", "to_pixels"):
+        for name in (
+            "mean",
+            "whitening",
+            "class_frequencies",
+            "moments",
+            "class_shares",
+            "to_pixels",
+        ):
             self.register_buffer(name, torch.empty(0))
         self.was_given = False  # If so, a loaded state does not replace it.
 
@@ -113,18 +123,13 @@ class Reference(CpuState):
 
     def _measure(self, model: nn.Module, images: Any) -> None:
         layers, caster = layers_with_source_statistics(model), InputCaster(False, False)
-        moment_sums = torch.zeros(2, sum(x.num_features for x in layers), device=device_of(model))
-        sums_by_layer, signatures, logits = by_layer(layers, moment_sums), [], []
-
-        def add_moments(call: Any, depth: float) -> Tensor:
-            sums_by_layer[call.layer] += image_moments(call)[:2].sum(1).to(moment_sums)
-            return torch.stack([call.layer.running_mean, call.layer.running_var])
-
+        signatures, logits, moments = [], [], []
         with _in_eval_mode(model), torch.no_grad():
             for batch in small_batches(images, MEMORY):
                 batch = caster.cast(model, batch).contiguous()
-                with trial_pass(model, batch), estimating_statistics(layers, add_moments):
-                    logits.append(_logits_of(model, batch))
+                batch_logits, batch_moments = _forward(model, layers, batch)
+                logits.append(batch_logits)
+                moments.append(batch_moments)
                 signatures.append(self.signatures(batch))
                 if sum(map(len, signatures)) >= MEMORY:
                     break
@@ -139,25 +144,35 @@ class Reference(CpuState):
                 "A reference image, or the model's output for it, has NaN or infinite values. "
                 "Check its preprocessing."
             )
-        self.count, self.moments = torch.tensor(float(count)), moment_sums.cpu() / count
-        self._fit(all_signatures, all_logits, natural_signature(batch)[1])
+        with torch.autocast("cpu", enabled=False):
+            # The formula counts as a few images, so that the covariance can always be inverted.
+            formula, weight = natural_signature(batch)[1], FEW_IMAGES / (count + FEW_IMAGES)
+            self._set_distribution(
+                all_signatures.mean(0), all_signatures.T.cov().lerp(formula, weight)
+            )
+            self.count, all_moments = torch.tensor(float(count)), torch.cat(moments)
+            self.moments = all_moments.mean(0)
+            self._measure_classes(all_logits, all_signatures, all_moments, layers)
 
-    @torch.autocast("cpu", enabled=False)
-    def _fit(self, signatures: Tensor, logits: Tensor, natural_covariance: Tensor) -> None:
-        count, predicted = len(signatures), logits.argmax(1)
-        # The formula counts as a few images, so that the covariance can always be inverted.
-        prior_weight = FEW_IMAGES / (count + FEW_IMAGES)
-        covariance = signatures.T.cov().lerp(natural_covariance, prior_weight)
-        self._set_distribution(signatures.mean(0), covariance)
-        class_counts = predicted.bincount(minlength=logits.shape[1])
-        smoothed = (class_counts + 1) * (logits > MASKED).any(0)
+    def _measure_classes(
+        self, logits: Tensor, signatures: Tensor, moments: Tensor, layers: Sequence[nn.Module]
+    ) -> None:
+        """Find how far the most unusual class lies from the rest, since a run of it is no shift."""
+        predicted = logits.argmax(1)
+        counts = predicted.bincount(minlength=logits.shape[1])
+        smoothed = (counts + 1) * (logits > MASKED).any(0)
         self.class_frequencies = (smoothed / smoothed.sum()).clamp(min=1e-9)
-        # A run of one class is no shift, even if that class is darker or rougher than the others.
-        self.tolerance = torch.tensor(TOLERANCE)
-        for label in (class_counts >= FEW_IMAGES).nonzero():
-            members = self.whiten(signatures[predicted == label])
-            distance = members.mean(0).square().sum() - members.var(0).sum() / len(members)
+        targets, class_shares = by_layer(layers, self.moments).values(), torch.zeros(len(layers))
+        for label in (counts >= FEW_IMAGES).nonzero():
+            points, own = self.whiten(signatures[predicted == label]), moments[predicted == label]
+            distance = points.mean(0).square().sum() - points.var(0).sum() / len(points)
             self.tolerance = self.tolerance.maximum(distance)
+            means = by_layer(layers, torch.cat([own.mean(0), own.square().mean(0)])).values()
+            shares = torch.tensor([*map(share_in_common, means, targets)])
+            class_shares = class_shares.maximum(shares)
+        # Classes that have too few images to be measured might explain anything.
+        is_measured = counts[counts >= FEW_IMAGES].sum() > len(predicted) / 2
+        self.class_shares = class_shares if is_measured else torch.ones(len(layers))
 
     def _set_distribution(self, mean: Tensor, covariance: Tensor) -> None:
         factor = torch.linalg.cholesky(covariance.double() * len(mean))
@@ -177,9 +192,22 @@ class Reference(CpuState):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _logits_of(model: nn.Module, batch: Tensor) -> Tensor:
+def _forward(model: nn.Module, layers: Sequence[Any], batch: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the logits, and each image's (2, all BatchNorm channels) moments, on the CPU."""
+    channels = sum(layer.num_features for layer in layers)
+    moments = torch.zeros(len(batch) * 2, channels, device=batch.device)
+    parts = by_layer(layers, moments)
+
+    def record(call: BatchNormCall, depth: float) -> Tensor:
+        new = image_moments(call)[:2].transpose(0, 1)
+        # A model may fold frames or views into the batch's axis.
+        new = new if len(new) == len(batch) else new.mean(0).expand(len(batch), -1, -1)
+        parts[call.layer].copy_(new.flatten(0, 1))
+        return torch.stack([call.layer.running_mean, call.layer.running_var])
+
     try:
-        return compute_logits(model, batch).float().cpu()
+        with trial_pass(model, batch), estimating_statistics(layers, record):
+            logits = compute_logits(model, batch)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
@@ -187,6 +215,7 @@ def _logits_of(model: nn.Module, batch: Tensor) -> Tensor:
             f"The model fails on the reference, as {describe(batch)} of {batch.dtype} "
             f"({first_line(error)}). Preprocess its images as you do the stream's."
         ) from error
+    return logits.float().cpu(), moments.cpu().view(len(batch), 2, channels)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cuplot_plugin.base.modules import to_device
 from cuplot_plugin.blocks.state import CpuState
-from cuplot_plugin.shift.changes import MIN_IMAGES, OUTLIER, count_changed, largest_cluster
+from cuplot_plugin.shift.changes import MIN_IMAGES, OUTLIER, clusters, count_changed
 from cuplot_plugin.shift.reference import TOLERANCE, Reference
 
 NO_DOMAIN = -1
@@ -192,14 +192,19 @@ class Router(CpuState):
                 continue
             offsets = (points[members] - centre) / spread**0.5
             changed = count_changed(offsets, weights[members], known, TOLERANCE / spread)
+            if not changed and spread > OUTLIER / 2:  # It may be several domains in one.
+                changed = len(members)
             members = members[len(members) - changed :]
             # Less than this share is only the tail of another domain.
-            if changed and changed >= _MIN_SHARE * weights[members[0] :].sum():
-                members = members[largest_cluster(points[members], weights[members])]
-                others = torch.cat([centres[self.idle >= 0], centre[None]])
-                gaps = (others - points[members].mean(0)).square().sum(1)
-                if (gaps > TOLERANCE + spread / len(members)).all():
-                    return members
+            if not changed or changed < _MIN_SHARE * weights[members[0] :].sum():
+                continue
+            others = torch.cat([centres[self.idle >= 0], centre[None]])
+            for part in sorted(clusters(points[members], weights[members]), key=len, reverse=True):
+                count = float(weights[members[part]].sum())
+                gaps = (others - points[members[part]].mean(0)).square().sum(1)
+                is_large = count >= max(MIN_IMAGES, _MIN_SHARE * float(weights[members].sum()) / 2)
+                if is_large and (gaps > TOLERANCE + spread / count).all():
+                    return members[part]
         return None
 
 

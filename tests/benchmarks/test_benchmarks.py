@@ -8,12 +8,23 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import auto, check, export, methods, picture, score, session
+from benchmarks import (
+    _jobs,
+    auto,
+    check,
+    export,
+    methods,
+    picture,
+    recovery,
+    score,
+    session,
+    temporal,
+)
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt
 from cuplot_plugin.config.build import build_method
 from cuplot_plugin.config.load import load_config
-from tests.support import ROOT, assert_same, batches, tiny_net
+from tests.support import ROOT, assert_same, batches, noise, tiny_net
 
 
 @pytest.mark.parametrize("config", methods.CONFIGS)
@@ -48,12 +59,23 @@ def test_a_benchmark_prints_its_table(benchmark, flags, line, tmp_path, monkeypa
     assert line in capsys.readouterr().out
 
 
-def test_the_benchmark_of_cuplot_auto_prints_a_row_for_a_stream(command, monkeypatch, capsys):
-    monkeypatch.setattr(auto, "BATCHES_BETWEEN_PROBES", {"fog": 1})
-    words = "MODEL.ARCH net.py:ten CORRUPTION.DATASET cifar10_c TEST.BATCH_SIZE 4"
-    monkeypatch.setattr(sys, "argv", ["", *words.split()])
-    auto.main()
-    assert "| fog | " in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("benchmark", "rows"),
+    [
+        (auto, r"\| (Clean|Noise) \| With.* [\d.]+ / [\d.]+ \|"),
+        (recovery, r"\| (no|yes)( \| [-+][\d.]+ \([-+][\d.]+\)){3} \|"),
+        (temporal, r"\| (Clean|Noise) \| ([\d.]+) → \2 \|"),
+    ],
+)
+def test_a_benchmark_of_cuplot_auto_prints_its_rows(benchmark, rows, command, monkeypatch, capsys):
+    pixels, labels = noise(20), torch.arange(20) % 10
+    images = torch.tensor(pixels).movedim(3, 1) / 255
+    monkeypatch.setattr(_jobs, "model_and_stream", lambda _: (tiny_net(10), [(images, labels)]))
+    for module, name, value in ((auto, "HALF", 8), (recovery, "AFTER", 4), (temporal, "_RUNS", 5)):
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(sys, "argv", ["", "resnet20", "DATA_DIR", "data", "SOURCE.DIR", "source"])
+    benchmark.main()
+    assert len(re.findall(rows, capsys.readouterr().out)) == (5 if benchmark is auto else 2)
 
 
 def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsys):

@@ -153,9 +153,10 @@ class Correction(LazyModule):
             self.moments = self.statistics.new_zeros(4, self.statistics.shape[1])
         moments = alignment.by_layer(layers, self.moments)
         statistics = alignment.by_layer(layers, self.statistics)
-        targets, by_chance = {}, 1 / count
+        targets, by_chance, class_shares = {}, 1 / count, {}
         if reference.is_measured:
             targets = alignment.by_layer(layers, to_device(reference.moments, images.device))
+            class_shares = dict(zip(layers, reference.class_shares.tolist(), strict=True))
             by_chance += 1 / float(reference.count)
         batch_weight = float(weights.sum()) / count
         shares = to_device(weights / weights.sum(), images.device)[:, None]
@@ -166,7 +167,8 @@ class Correction(LazyModule):
             mean = (new * shares).sum(1) if new.shape[1] == len(shares) else new.mean(1)
             alignment.average_into(moments[layer], mean, batch_weight)
             # The class explains none of an image's pixel statistics, and all of its last features.
-            explained = by_chance + depth * imbalance
+            # No mix of classes explains more than one class did in the reference.
+            explained = by_chance + min(depth * imbalance, class_shares.get(layer, 1))
             aligned = alignment.aligned_statistics(
                 call, moments[layer], explained, targets.get(layer)
             )

@@ -27,7 +27,8 @@ from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.shift.router import DOMAINS, NO_DOMAIN, WINDOW, Router, by_domain
 
 _RETAINED = 0.97  # A step keeps this share of what was learned, so it lasts about 30 steps.
-_RATE_WITH_BATCH_NORM = 0.25  # Alignment has done most of the work that a full rate would do.
+_MAX_LOSS_CHANGE = 0.5  # In nats. It bounds a step on a model of any depth and scale.
+_RATE_WITH_BATCH_NORM = 0.25  # Alignment leaves little to learn, and no statistics follow a step.
 _ADAM_BETAS = (0.5, 0.9)
 # These keys are the other methods'. They are fixed, so that no inherited config can change them.
 _FIXED = {"optim_method": "Adam", "optim_lr": 1e-3, "beta": 0.9, "wd": 0, "steps": 1}
@@ -174,11 +175,15 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         parameters = correction.offsets, correction.filter.log_gains
         if rate and len(gradient):
             updater = self.get_updater()
-            rate *= _RATE_WITH_BATCH_NORM if self._network.layers else 1
-            offsets, gains = updater.optimizer.param_groups
-            offsets["lr"] = self.options.norm_rate * rate
-            gains["lr"] = self.options.filter_rate * rate
             parts = gradient.split([len(parameter) for parameter in parameters])
+            rate *= _RATE_WITH_BATCH_NORM if self._network.layers else 1
+            top_rates = self.options.norm_rate, self.options.filter_rate
+            # Adam moves each value by about its rate, so the loss changes by about rate × ‖g‖₁.
+            norms = torch.stack([part.abs().sum() for part in parts]).tolist()
+            for group, top, norm in zip(
+                updater.optimizer.param_groups, top_rates, norms, strict=True
+            ):
+                group["lr"] = rate * min(top, _MAX_LOSS_CHANGE / (norm or 1))
             updater.step(gradients=dict(zip(parameters, parts, strict=True)))
         with torch.no_grad():
             correction.offsets.mul_(_RETAINED)

@@ -99,11 +99,8 @@ class Trial(CpuState):
         frequencies, confidence = self.frequencies[choice], self.confidences[choice]
         self._average(frequencies, F.one_hot(logits.argmax(1), logits.shape[1]), weights)
         self._average(confidence, logits.softmax(1).amax(1), weights)
-        is_allowed = ~(logits <= MASKED).all(0)
-        expected = reference.expected_frequencies(is_allowed)
-        divergence = chi_square(frequencies[is_allowed], expected, float(self.count))
         # Wrong predictions spread over the classes, and so hide some of the true imbalance.
-        imbalance = divergence / max(1, len(expected) - 1) / confidence
+        imbalance = self._divergences(logits, reference)[choice] / confidence
         self.imbalances[choice] = imbalance.nan_to_num(1).clamp(max=1)
         return float(self.imbalances[choice])
 
@@ -117,10 +114,22 @@ class Trial(CpuState):
         if self.count < FEW_IMAGES:
             return
         is_accepted = self._z_scores() > _PROOF
-        if is_blind(int((logits[0] > MASKED).any(0).sum()), reference):
+        if (classes := int((logits[0] > MASKED).any(0).sum())) < MIN_CLASSES:
+            # Their score is the confidence, which also rises when images crowd into a wrong class.
+            self.count_classes(Choice.SOURCE, logits[Choice.SOURCE], weights, reference)
+            divergences = self._divergences(logits[0], reference)
+            is_accepted &= divergences <= divergences[Choice.SOURCE] + MAX_IMBALANCE
+        if is_blind(classes, reference):
             is_accepted.fill_(False)
         is_accepted[Choice.SOURCE] = not is_accepted[1:].any()
         self.verdict = self.gains[0].where(is_accepted, -math.inf).argmax()
+
+    def _divergences(self, logits: Tensor, reference: Reference) -> Tensor:
+        """Return the χ² divergence of each choice's classes from the reference's, over c − 1."""
+        is_allowed = ~(logits <= MASKED).all(0)
+        expected, count = reference.expected_frequencies(is_allowed), float(self.count)
+        divergences = [chi_square(row[is_allowed], expected, count) for row in self.frequencies]
+        return torch.tensor(divergences) / max(1, len(expected) - 1)
 
     def _scores(self, logits: Tensor, weights: Tensor) -> Tensor:
         """Return a (choices, n) score, which is higher where the logits look more like an answer.
