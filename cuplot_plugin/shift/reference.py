@@ -1,33 +1,25 @@
 """What a model's usual inputs look like: the statistics of a reference, and none of its images."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.casting import InputCaster
-from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin.base.modules import (
     MASKED,
-    compute_logits,
-    describe,
     in_float32,
     to_device,
-    trial_pass,
 )
-from cuplot_plugin.blocks.batch_norm import BatchNormCall, layers_with_source_statistics
+from cuplot_plugin.blocks.batch_norm import layers_with_source_statistics
 from cuplot_plugin.blocks.state import CpuState
 from cuplot_plugin.shift.alignment import (
     by_layer,
-    estimating_statistics,
-    image_moments,
     share_in_common,
 )
 from cuplot_plugin.shift.natural import natural_signature
-from cuplot_plugin.shift.reference_images import small_batches
+from cuplot_plugin.shift.reference_images import Observations, observe
 from cuplot_plugin.shift.spectrum import is_image_batch, map_colours, restore, signature
 
 # A mean signature may move this far with the class mix alone. Distances are squared, and in units
@@ -54,22 +46,18 @@ class Reference(CpuState):
         super().__init__()
         self.register_buffer("count", torch.tensor(0.0))
         self.register_buffer("tolerance", torch.tensor(TOLERANCE))
-        for name in (
-            "mean",
-            "whitening",
-            "class_frequencies",
-            "moments",
-            "class_shares",
-            "to_pixels",
-        ):
+        for name in ("mean", "whitening", "class_frequencies", "moments", "class_shares"):
             self.register_buffer(name, torch.empty(0))
+        self.register_buffer("to_pixels", torch.empty(0))
         self.was_given = False  # If so, a loaded state does not replace it.
 
     @classmethod
     def of(cls, model: nn.Module, images: Any) -> Self:
         """Reduce a tensor, a Dataset or a loader of the model's usual inputs to statistics."""
-        reference = cls()
-        reference._measure(model, images)
+        reference, seen = cls(), observe(model, images, MIN_REFERENCE_IMAGES, MEMORY)
+        with torch.autocast("cpu", enabled=False):
+            reference._fit(seen)
+            reference._fit_classes(seen, layers_with_source_statistics(model))
         return reference
 
     @classmethod
@@ -121,43 +109,18 @@ class Reference(CpuState):
         known = self.class_frequencies if self.is_measured else torch.ones(len(is_allowed))
         return known[is_allowed] / known[is_allowed].sum()
 
-    def _measure(self, model: nn.Module, images: Any) -> None:
-        layers, caster = layers_with_source_statistics(model), InputCaster(False, False)
-        signatures, logits, moments = [], [], []
-        with _in_eval_mode(model), torch.no_grad():
-            for batch in small_batches(images, MEMORY):
-                batch = caster.cast(model, batch).contiguous()
-                batch_logits, batch_moments = _forward(model, layers, batch)
-                logits.append(batch_logits)
-                moments.append(batch_moments)
-                signatures.append(self.signatures(batch))
-                if sum(map(len, signatures)) >= MEMORY:
-                    break
-        if (count := sum(map(len, signatures))) < MIN_REFERENCE_IMAGES:
-            raise InputError(
-                f"The reference has {count} images. Give at least {MIN_REFERENCE_IMAGES}, and "
-                "better a few hundred, of the model's usual inputs."
-            )
-        all_signatures, all_logits = torch.cat(signatures), torch.cat(logits)
-        if not (all_signatures.isfinite().all() and all_logits.isfinite().all()):
-            raise InputError(
-                "A reference image, or the model's output for it, has NaN or infinite values. "
-                "Check its preprocessing."
-            )
-        with torch.autocast("cpu", enabled=False):
-            # The formula counts as a few images, so that the covariance can always be inverted.
-            formula, weight = natural_signature(batch)[1], FEW_IMAGES / (count + FEW_IMAGES)
-            self._set_distribution(
-                all_signatures.mean(0), all_signatures.T.cov().lerp(formula, weight)
-            )
-            self.count, all_moments = torch.tensor(float(count)), torch.cat(moments)
-            self.moments = all_moments.mean(0)
-            self._measure_classes(all_logits, all_signatures, all_moments, layers)
+    def _fit(self, seen: Observations) -> None:
+        count = len(seen.signatures)
+        # The formula counts as a few images, so that the covariance can always be inverted.
+        formula, weight = natural_signature(seen.last_batch)[1], FEW_IMAGES / (count + FEW_IMAGES)
+        self._set_distribution(
+            seen.signatures.mean(0), seen.signatures.T.cov().lerp(formula, weight)
+        )
+        self.count, self.moments = torch.tensor(float(count)), seen.moments.mean(0)
 
-    def _measure_classes(
-        self, logits: Tensor, signatures: Tensor, moments: Tensor, layers: Sequence[nn.Module]
-    ) -> None:
+    def _fit_classes(self, seen: Observations, layers: Sequence[nn.Module]) -> None:
         """Find how far the most unusual class lies from the rest, since a run of it is no shift."""
+        signatures, logits, moments, _ = seen
         predicted = logits.argmax(1)
         counts = predicted.bincount(minlength=logits.shape[1])
         smoothed = (counts + 1) * (logits > MASKED).any(0)
@@ -190,40 +153,3 @@ class Reference(CpuState):
         if self.was_given and not is_converted:
             state_dict.update(self.state_dict(prefix=prefix))
         super()._load_from_state_dict(state_dict, prefix, *rest)
-
-
-def _forward(model: nn.Module, layers: Sequence[Any], batch: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the logits, and each image's (2, all BatchNorm channels) moments, on the CPU."""
-    channels = sum(layer.num_features for layer in layers)
-    moments = torch.zeros(len(batch) * 2, channels, device=batch.device)
-    parts = by_layer(layers, moments)
-
-    def record(call: BatchNormCall, depth: float) -> Tensor:
-        new = image_moments(call)[:2].transpose(0, 1)
-        # A model may fold frames or views into the batch's axis.
-        new = new if len(new) == len(batch) else new.mean(0).expand(len(batch), -1, -1)
-        parts[call.layer].copy_(new.flatten(0, 1))
-        return torch.stack([call.layer.running_mean, call.layer.running_var])
-
-    try:
-        with trial_pass(model, batch), estimating_statistics(layers, record):
-            logits = compute_logits(model, batch)
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise
-        raise InputError(
-            f"The model fails on the reference, as {describe(batch)} of {batch.dtype} "
-            f"({first_line(error)}). Preprocess its images as you do the stream's."
-        ) from error
-    return logits.float().cpu(), moments.cpu().view(len(batch), 2, channels)
-
-
-@contextmanager
-def _in_eval_mode(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    try:
-        model.eval()
-        yield
-    finally:
-        for module, training in modes.items():
-            module.training = training

@@ -12,6 +12,7 @@ from cuplot_plugin import adapt
 from cuplot_plugin.blocks import entropy
 from cuplot_plugin.data.corruptions.registry import corrupt
 from cuplot_plugin.methods.cuplot_auto.learning import Learning
+from cuplot_plugin.methods.cuplot_auto.trial import Choice, Trial
 from cuplot_plugin.shift.reference import Reference
 from tests.digits import CLEAN, FADED, IMAGES, NORMS, TRUTH, error, served, trained
 from tests.gradients.oracle import Lambda
@@ -118,6 +119,20 @@ def test_with_two_classes_it_needs_a_reference_and_then_finds_the_rare_class_aga
     assert source.argmax(1)[TRUTH == 0].float().mean() < 0.5
     assert logits.argmax(1)[TRUTH == 0].float().mean() > 0.85
     assert logits.argmax(1)[TRUTH != 0].float().mean() < 0.02
+
+
+def test_with_two_classes_confidence_in_the_wrong_one_is_no_proof():
+    reference = Reference.of(rare_class_model(), USUAL)
+    source = torch.tensor([[0.5, 0]] * 58 + [[0, 0.5]] * 6)
+    for corrected, expected in (
+        (source * 10, Choice.RESTORED),
+        (source.flip(1) * 10, Choice.SOURCE),
+    ):
+        trial = Trial()
+        trial.count += 64
+        trial.count_classes(Choice.RESTORED, corrected, torch.ones(64), reference)
+        trial.judge(torch.stack([source, corrected, source]), torch.ones(64), reference)
+        assert trial.choice == expected
 
 
 @with_and_without

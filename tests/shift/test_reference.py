@@ -50,6 +50,14 @@ def test_a_bad_reference_is_named_and_leaves_the_model_as_it_was(images, message
     assert_same(model.state_dict(), tiny_net().state_dict())
 
 
+@pytest.mark.parametrize("as_loader", [False, True])
+def test_a_large_sorted_set_is_read_from_end_to_end(as_loader):
+    brightness = torch.linspace(0, 1, 3000).view(-1, 1, 1, 1)
+    images = TensorDataset(torch.rand(3000, 3, 4, 4) * 0.01 + brightness)
+    reference = Reference.of(tiny_net(), DataLoader(images, 500) if as_loader else images)
+    assert (reference.count, reference.mean[0]) == (1000, pytest.approx(0.5 * 3**0.5, abs=0.02))
+
+
 def test_a_usual_image_lies_at_a_distance_of_about_one():
     reference = Reference.of(tiny_net(), photos(256))
     distances = reference.whiten(reference.signatures(photos(256, seed=1))).square().sum(1)

@@ -1,6 +1,7 @@
 import math
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from cuplot_plugin.config.load import load_config
 from cuplot_plugin.models.architectures import cifar_resnet50
 from cuplot_plugin.models.checkpoint import load_weights
 from cuplot_plugin.models.weight_files import read_weights
+from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.storage.tensor_files import read_note
 from cuplot_plugin.training import recipes
 from cuplot_plugin.training.trainer import Trainer
@@ -28,6 +30,21 @@ def train(command):
         return main(["train", *command("source", own)])
 
     return train
+
+
+def test_a_checkpoint_holds_a_reference_that_predict_uses_at_its_own_size(train, command, capsys):
+    assert train() == 0
+    stored = Reference.from_note(read_note(Path("net.safetensors"))["reference"])
+    assert (stored.count, stored.moments.shape) == (20, (2, 14))
+    tiny_net(10).load_state_dict(load_file("net.safetensors"))  # It is still the network's alone.
+    for words, is_used in (
+        ("", True),
+        ("MODEL.INPUT_SIZE 16", False),
+        ("SOURCE.ENABLED no", False),
+    ):
+        own = command("cuplot_auto", f"MODEL.CKPT_PATH net.safetensors {words}")
+        assert main(["predict", "source", "--out", "classes.csv", *own]) == 0
+        assert ("the checkpoint's, from 20" in capsys.readouterr().out) == is_used
 
 
 def stop_at(step, monkeypatch):

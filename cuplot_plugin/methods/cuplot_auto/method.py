@@ -71,7 +71,8 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
             for parameter in self._corrections[domain].parameters():
                 self.get_updater().optimizer.state.pop(parameter, None)
         for domain in set(routing.domains.tolist()) - {NO_DOMAIN}:
-            self._corrections[domain].trial.grow_older(int((routing.domains == domain).sum()))
+            weight = routing.weights[routing.domains == domain].sum()
+            self._corrections[domain].trial.grow_older(float(weight))
 
         def adapt(domain: int, members: Tensor, rows: Tensor) -> Tensor:
             return self._adapt(domain, members, routing.weights[rows])

@@ -40,7 +40,7 @@ def is_blind(classes: int, reference: Reference) -> bool:
 
 class Trial(CpuState):
     count: Tensor  # The weight of the images that the running means are from.
-    age: Tensor  # The images since the evidence was last halved.
+    age: Tensor  # The weight of those since the evidence was last halved.
     verdict: Tensor  # A `Choice`.
     gains: Tensor  # (2, choices): the means of each choice's gain in score, and of its square.
     directions: Tensor  # (choices, c): the mean direction of each choice's logits.
@@ -57,7 +57,7 @@ class Trial(CpuState):
         self.clear()
 
     def clear(self) -> None:
-        self.count, self.age, self.verdict = torch.tensor(0.0), torch.tensor(0), torch.tensor(0)
+        self.count, self.age, self.verdict = torch.tensor(0.0), torch.tensor(0.0), torch.tensor(0)
         self.confidences, self.imbalances = torch.zeros(len(Choice)), torch.zeros(len(Choice))
         self.may_restore, self.is_migrated = torch.tensor(True), torch.tensor(False)
         self.gains = torch.zeros(2, len(Choice))
@@ -82,9 +82,9 @@ class Trial(CpuState):
     def give_up(self) -> None:
         self.count, self.verdict = torch.tensor(float(SETTLED)), torch.tensor(0)
 
-    def grow_older(self, images: int) -> None:
+    def grow_older(self, weight: float) -> None:
         """Halve the weight of the evidence every so often, which opens the trial again."""
-        self.age += images
+        self.age += weight
         if self.age >= MEMORY:
             self.age.zero_()
             self.count /= 2
