@@ -157,8 +157,9 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
     def reset_learning(self) -> None:
         """Forget all that was learned, but keep the status, the loss scale and a sliding window."""
         kept = self._status_tracker.state_dict(prefix="_status_tracker.")
-        if not self._option_groups[ProtocolOptions].episodic:
-            kept |= self._around_method.state_dict(prefix="_around_method.")
+        kept |= self._around_method.state_dict(prefix="_around_method.")
+        if self._option_groups[ProtocolOptions].episodic:  # Each episode finds its own domains.
+            kept = {k: v for k, v in kept.items() if not k.startswith("_around_method.router.")}
         if self._stream_mode.survives_resets:
             kept |= self._stream_mode.state_dict(prefix="_stream_mode.")
         with torch.inference_mode(False):

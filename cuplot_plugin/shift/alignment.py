@@ -35,7 +35,11 @@ def share_in_common(moments: Tensor, target: Tensor) -> Tensor:
 
 
 def aligned_statistics(
-    call: BatchNormCall, moments: Tensor, explained: Tensor | float, target: Tensor | None = None
+    call: BatchNormCall,
+    moments: Tensor,
+    explained: Tensor | float,
+    target: Tensor | None = None,
+    most: float = 1,
 ) -> Tensor:
     """Return the (2, C) mean and variance under which the stream looks like the reference.
 
@@ -44,11 +48,12 @@ def aligned_statistics(
         moments: The stream's (4, C) means of `image_moments`.
         explained: The share of the gap's energy that chance and the class mix could explain.
         target: The reference's (2, C) means of a and b. By default they are zero.
+        most: The share of the gap that is closed if nothing explains it.
     """
     source_mean, source_variance = _source_statistics(call)
     target = torch.zeros_like(moments[:2]) if target is None else target
     followed = (1 - explained / share_in_common(moments, target)).nan_to_num(0).clamp(min=0)
-    a, b = target + (moments[:2] - target) * followed
+    a, b = target + (moments[:2] - target) * followed * most
     ratio = (1 + b - a * a) / (1 + target[1] - target[0].square())  # of the variances
     ratio = ratio.nan_to_num(1, 1, 1).clamp(min=0)
     mean = source_mean + source_variance.sqrt() * (a - target[0] * ratio.sqrt())

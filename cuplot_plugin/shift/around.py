@@ -1,6 +1,5 @@
 """What TEST.RESTORE and TEST.TEMPORAL put round any method, and the reference that it was given."""
 
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -60,7 +59,7 @@ class AroundMethod(nn.Module):
     def wrap_export(self, network: nn.Module) -> nn.Module:
         """Put the routing and the restoration in front. An export keeps no state, so no prior."""
         router, reference = self.router, self.reference
-        if router is None or reference is None or not router.counts.any():
+        if router is None or reference is None or not router.existing():
             return network
         restoration = FrozenRestoration(reference, _shifts(router, reference))
         frozen_router, device = FrozenRouter(router, reference), device_of(network)
@@ -81,14 +80,12 @@ class AroundMethod(nn.Module):
 def _given_reference(model: nn.Module, images: Any) -> Reference:
     if images is None:
         return Reference()
-    reference = deepcopy(images) if isinstance(images, Reference) else Reference.of(model, images)
-    reference.was_given = True
-    return reference
+    return (images if isinstance(images, Reference) else Reference.of(model, images)).as_given()
 
 
 def _shifts(router: Router, reference: Reference) -> Tensor:
     """Return each domain's shift, and then a row of zeros, which NO_DOMAIN indexes."""
     shifts = torch.zeros(DOMAINS + 1, 3, 1 + BANDS)
-    for domain in router.counts.nonzero()[:, 0].tolist():
+    for domain in router.existing():
         shifts[domain] = router.shift_of(domain, reference)
     return shifts

@@ -1,5 +1,7 @@
 """Routing and restoration as they stand, in plain modules that any exporter can trace."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -73,8 +75,15 @@ class RoutedNetworks(nn.Module):
         self.router, self.source = router, source
         self.by_domain = nn.ModuleDict({str(domain): net for domain, net in by_domain.items()})
 
-    def forward(self, images: Tensor) -> Tensor:
-        domains, logits = self.router(images)[:, None], self.source(images)
+    def forward(self, images: Tensor) -> Any:
+        domains, output = self.router(images)[:, None], self.source(images.clone())
+        logits = getattr(output, "logits", output)
         for domain, network in self.by_domain.items():
             logits = torch.where(domains == int(domain), network(images), logits)
-        return logits
+        # The result has the type of the model's own, as when no domain has been corrected.
+        if isinstance(output, Tensor):
+            return logits
+        if isinstance(output, tuple):
+            return output._replace(logits=logits)  # type: ignore[attr-defined]
+        output.logits = logits
+        return output

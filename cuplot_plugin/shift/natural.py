@@ -22,7 +22,8 @@ _MEAN_DEVIATIONS, _BAND_DEVIATIONS, _BAND_CORRELATION = (0.2, 0.1, 0.1), (0.8, 1
 
 def natural_signature(inputs: Tensor) -> tuple[Tensor, Tensor]:
     """Return the signature's flat mean and its covariance, for photographs like these inputs."""
-    scale, mean_pixel = _guess_scale(inputs)
+    black, white = guess_range(inputs)
+    scale, mean_pixel = white - black, black + _MEAN_PIXEL * (white - black)
     channels = inputs.shape[1] if inputs.dim() == 4 else 1
     f = frequencies(*tile_shape(inputs)).clamp(min=1e-3)
     power = _POWER_AT_ONE_CYCLE_PER_PIXEL / f**2 * torch.exp(-((2 * math.pi * _BLUR * f) ** 2))
@@ -41,13 +42,12 @@ def natural_signature(inputs: Tensor) -> tuple[Tensor, Tensor]:
     return mean.flatten(), torch.block_diag(*blocks)
 
 
-def _guess_scale(inputs: Tensor) -> tuple[float, float]:
-    """Return the distance from black to white, and the mean pixel, under the usual conventions."""
+def guess_range(inputs: Tensor) -> tuple[float, float]:
+    """Return the values of black and white, under the narrowest usual convention that fits."""
     lowest, highest = torch.stack(inputs.float().aminmax()).tolist()
     if highest > 16:
-        return 255, 255 * _MEAN_PIXEL if lowest >= 0 else 0
-    if lowest >= 0 and highest <= 1:
-        return 1, _MEAN_PIXEL
+        black = 0 if lowest >= 0 else -255 * _MEAN_PIXEL
+        return black, black + 255
     if lowest >= -1 and highest <= 1:
-        return 2, 2 * _MEAN_PIXEL - 1
-    return 1 / _PIXEL_DEVIATION, 0
+        return 0 if lowest >= 0 else -1, 1
+    return -_MEAN_PIXEL / _PIXEL_DEVIATION, (1 - _MEAN_PIXEL) / _PIXEL_DEVIATION

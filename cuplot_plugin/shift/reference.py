@@ -2,23 +2,17 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.base.modules import (
-    MASKED,
-    in_float32,
-    to_device,
-)
+from cuplot_plugin.base.modules import MASKED, in_float32, snapshot, to_device
 from cuplot_plugin.blocks.batch_norm import layers_with_source_statistics
 from cuplot_plugin.blocks.state import CpuState
-from cuplot_plugin.shift.alignment import (
-    by_layer,
-    share_in_common,
-)
-from cuplot_plugin.shift.natural import natural_signature
+from cuplot_plugin.shift.alignment import by_layer, share_in_common
+from cuplot_plugin.shift.natural import guess_range, natural_signature
 from cuplot_plugin.shift.reference_images import Observations, observe
 from cuplot_plugin.shift.spectrum import is_image_batch, map_colours, restore, signature
 
@@ -40,6 +34,7 @@ class Reference(CpuState):
     class_frequencies: Tensor  # (c,): those of the model's predictions, if it was measured.
     moments: Tensor  # (2, all BatchNorm channels): the means of `image_moments`, likewise.
     class_shares: Tensor  # (layers,): the most `share_in_common` of one class's images, likewise.
+    pixel_range: Tensor  # (2,): the guess of black and white, if nothing was measured.
     to_pixels: Tensor  # (C + 1, C + 1): a map from inputs to pixels, if a state was converted.
 
     def __init__(self) -> None:
@@ -49,7 +44,9 @@ class Reference(CpuState):
         for name in ("mean", "whitening", "class_frequencies", "moments", "class_shares"):
             self.register_buffer(name, torch.empty(0))
         self.register_buffer("to_pixels", torch.empty(0))
-        self.was_given = False  # If so, a loaded state does not replace it.
+        self.register_buffer("pixel_range", torch.zeros(2))
+        self._as_given: dict[str, Tensor] = {}
+        self._is_fallback = False
 
     @classmethod
     def of(cls, model: nn.Module, images: Any) -> Self:
@@ -62,21 +59,45 @@ class Reference(CpuState):
 
     @classmethod
     def from_note(cls, note: dict[str, Any]) -> Self:
+        """Read a checkpoint's statistics. Any that a loaded state has will replace them."""
         reference = cls()
         reference.load_state_dict({name: torch.tensor(values) for name, values in note.items()})
+        reference._is_fallback = True
         return reference
 
     def note(self) -> dict[str, Any]:
         """Return the statistics as lists, for the JSON in a checkpoint's header."""
         return {name: values.tolist() for name, values in self.state_dict().items()}
 
+    def as_given(self) -> Self:
+        """Return a copy that stays in place when a state is loaded."""
+        copy = deepcopy(self)
+        copy._as_given = snapshot(self.state_dict())  # noqa: SLF001
+        return copy
+
     @property
     def is_measured(self) -> bool:
         return bool(self.count)
 
-    def default_to_natural(self, inputs: Tensor) -> None:
-        if not len(self.mean):
-            self._set_distribution(*natural_signature(map_colours(inputs, self.to_pixels)))
+    def default_to_natural(self, inputs: Tensor, signatures: Tensor) -> bool:
+        """Take the formula, if nothing was measured. Return whether it has changed.
+
+        Its scale is a guess from the first batch, which may be a blank frame. So the guess is made
+        again if an image's mean lies outside the range from black to white.
+        """
+        if self.is_measured:
+            return False
+        if len(self.mean):
+            means = signatures[:, 0] / (inputs.shape[1] if inputs.dim() == 4 else 1) ** 0.5
+            if ((means - self.pixel_range.mean()).abs() <= 0.55 * self.pixel_range.diff()).all():
+                return False
+        pixels = map_colours(inputs, self.to_pixels)
+        guess = torch.tensor(guess_range(pixels), dtype=torch.float32)
+        if guess.diff() <= self.pixel_range.diff():
+            return False
+        self.pixel_range = guess
+        self._set_distribution(*natural_signature(pixels))
+        return True
 
     def signatures(self, images: Tensor) -> Tensor:
         """Return the images' flat signatures, on the CPU."""
@@ -143,13 +164,13 @@ class Reference(CpuState):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Keep a reference that was given, unless the state's domains are in other units."""
-        is_converted = len(state_dict.get(prefix + "to_pixels", ())) > 0
-        if self.was_given and is_converted and not state_dict[prefix + "count"]:
-            warnings.warn(
-                "The state was saved without a reference, on images that were normalised "
-                "differently, so it continues without one. To use the reference, start afresh.",
-                stacklevel=2,
-            )
-        if self.was_given and not is_converted:
-            state_dict.update(self.state_dict(prefix=prefix))
+        if self._as_given and not (self._is_fallback and state_dict.get(prefix + "count", 0)):
+            if not len(state_dict.get(prefix + "to_pixels", ())):
+                state_dict.update({prefix + key: value for key, value in self._as_given.items()})
+            elif not (self._is_fallback or len(self.to_pixels)):
+                warnings.warn(
+                    "The state was saved on images that were normalised differently, so it keeps "
+                    "its own reference, if it has one. To use the one that you gave, start afresh.",
+                    stacklevel=2,
+                )
         super()._load_from_state_dict(state_dict, prefix, *rest)

@@ -78,15 +78,17 @@ class Router(CpuState):
     @torch.autocast("cpu", enabled=False)
     def assign(self, images: Tensor, reference: Reference) -> Tensor:
         """Return each image's domain, and change nothing."""
-        if not (self.idle >= 0).any():
+        if not self.existing():
             return torch.full((len(images),), NO_DOMAIN)
-        signatures = self._measure(images, reference)
-        return self._nearest(signatures, reference)
+        return self._nearest(reference.signatures(images).nan_to_num(0, 0, 0), reference)
 
     @torch.autocast("cpu", enabled=False)
     def update(self, images: Tensor, reference: Reference) -> Routing:
         """Take in a batch, and return where its images go."""
-        signatures = self._measure(images, reference)
+        signatures = reference.signatures(images).nan_to_num(0, 0, 0)
+        if reference.default_to_natural(images, signatures) or not len(self.means):
+            self.means = torch.zeros(DOMAINS, signatures.shape[1])
+            self.idle.fill_(-1)  # Any earlier domain was found in other units.
         count, earlier = len(signatures), len(self.recent)
         window = torch.cat([self.recent.view(earlier, signatures.shape[1]), signatures])
         points = reference.whiten(window)
@@ -128,22 +130,13 @@ class Router(CpuState):
         """Return the distance of each domain's mean signature from the reference's."""
         return reference.whiten(self.means).square().sum(1)
 
+    def existing(self) -> list[int]:
+        return (self.idle >= 0).nonzero()[:, 0].tolist()
+
     def regions(self, reference: Reference) -> Regions:
         return Regions(reference.mean, reference.whitening, self.means, self.spreads, self.shares)
 
-    def awaits_first_images(self) -> bool:
-        """Return whether domain 0 is a migrated one, which takes whatever images come next."""
-        return bool(self.idle[0] >= 0 and not self.counts[0])
-
-    def _measure(self, images: Tensor, reference: Reference) -> Tensor:
-        reference.default_to_natural(images)
-        if not len(self.means):
-            self.means = torch.zeros(DOMAINS, len(reference.mean))
-        return reference.signatures(images).nan_to_num(0, 0, 0)
-
     def _nearest(self, signatures: Tensor, reference: Reference) -> Tensor:
-        if self.awaits_first_images():
-            return torch.zeros(len(signatures), dtype=torch.long)
         return self.regions(reference).nearest(signatures)
 
     def _fit_shares(self, signatures: Tensor, new: int, reference: Reference) -> Tensor:

@@ -1,17 +1,17 @@
 """Opening a state of cuplot_auto from before version 3, when it had one set of adapted weights.
 
-What it had learned becomes the correction of domain 0, and the model gets its source weights back.
-That domain takes the next images that come, and its correction is then tried like any other.
+The model gets its source weights back, and what it had learned becomes a correction. That is tried
+on each new domain, until one proves it.
 """
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cuplot_plugin.base.modules import flattened, norm_parameters
 
-_FIRST = "_corrections.0."
+_MIGRATED = "_migrated."
 _NOT_AS_BUILT = ("model.", "_around_method.")  # The second stays as it is, if a state lacks it.
 _USES_ALL_CORRECTIONS = 2  # This is the trial's verdict `Choice.ALIGNED`.
 # Version 1 held the detector's fields by position, in the tensor `_vigil._extra_state`.
@@ -21,7 +21,7 @@ _POSITIONS = {"is_shifted": 0, "alpha": 10, "uses_adapted_model": 12}
 def migrate_cuplot_auto(
     old: dict[str, Any], as_built: dict[str, Any], model: nn.Module
 ) -> dict[str, Any]:
-    """Return the state in today's layout. The images that waited to be learned are dropped.
+    """Return the state in today's layout. Waiting images and Adam's moments are dropped.
 
     Args:
         old: The saved state.
@@ -45,18 +45,15 @@ def migrate_cuplot_auto(
     if not detector["is_shifted"]:
         return new
 
-    new["_router.idle"][0] = 0
-    new[f"{_FIRST}offsets"] = offsets
-    new[f"{_FIRST}trial.is_migrated"] = torch.tensor(True)
-    new[f"{_FIRST}trial.may_restore"] = torch.tensor(False)
+    new[f"{_MIGRATED}offsets"] = offsets
+    new[f"{_MIGRATED}trial.is_migrated"] = torch.tensor(True)
+    new[f"{_MIGRATED}trial.may_restore"] = torch.tensor(False)
     if detector["uses_adapted_model"]:
-        new[f"{_FIRST}trial.verdict"] = torch.tensor(_USES_ALL_CORRECTIONS)
+        new[f"{_MIGRATED}trial.verdict"] = torch.tensor(_USES_ALL_CORRECTIONS)
     if detector["alpha"]:
-        new[f"{_FIRST}statistics"] = old.get("_alpha_bn.latest", old.get("_statistics.latest"))
-    new |= _adam_slots(old, [inner + name for name in names], sources, "extra_0")
+        new[f"{_MIGRATED}statistics"] = old.get("_alpha_bn.latest", old.get("_statistics.latest"))
     if inner:
-        new[f"{_FIRST}filter.log_gains"] = gains = old["model.log_gains"]
-        new |= _adam_slots(old, ["log_gains"], [gains], f"extra_{len(new['_router.idle'])}")
+        new[f"{_MIGRATED}filter.log_gains"] = old["model.log_gains"]
     return new
 
 
@@ -71,18 +68,3 @@ def _names_of_norm_parameters(model: nn.Module, state: dict[str, Any]) -> list[s
     names = {parameter: name for name, parameter in model.named_parameters()}
     own = [names[parameter] for parameter in norm_parameters(model)]
     return [name if f"model.{name}" in state else name.removeprefix("network.") for name in own]
-
-
-def _adam_slots(
-    old: dict[str, Any], names: list[str], parameters: list[Tensor], new_name: str
-) -> dict[str, Tensor]:
-    """Join the parameters' slots into those of one flat parameter."""
-    steps = [old[key] for name in names if (key := f"_updater.{name}.step") in old]
-    if not steps:
-        return {}
-    slots = {f"_updater.{new_name}.step": steps[0]}
-    for slot in ("exp_avg", "exp_avg_sq"):
-        pairs = zip(names, parameters, strict=True)
-        parts = [old.get(f"_updater.{name}.{slot}", torch.zeros_like(p)) for name, p in pairs]
-        slots[f"_updater.{new_name}.{slot}"] = flattened(parts)
-    return slots

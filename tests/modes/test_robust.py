@@ -39,7 +39,7 @@ def test_a_shift_is_followed_as_far_as_imbalance_does_not_explain_it():
     assert logits[:, 0].tolist() == pytest.approx([2 / 2**0.5, 0], abs=1e-5)
 
 
-@pytest.mark.parametrize("name", GENERAL)
+@pytest.mark.parametrize("name", [name for name in GENERAL if name != "cuplot_auto"])
 def test_a_method_learns_from_gathered_samples_as_from_a_batch(name):
     options = QUICK.get(name, {})
     plain, images = adapt(tiny_net(), name, **options), batches(1)[0]

@@ -80,11 +80,38 @@ def test_a_state_has_the_statistics_and_no_image():
     assert_same(restarted.state_dict(), many)
 
 
-def test_a_given_reference_outlasts_a_state_without_one():
-    tta, earlier = adapt(tiny_net(), reference_images=IMAGES), adapt(tiny_net())
-    earlier(dim(IMAGES))
-    tta.load_state_dict(earlier.state_dict())
-    assert tta.state_dict()["_around_method.reference.count"] == 64
+def count_in(tta):
+    return tta.get_reference().count
+
+
+def test_a_given_reference_outlasts_a_states_and_a_checkpoints_does_not():
+    stored = Reference.from_note(Reference.of(tiny_net(), IMAGES).note())
+    for other, count_after_stored in ((None, 64), (IMAGES[:20], 20)):
+        earlier = adapt(tiny_net(), reference_images=other)
+        earlier(dim(IMAGES))
+        for own, expected in ((IMAGES, 64), (stored, count_after_stored)):
+            tta = adapt(tiny_net(), reference_images=own)
+            tta.load_state_dict(earlier.state_dict())
+            assert count_in(tta) == expected
+            tta.reset()
+            assert count_in(tta) == 64
+
+
+def test_a_state_in_other_units_keeps_its_own_reference_until_a_reset():
+    state = adapt(tiny_net(), reference_images=IMAGES[:20]).state_dict()
+    tta = adapt(tiny_net(), reference_images=IMAGES)
+    with pytest.warns(UserWarning, match="keeps its own reference"):
+        tta.load_state_dict(state | {"_around_method.reference.to_pixels": torch.eye(4)})
+    assert count_in(tta) == 20
+    tta.reset()
+    assert count_in(tta) == 64
+
+
+def test_an_episode_keeps_a_loaded_reference():
+    tta = adapt(tiny_net(), episodic=True)
+    tta.load_state_dict(adapt(tiny_net(), reference_images=IMAGES).state_dict())
+    tta(IMAGES)
+    assert count_in(tta) == 64
 
 
 def test_a_note_holds_all_of_it():

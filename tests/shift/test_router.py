@@ -17,9 +17,10 @@ def routed(router, images, size):
 def test_a_shift_gets_a_domain_and_the_first_clean_image_after_it_has_none(size):
     router, clean = Router(), photos(384, seed=1)
     assert (routed(router, clean[:128], size) == NO_DOMAIN).all()
-    assert (routed(router, noisy(clean[128:256]), size)[8:] == 0).all()
+    (domain,) = routed(router, noisy(clean[128:256]), size)[8:].unique()
+    assert domain != NO_DOMAIN
     assert (routed(router, clean[256:], size) == NO_DOMAIN).all()
-    assert (routed(router, noisy(clean[:16], seed=1), size) == 0).all()
+    assert (routed(router, noisy(clean[:16], seed=1), size) == domain).all()
 
 
 def test_shifts_in_one_batch_are_told_apart():

@@ -18,12 +18,13 @@ LOGITS = 2 * (
 )
 
 
-def temporal(name="source"):
-    return adapt(nn.Identity(), name, temporal=True)
+def temporal(**options):
+    return adapt(nn.Identity(), "source", temporal=True, **options)
 
 
-def test_runs_of_ten_have_a_third_fewer_errors():
-    assert error(served(temporal(), LOGITS), RUNS) < error(LOGITS, RUNS) * 2 / 3
+@pytest.mark.parametrize("episodic", [False, True])
+def test_runs_of_ten_have_a_third_fewer_errors(episodic):
+    assert error(served(temporal(episodic=episodic), LOGITS, 4), RUNS) < error(LOGITS, RUNS) * 2 / 3
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -4,6 +4,8 @@ Never regenerate the fixtures. If a correction changes a method's results, raise
 excuse its cases here.
 """
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -77,7 +79,8 @@ def test_a_released_state_of_cuplot_auto_predicts_with_what_it_had_learned(name)
         for layer, latest in by_layer(layers, state["_statistics.latest"]).items():
             layer.running_mean, layer.running_var = latest
     assert_close(method.predict(images), then(images), **TOLERANCE)
-    assert_close(method.export()(images), then(images), **TOLERANCE)
+    with pytest.warns(match="corrects clean images too") if uses_adapted_model else nullcontext():
+        assert_close(method.export()(images), then(images), **TOLERANCE)
     assert method(images).isfinite().all()
 
 
@@ -86,10 +89,15 @@ def test_what_cuplot_auto_had_learned_serves_its_shift_and_no_clean_image(norm):
     case = CASES[name := f"cuplot_auto, {norm}, shifted"]
     method, source = build(case, RELEASED), build(Case("source", model=case.model), RELEASED)
     method.load_state_dict(with_prefix(RELEASED, f"state/{name}/"))
+    for clean in STREAMS["clean"]()[:3]:
+        assert_close(method(clean), source(clean))
     faded, labels = STREAMS[case.stream]()[5:], digits()[1][1200:1440]
     errors = [(torch.cat([*map(m, faded)]).argmax(1) != labels).sum() for m in (method, source)]
     assert errors[0] < 0.6 * errors[1]
-    clean = STREAMS["clean"]()[0]
+    state = method.state_dict()
+    domain = state["_router.shares"].argmax()
+    assert state[f"_corrections.{domain}.trial.is_migrated"]
+    assert not state["_migrated.trial.is_migrated"]
     assert_close(method(clean), source(clean))
 
 

@@ -35,7 +35,7 @@ def train(command):
 def test_a_checkpoint_holds_a_reference_that_predict_uses_at_its_own_size(train, command, capsys):
     assert train() == 0
     stored = Reference.from_note(read_note(Path("net.safetensors"))["reference"])
-    assert (stored.count, stored.moments.shape) == (20, (2, 14))
+    assert (stored.count, stored.moments.shape) == (24, (2, 14))
     tiny_net(10).load_state_dict(load_file("net.safetensors"))  # It is still the network's alone.
     for words, is_used in (
         ("", True),
@@ -44,7 +44,7 @@ def test_a_checkpoint_holds_a_reference_that_predict_uses_at_its_own_size(train,
     ):
         own = command("cuplot_auto", f"MODEL.CKPT_PATH net.safetensors {words}")
         assert main(["predict", "source", "--out", "classes.csv", *own]) == 0
-        assert ("the checkpoint's, from 20" in capsys.readouterr().out) == is_used
+        assert ("the checkpoint's, from 24" in capsys.readouterr().out) == is_used
 
 
 def stop_at(step, monkeypatch):

@@ -25,6 +25,10 @@ from cuplot_plugin.shift.frozen import FrozenRestoration
 from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.shift.spectrum import BANDS, is_image_batch
 
+# A layer closes at most this share of its gap, and the later layers take up what is left. Some of a
+# gap is no shift: BatchNorm's own statistics may be of augmented images, or of another data set.
+_MOST_ALIGNED = 0.4
+
 
 class Network:
     """The model, with the tensors that a correction stands in for."""
@@ -104,7 +108,10 @@ class Correction(LazyModule):
             trial.give_up()
             return source
         logits = self._try(network, images, source, weights, shift, reference)
-        if trial.restoration_proves_worse():
+        if trial.is_migrated and (trial.proves_worse(Choice.ALIGNED) or trial.has_failed()):
+            self.clear()  # It was learned for another shift, so this one gets the usual trial.
+            logits = self._try(network, images, source, weights, shift, reference)
+        if trial.proves_worse(Choice.RESTORED):
             # The model's usual inputs may be no photographs. Alignment then gets a trial alone.
             self.clear()
             trial.may_restore.fill_(False)
@@ -170,7 +177,7 @@ class Correction(LazyModule):
             # No mix of classes explains more than one class did in the reference.
             explained = by_chance + min(depth * imbalance, class_shares.get(layer, 1))
             aligned = alignment.aligned_statistics(
-                call, moments[layer], explained, targets.get(layer)
+                call, moments[layer], explained, targets.get(layer), _MOST_ALIGNED
             )
             return statistics[layer].copy_(aligned)
 

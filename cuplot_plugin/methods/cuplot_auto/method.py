@@ -18,13 +18,12 @@ from cuplot_plugin import Method, blocks, option, register_method
 from cuplot_plugin.base.modules import device_of, in_float32
 from cuplot_plugin.base.status import BatchResult
 from cuplot_plugin.blocks.batch_norm import has_batch_statistics
-from cuplot_plugin.blocks.wrappers import LogitSum
 from cuplot_plugin.gradients.slow_path import gradients_of
 from cuplot_plugin.methods.cuplot_auto.correction import Correction, Network
 from cuplot_plugin.methods.cuplot_auto.trial import MIN_CLASSES, is_blind
 from cuplot_plugin.shift.frozen import FrozenRouter, RoutedNetworks
 from cuplot_plugin.shift.reference import Reference
-from cuplot_plugin.shift.router import DOMAINS, NO_DOMAIN, WINDOW, Router, by_domain
+from cuplot_plugin.shift.router import DOMAINS, NO_DOMAIN, Router, by_domain
 
 _RETAINED = 0.97  # A step keeps this share of what was learned, so it lasts about 30 steps.
 _MAX_LOSS_CHANGE = 0.5  # In nats. It bounds a step on a model of any depth and scale.
@@ -33,6 +32,7 @@ _ADAM_BETAS = (0.5, 0.9)
 # These keys are the other methods'. They are fixed, so that no inherited config can change them.
 _FIXED = {"optim_method": "Adam", "optim_lr": 1e-3, "beta": 0.9, "wd": 0, "steps": 1}
 _FIXED |= {"filter_lr": 0, "early_lr": 0, "reset_after_num_updates": 0}
+_FIXED |= {"robust": False, "window_length": 1}
 
 
 @register_method("cuplot_auto")
@@ -55,6 +55,8 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         self._corrections: Any = nn.ModuleList(
             Correction(self._network, like, bool(self.options.filter_rate)) for _ in range(DOMAINS)
         )
+        # What an earlier release had learned is offered to each new domain, until one takes it.
+        self._migrated = Correction(self._network, like, bool(self.options.filter_rate))
         # A model that stores no statistics needs its batches whole.
         self._may_split_batches = not has_batch_statistics(self.model)
         self._latest_domains = torch.empty(0, dtype=torch.long)
@@ -68,6 +70,9 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         routing = self._router.update(images, self._reference())
         for domain in routing.founded:
             self._corrections[domain].clear()
+            if self._migrated.trial.is_migrated:
+                self._corrections[domain].load_state_dict(self._migrated.state_dict())
+                self._corrections[domain].trial.verdict.zero_()
             for parameter in self._corrections[domain].parameters():
                 self.get_updater().optimizer.state.pop(parameter, None)
         for domain in set(routing.domains.tolist()) - {NO_DOMAIN}:
@@ -101,25 +106,33 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         return replace(result, learned=len(corrected), without_step=passed_over, shift=shift)
 
     def predict_as_is(self, images: Tensor) -> Tensor:
+        if self._is_just_migrated():
+            return self._migrated.predict(self._network, images, self._reference())
         domains = self._in_use(self._router.assign(images, self._reference()))
         return by_domain(images, domains, lambda domain, members, _: self._predict(domain, members))
 
     def network_for_export(self, images: Tensor | None) -> nn.Module:
-        """Return the source model beside the corrections in use, or else the latest one."""
-        router, reference = self._router, self._reference()
-        proven = [domain for domain in range(DOMAINS) if self._corrections[domain].trial.choice]
-        if not proven:
-            return self.model
-        latest = min(router.idle[domain] for domain in proven)
+        """Return the source model, beside a copy of it for each proven domain."""
+        reference = self._reference()
+        if self._is_just_migrated():
+            warnings.warn(
+                "The loaded state is an earlier release's, which knew no domains, so the export "
+                "corrects clean images too. Adapt to 128 shifted images first.",
+                stacklevel=2,
+            )
+            return self._migrated.exported(self._network, reference)
         networks = {
             domain: self._corrections[domain].exported(self._network, reference)
-            for domain in proven
-            if router.idle[domain] < latest + WINDOW  # Each costs the export a forward pass.
+            for domain in self._router.existing()
+            if self._corrections[domain].trial.choice
         }
-        if router.awaits_first_images():
-            return networks[0]
-        frozen_router = FrozenRouter(router, reference).to(device_of(self.model))
-        return RoutedNetworks(frozen_router, LogitSum(self.model), networks)
+        if not networks:
+            return self.model
+        router = FrozenRouter(self._router, reference).to(device_of(self.model))
+        return RoutedNetworks(router, self.model, networks)
+
+    def _is_just_migrated(self) -> bool:
+        return bool(self._migrated.trial.choice) and not len(self._router.recent)
 
     def _reference(self) -> Reference:
         return cast(Reference, self.get_reference())
@@ -152,6 +165,8 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         if correction.trial.is_open():
             shift = self._router.shift_of(domain, reference)
             logits = correction.calibrate(self._network, images, weights, shift, reference)
+            if correction.trial.is_migrated and correction.trial.choice:
+                self._migrated.clear()
         if correction.trial.choice and self._learns():
             return self._learn(correction, images, weights)
         return self._predict(domain, images) if logits is None else logits

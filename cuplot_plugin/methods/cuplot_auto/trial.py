@@ -76,8 +76,11 @@ class Trial(CpuState):
         is_promising = is_uneven or self._z_scores().max() > _PROOF / 2
         return bool(self.count < (SETTLED if is_promising else WINDOW))
 
-    def restoration_proves_worse(self) -> bool:
-        return bool(self.count >= FEW_IMAGES and self._z_scores()[Choice.RESTORED] < -_PROOF)
+    def proves_worse(self, choice: Choice) -> bool:
+        return bool(self.count >= FEW_IMAGES and self._z_scores()[choice] < -_PROOF)
+
+    def has_failed(self) -> bool:
+        return not (self.choice or self.is_open())
 
     def give_up(self) -> None:
         self.count, self.verdict = torch.tensor(float(SETTLED)), torch.tensor(0)
