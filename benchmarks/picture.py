@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-_COLUMNS = {"Clean images": 3, "Shifted images": 5}  # These columns hold the changes in error.
+_COLUMNS = {"Clean images": 3, "Shifted images": 6}  # The changes in error, without a reference.
 _NOISE = 1  # A change of up to this many points is drawn in grey.
 
 
@@ -43,7 +43,7 @@ def main() -> None:
         axes.grid(axis="y", color="0.92")
         axes.set_title(panel, fontsize=10)
         axes.set_yticks(range(len(jobs)), list(jobs))
-        axes.set(xlim=(-23, 23), ylim=(len(jobs) - 0.5, -0.5))
+        axes.set(xlim=(-27, 7), ylim=(len(jobs) - 0.5, -0.5))
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(left=False)
     caption = (

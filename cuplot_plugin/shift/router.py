@@ -92,6 +92,7 @@ class Router(CpuState):
         count, earlier = len(signatures), len(self.recent)
         window = torch.cat([self.recent.view(earlier, signatures.shape[1]), signatures])
         points = reference.whiten(window)
+        # The stream's first image repeats nothing, so it is set against a point far away.
         steps = points.diff(dim=0, prepend=points[:1] + 1).square().sum(1)[earlier:]
         new_weights = (steps / _REPEAT_DISTANCE).clamp(max=1)
         weights = torch.cat([self.recent_weights, new_weights])
@@ -102,6 +103,7 @@ class Router(CpuState):
             members = self._find_new_domain(points, weights, domains, count, reference)
             if members is None:
                 break
+            # It takes a free slot, or else that of the domain that was seen longest ago.
             founded.append(slot := int(self.idle.where(self.idle >= 0, 2**62).argmax()))
             is_since = torch.arange(len(points)) >= members.min()
             for _ in range(2):  # Other domains may have held some of its images, so fit it again.
@@ -173,11 +175,8 @@ class Router(CpuState):
         groups.append((NO_DOMAIN, (domains == NO_DOMAIN) & (points.square().sum(1) > OUTLIER)))
         for domain, is_member in groups:
             members = (is_member & (weights > 0)).nonzero()[:, 0]
-            centre, spread, known = (
-                torch.zeros_like(points[0]),
-                1.0,
-                float(reference.count) or math.inf,
-            )
+            centre, spread = torch.zeros_like(points[0]), 1.0
+            known = float(reference.count) or math.inf  # The number of images behind the centre.
             if domain != NO_DOMAIN:
                 centre, spread = centres[domain], float(self.spreads[domain, 0])
                 known = float(self.counts[domain])

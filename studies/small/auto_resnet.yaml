@@ -9,4 +9,3 @@ set:
   CORRUPTION.NUM_EX: 2000
   TEST.BATCH_SIZE: 200
   TEST.PREDICT: after
-seeds: [1, 2, 3]

@@ -8,7 +8,7 @@ set:
   MODEL.INPUT_SIZE: 224
   CORRUPTION.NUM_EX: 512
 grid:
-  - method: &methods [source, neo, cuplot_auto]
+  - method: &methods [source, neo]
     DATA_DIR: imagenet
   - method: *methods
     DATA_DIR: imagenet-c

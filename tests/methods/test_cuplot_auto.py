@@ -123,18 +123,20 @@ def test_with_two_classes_it_needs_a_reference_and_then_finds_the_rare_class_aga
     assert logits.argmax(1)[TRUTH != 0].float().mean() < 0.02
 
 
-def test_with_two_classes_confidence_in_the_wrong_one_is_no_proof():
-    reference = Reference.of(rare_class_model(), USUAL)
-    source = torch.tensor([[0.5, 0]] * 58 + [[0, 0.5]] * 6)
-    for corrected, expected in (
-        (source * 10, Choice.RESTORED),
-        (source.flip(1) * 10, Choice.SOURCE),
-    ):
-        trial = Trial()
-        trial.count += 64
-        trial.count_classes(Choice.RESTORED, corrected, torch.ones(64), reference)
-        trial.judge(torch.stack([source, corrected, source]), torch.ones(64), reference)
-        assert trial.choice == expected
+@pytest.mark.parametrize(
+    ("before", "after", "is_accepted"),
+    [(6, 6, True), (1, 6, True), (30, 6, True), (6, 58, False), (9, 6, False)],
+)
+def test_with_two_classes_confidence_is_no_proof_against_the_class_mix(before, after, is_accepted):
+    def predicting_rare(count):
+        return F.one_hot((torch.arange(64) < count).long()).float()
+
+    trial, reference = Trial(), Reference.of(rare_class_model(), USUAL)
+    source, corrected = predicting_rare(before), 9 * predicting_rare(after)
+    trial.count += 64
+    trial.count_classes(Choice.RESTORED, corrected, torch.ones(64), reference)
+    trial.judge(torch.stack([source, corrected, source]), torch.ones(64), reference)
+    assert trial.choice == (Choice.RESTORED if is_accepted else Choice.SOURCE)
 
 
 @with_and_without

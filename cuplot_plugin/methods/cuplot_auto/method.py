@@ -92,8 +92,8 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         """Count the images that were corrected as learned, and report the size of their shift."""
         result = super().adapt_and_report(images, difficulty)
         corrected = self._latest_domains[self._latest_domains != NO_DOMAIN]
-        shift: float | None = float(self._router.distances(self._reference())[corrected].sum())
-        shift = shift and shift / len(images)
+        distances = self._router.distances(self._reference())[corrected]
+        shift: float | None = float(distances.sum()) / len(images)
         if is_blind(result.logits.shape[1], self._reference()):
             shift = None
             warnings.warn(
@@ -142,9 +142,9 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
 
     def _in_use(self, domains: Tensor, or_on_trial: bool = False) -> Tensor:
         """Return the domains, with NO_DOMAIN in place of each whose corrections are not proven."""
-        domains = (
-            domains.clone() if self._may_split_batches else domains.mode()[0].repeat(len(domains))
-        )
+        if not self._may_split_batches:
+            domains = domains.mode().values.expand_as(domains)
+        domains = domains.clone()
         for domain in set(domains.tolist()) - {NO_DOMAIN}:
             trial = self._corrections[domain].trial
             if not (trial.choice or (or_on_trial and trial.is_open())):
@@ -196,9 +196,8 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
             top_rates = self.options.norm_rate, self.options.filter_rate
             # Adam moves each value by about its rate, so the loss changes by about rate × ‖g‖₁.
             norms = torch.stack([part.abs().sum() for part in parts]).tolist()
-            for group, top, norm in zip(
-                updater.optimizer.param_groups, top_rates, norms, strict=True
-            ):
+            groups = updater.optimizer.param_groups
+            for group, top, norm in zip(groups, top_rates, norms, strict=True):
                 group["lr"] = rate * min(top, _MAX_LOSS_CHANGE / (norm or 1))
             updater.step(gradients=dict(zip(parameters, parts, strict=True)))
         with torch.no_grad():

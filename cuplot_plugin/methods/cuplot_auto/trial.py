@@ -20,7 +20,9 @@ from cuplot_plugin.shift.router import SETTLED, WINDOW
 
 MIN_CLASSES = 5  # With fewer, the direction of the logits says too little.
 MAX_IMBALANCE = 0.05  # Beyond this the classes count as uneven. One class alone has 1.
-_PROOF = 2.0  # A gain must be so many standard errors.
+# A gain must be so many standard errors. A trial is judged about four times, and that makes this
+# the bound for a false alarm in 2.5% of trials.
+_PROOF = 2.4
 # No number of images gives a mean gain in score more exactly than this, under even and under uneven
 # classes. A correction suits some classes better than others.
 _RESOLUTIONS = (0.01, 0.04)
@@ -118,14 +120,27 @@ class Trial(CpuState):
             return
         is_accepted = self._z_scores() > _PROOF
         if (classes := int((logits[0] > MASKED).any(0).sum())) < MIN_CLASSES:
-            # Their score is the confidence, which also rises when images crowd into a wrong class.
             self.count_classes(Choice.SOURCE, logits[Choice.SOURCE], weights, reference)
-            divergences = self._divergences(logits[0], reference)
-            is_accepted &= divergences <= divergences[Choice.SOURCE] + MAX_IMBALANCE
+            is_accepted &= self._keeps_the_class_mix(logits[Choice.SOURCE], reference)
         if is_blind(classes, reference):
             is_accepted.fill_(False)
         is_accepted[Choice.SOURCE] = not is_accepted[1:].any()
         self.verdict = self.gains[0].where(is_accepted, -math.inf).argmax()
+
+    def _keeps_the_class_mix(self, logits: Tensor, reference: Reference) -> Tensor:
+        """Return which choices are safe with few classes, whose score is only their confidence.
+
+        That also rises when images crowd into a wrong class, or when a rare class is given up.
+        """
+        divergences, is_allowed = self._divergences(logits, reference), ~(logits <= MASKED).all(0)
+        expected, found = (
+            reference.expected_frequencies(is_allowed),
+            self.frequencies[:, is_allowed],
+        )
+        # A class is rare at under half an even share. It may lose images only if it has doubled.
+        is_protected = (2 * expected < 1 / len(expected)) & (found[Choice.SOURCE] < 2 * expected)
+        keeps_rare = (found >= found[Choice.SOURCE])[:, is_protected].all(1)
+        return keeps_rare & (divergences <= divergences[Choice.SOURCE] + MAX_IMBALANCE)
 
     def _divergences(self, logits: Tensor, reference: Reference) -> Tensor:
         """Return the χ² divergence of each choice's classes from the reference's, over c − 1."""
