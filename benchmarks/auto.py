@@ -29,7 +29,7 @@ def _rows(job: Job) -> Iterator[dict[str, object]]:
         return adapt(copy.deepcopy(job.model), *name, **options)  # type: ignore[arg-type]
 
     for stream, images in {"Clean": job.images, "Noise": job.corrupted("gaussian_noise")}.items():
-        servers = {
+        servers: dict[str, Callable[[Tensor], Tensor]] = {
             "plain inference": torch.no_grad()(job.model),
             "Without a reference": session(),
             "With one": session(reference_images=job.reference),

@@ -28,7 +28,7 @@ def _compare(job: Job, images: Tensor) -> dict[str, object]:
     for run in with_lone:
         others = (labels != labels[run[0]]).nonzero()[:, 0]
         run[_BEFORE_A_LONE_IMAGE] = others[torch.randint(len(others), ())]
-    orders = {
+    orders: dict[str, tuple[Tensor, slice | int]] = {
         "Shuffled": (torch.arange(len(labels))[:, None], slice(None)),
         f"Runs of {_RUN}": (_runs(labels, _RUN), slice(None)),
         "A lone image": (with_lone, _BEFORE_A_LONE_IMAGE),

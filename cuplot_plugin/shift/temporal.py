@@ -56,7 +56,7 @@ class TemporalPrior(CpuState):
             # Some of the first weights come back at each step, since the kind of order may change.
             weights = (weights * evidence / (weights @ evidence)).lerp(first_weights, 1 / MEMORY)
             seen = (seen + 1).clamp(max=MEMORY)
-            mean = mean.lerp(probs[row], 1 / (seen + len(mean))).clamp(min=1e-12)
+            mean = mean.lerp(probs[row], 1 / (seen + 1)).clamp(min=1e-12)
         self.seen, self.mean_probs, self.posteriors, self.weights = seen, mean, posteriors, weights
         log_prior = (ratios / ratios.amax(1, keepdim=True)).clamp(min=1 / MAX_ODDS).log()
         with_prior = logits + to_device(log_prior, logits.device).to(logits.dtype)

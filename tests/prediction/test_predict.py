@@ -57,13 +57,13 @@ def assert_rows_are(tta, order):
 def test_images_are_fed_in_a_seeded_shuffle_or_in_order_and_written_by_path(predict):
     for words, order in (("RNG_SEED 4", shuffled(20, 4, -1)), ("--keep-order", np.arange(20))):
         assert predict(words, "tent") == 0
-        assert_rows_are(adapt(tiny_net(10), "tent"), order)
+        assert_rows_are(adapt(tiny_net(10), "tent", temporal=words == "--keep-order"), order)
     assert list(rows()[0]) == ["path", "class", "confidence"]
     assert [row["path"] for row in rows()[9:11]] == ["09.png", "b/10.png"]
 
 
 def test_the_next_folder_carries_on_from_the_saved_state(predict):
-    tta, results = adapt(tiny_net(10), "tent", lr=0.05), set()
+    tta, results = adapt(tiny_net(10), "tent", lr=0.05, temporal=True), set()
     for words in ("", "--load-state kept/state", "--load-state kept/state"):
         assert predict(f"--keep-order OPTIM.LR 0.05 --save-state kept/state {words}", "tent") == 0
         assert_rows_are(tta, np.arange(20))

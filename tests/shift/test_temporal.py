@@ -33,6 +33,11 @@ def test_a_shuffled_stream_is_left_exactly_as_it_is(seed):
     assert_same(served(temporal(), shuffled), shuffled)
 
 
+def test_a_shuffled_stream_of_a_few_of_many_classes_is_left_as_it_is_too():
+    logits = 9 * F.one_hot(torch.randint(5, (300,)), 1000) + torch.randn(300, 1000)
+    assert_same(served(temporal(), logits), logits)
+
+
 def test_the_batch_size_makes_no_difference():
     assert_close(served(temporal(), LOGITS[:200], 1), served(temporal(), LOGITS[:200], 64))
 
