@@ -151,7 +151,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         return self._cached_head
 
     def get_reference(self) -> Reference | None:
-        """Return what the model's usual inputs look like, if the method restores or is restored."""
+        """Return the statistics of the model's usual inputs, or None if nothing uses any."""
         return self._around_method.reference
 
     def reset_learning(self) -> None:

@@ -29,7 +29,7 @@ class ProtocolOptions(Options):
     restore: bool = option(
         False,
         "Restore each image's spectrum and colour before the method gets it. This needs a "
-        "reference. cuplot_auto always does so, and needs none.",
+        "reference. cuplot_auto decides that for itself, and ignores this.",
     )
     temporal: bool = option(
         False,
@@ -58,7 +58,7 @@ class Traits:
     staged: bool = False  # It takes the CURRICULUM keys, as CUPLOT does. Others have one stage.
     repeats_whole: bool = False  # Each of OPTIM.STEPS runs `begin_batch` and `end_batch`.
     source: bool | Callable[[Callable[[str], Any]], bool] = False  # It takes source data.
-    restores: bool = False  # It restores its own inputs, so it takes a reference at any time.
+    restores: bool = False  # It restores its own inputs, and so always takes a reference.
     revision: int = 1  # This is raised when its results change, so that runs are repeated.
     defaults: Mapping[str, Any] = field(default_factory=dict)  # Its own defaults for shared keys.
     fixed: Mapping[str, Any] = field(default_factory=dict)  # Values that nothing overrides.

@@ -100,7 +100,10 @@ class Classifier:
 
 
 def for_own_images(values: dict[str, Any], keep_order: bool) -> dict[str, Any]:
-    """Return a config's values over these commands' defaults. The unadapted model stays so."""
+    """Add the defaults of `predict` and `check` to a config's values.
+
+    With --keep-order, every method but the unadapted model gets the temporal prior.
+    """
     is_temporal = keep_order and values.get(METHOD, DEFAULTS[METHOD]) != "source"
     return {"CORRUPTION.DATASET": "folder", "TEST.TEMPORAL": is_temporal} | values
 

@@ -109,7 +109,7 @@ class StateFiles:
         return (images[..., channels, :, :] * std + mean).reshape(value.shape)
 
     def _converted_colour_map(self, to_pixels: Tensor, to_network: bool) -> Tensor:
-        """Let a reference find its own kind of pixels from the other side of the normalisation."""
+        """Fold the normalisation into the map from inputs to the pixels that were measured."""
         identity = torch.eye(4, dtype=torch.float64)
         denormalise = identity.clone()  # It maps the network's input, and a 1, to RGB in [0, 1].
         denormalise[:3, :3] *= self._model.std.cpu().flatten()
