@@ -60,7 +60,8 @@ def reference_size(cfg: CfgNode, name: str) -> int:
     """Return the number of source images that a benchmark's run gives the method as a reference."""
     if not (cfg.SOURCE.ENABLED and takes_reference(cfg, name)):
         return 0
-    return int(cfg.SOURCE.REFERENCE or (REFERENCE_SIZE if cfg.TEST.RESTORE else 0))
+    needs_one = cfg.TEST.RESTORE and not cfg.TEST.ASSUME_PHOTOS
+    return int(cfg.SOURCE.REFERENCE or (REFERENCE_SIZE if needs_one else 0))
 
 
 def source_batch_size(cfg: CfgNode) -> int:

@@ -173,7 +173,7 @@ SOURCE_KEYS = {
     "SOURCE.REFERENCE": Option(
         0,
         "The source images that cuplot_auto or TEST.RESTORE gets as its reference. 0: none, or 256 "
-        "with TEST.RESTORE.",
+        "if TEST.RESTORE needs one.",
         least=0,
     ),
     "SOURCE.NUM_SAMPLES": Option(

@@ -99,6 +99,12 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         self._cached_head: Head | None = None
         self._masked_classes: Tensor | None = None
         restore = protocol.restore and not traits.restores
+        if restore and reference_images is None and not protocol.assume_photos:
+            raise InputError(
+                "TEST.RESTORE needs a reference: a few hundred of the model's usual inputs. Give "
+                "reference_images= in Python, --reference DIR to a command, or source data to a "
+                "run. For a model of photographs, TEST.ASSUME_PHOTOS true does without one."
+            )
         self._around_method = AroundMethod(
             self.model, reference_images, traits.restores, restore, protocol.temporal
         )

@@ -29,7 +29,13 @@ class ProtocolOptions(Options):
     restore: bool = option(
         False,
         "Restore each image's spectrum and colour before the method gets it. This needs a "
-        "reference. cuplot_auto decides that for itself, and ignores this.",
+        "reference, or TEST.ASSUME_PHOTOS. cuplot_auto decides that for itself, and ignores this.",
+    )
+    assume_photos: bool = option(
+        False,
+        "Without a reference, restore towards the spectrum of natural photographs. That needs no "
+        "source data, but can harm other kinds of image.",
+        only_if=lambda o: o.restore,
     )
     temporal: bool = option(
         False,

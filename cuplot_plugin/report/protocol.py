@@ -28,6 +28,7 @@ _PROTOCOL_KEYS = (
 )
 # Any method with an optimiser can be given these, and can gain from them.
 _RECIPE_KEYS = {
+    "TEST.RESTORE": "restoration",
     "LAYERS.FILTER_LR": "the input filter's learning rate",
     "LAYERS.WIDE_FILTER": "the filter's further gains",
     "LAYERS.EARLY_LR": "the early layers' learning rate",

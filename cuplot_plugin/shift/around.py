@@ -14,6 +14,11 @@ from cuplot_plugin.shift.spectrum import BANDS, is_image_batch
 from cuplot_plugin.shift.temporal import TemporalPrior
 
 _PARTS = ("reference", "router", "temporal_prior")
+# Nothing here tries a restoration before it is used, so the formula for photographs is trusted only
+# in part. Clean photographs of one kind can lie this far from it,
+_FORMULA_TOLERANCE = 0.25
+# and it describes their brightness's spectrum better than their colours and their mean.
+_TRUST_IN_COLOURS = 0.5
 
 
 class AroundMethod(nn.Module):
@@ -23,12 +28,6 @@ class AroundMethod(nn.Module):
         self, model: nn.Module, images: Any, keeps_reference: bool, restore: bool, temporal: bool
     ) -> None:
         super().__init__()
-        if restore and images is None:
-            raise InputError(
-                "TEST.RESTORE needs a reference: a few hundred of the model's usual inputs. Give "
-                "reference_images= in Python, --reference DIR to a command, or source data to a "
-                "run. The method cuplot_auto restores without one."
-            )
         self.reference = _given_reference(model, images) if keeps_reference or restore else None
         self.router = Router() if restore else None
         self.temporal_prior = TemporalPrior() if temporal else None
@@ -49,7 +48,7 @@ class AroundMethod(nn.Module):
             domains = router.assign(images, reference)
         if (domains == NO_DOMAIN).all():
             return images
-        return reference.restored(images, _shifts(router, reference)[domains])
+        return reference.restored(images, _shifts(router, reference)[domains], clip=True)
 
     def with_prior(self, logits: Tensor) -> Tensor:
         if self.temporal_prior is None or not len(logits):
@@ -61,7 +60,7 @@ class AroundMethod(nn.Module):
         router, reference = self.router, self.reference
         if router is None or reference is None or not router.existing():
             return network
-        restoration = FrozenRestoration(reference, _shifts(router, reference))
+        restoration = FrozenRestoration(reference, _shifts(router, reference), clip=True)
         frozen_router, device = FrozenRouter(router, reference), device_of(network)
         return RestoredInputs(frozen_router.to(device), restoration.to(device), network)
 
@@ -86,6 +85,11 @@ def _given_reference(model: nn.Module, images: Any) -> Reference:
 def _shifts(router: Router, reference: Reference) -> Tensor:
     """Return each domain's shift, and then a row of zeros, which NO_DOMAIN indexes."""
     shifts = torch.zeros(DOMAINS + 1, 3, 1 + BANDS)
+    tolerance = None if reference.is_measured else _FORMULA_TOLERANCE
     for domain in router.existing():
-        shifts[domain] = router.shift_of(domain, reference)
-    return shifts
+        shifts[domain] = router.shift_of(domain, reference, tolerance)
+    if reference.is_measured:
+        return shifts
+    trust = torch.full((3, 1 + BANDS), _TRUST_IN_COLOURS)
+    trust[0, 1:] = 1
+    return shifts * trust

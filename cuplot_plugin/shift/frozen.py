@@ -37,18 +37,23 @@ class FrozenRouter(_Constants):
 class FrozenRestoration(_Constants):
     """Takes back one shift, or that of each image's domain."""
 
-    def __init__(self, reference: Reference, shifts: Tensor) -> None:
+    def __init__(self, reference: Reference, shifts: Tensor, clip: bool = False) -> None:
         super().__init__(
-            shifts=shifts, to_pixels=reference.to_pixels, from_pixels=reference.from_pixels()
+            shifts=shifts,
+            limits=reference.pixel_range if clip else torch.empty(0),
+            to_pixels=reference.to_pixels,
+            from_pixels=reference.from_pixels(),
         )
 
     def forward(self, images: Tensor, domains: Tensor | None = None) -> Tensor:
         if not is_image_batch(images):
             return images
-        shifts, to_pixels, from_pixels = self.constants("shifts", "to_pixels", "from_pixels")
+        shifts, limits = self.constants("shifts", "limits")
+        to_pixels, from_pixels = self.constants("to_pixels", "from_pixels")
         with in_float32(images):
             shift = shifts if domains is None else shifts[domains]
-            return map_colours(restore(map_colours(images, to_pixels), shift), from_pixels)
+            pixels = restore(map_colours(images, to_pixels), shift, limits if len(limits) else None)
+            return map_colours(pixels, from_pixels)
 
 
 class RestoredInputs(nn.Module):

@@ -34,7 +34,7 @@ class Reference(CpuState):
     class_frequencies: Tensor  # (c,): those of the model's predictions, if it was measured.
     moments: Tensor  # (2, all BatchNorm channels): the means of `image_moments`, likewise.
     class_shares: Tensor  # (layers,): the most `share_in_common` of one class's images, likewise.
-    pixel_range: Tensor  # (2,): the guess of black and white, if nothing was measured.
+    pixel_range: Tensor  # (2,): the guess of black and white.
     to_pixels: Tensor  # (C + 1, C + 1): a map from inputs to pixels, if a state was converted.
 
     def __init__(self) -> None:
@@ -104,13 +104,17 @@ class Reference(CpuState):
         with in_float32(images):
             return signature(map_colours(images.detach(), self.to_pixels)).flatten(1).cpu()
 
-    def restored(self, images: Tensor, shift: Tensor) -> Tensor:
-        """Take a change of signature back. Inputs that are not images stay as they are."""
+    def restored(self, images: Tensor, shift: Tensor, clip: bool = False) -> Tensor:
+        """Take a change of signature back. Inputs that are not images stay as they are.
+
+        With `clip`, no pixel is taken beyond black or white, which some methods would refuse.
+        """
         if not is_image_batch(images):
             return images
         with in_float32(images):
-            pixels = restore(map_colours(images, self.to_pixels), to_device(shift, images.device))
-            return map_colours(pixels, self.from_pixels())
+            pixels, shift = map_colours(images, self.to_pixels), to_device(shift, images.device)
+            limits = to_device(self.pixel_range, images.device) if clip else None
+            return map_colours(restore(pixels, shift, limits), self.from_pixels())
 
     def from_pixels(self) -> Tensor:
         return self.to_pixels.inverse() if len(self.to_pixels) else self.to_pixels
@@ -119,10 +123,11 @@ class Reference(CpuState):
         """Return coordinates in which the reference is at 0, and squared lengths are distances."""
         return (signatures - self.mean) @ self.whitening
 
-    def shift_to(self, mean: Tensor, count: float) -> Tensor:
+    def shift_to(self, mean: Tensor, count: float, tolerance: float | None = None) -> Tensor:
         """Return the change to a mean of `count` signatures, shrunk by what is no real shift."""
         by_chance = 1 / count + (1 / self.count if self.is_measured else 0)
-        share = 1 - (self.tolerance + by_chance) / self.whiten(mean).square().sum()
+        harmless = self.tolerance if tolerance is None else tolerance
+        share = 1 - (harmless + by_chance) / self.whiten(mean).square().sum()
         return ((mean - self.mean) * share.clamp(min=0)).view(3, -1)
 
     def expected_frequencies(self, is_allowed: Tensor) -> Tensor:
@@ -138,6 +143,7 @@ class Reference(CpuState):
             seen.signatures.mean(0), seen.signatures.T.cov().lerp(formula, weight)
         )
         self.count, self.moments = torch.tensor(float(count)), seen.moments.mean(0)
+        self.pixel_range = torch.tensor(guess_range(seen.last_batch), dtype=torch.float32)
 
     def _fit_classes(self, seen: Observations, layers: Sequence[nn.Module]) -> None:
         """Find how far the most unusual class lies from the rest, since a run of it is no shift."""

@@ -123,9 +123,10 @@ class Router(CpuState):
         return Routing(domains, new_weights, founded)
 
     @torch.autocast("cpu", enabled=False)
-    def shift_of(self, domain: int, reference: Reference) -> Tensor:
+    def shift_of(self, domain: int, reference: Reference, tolerance: float | None = None) -> Tensor:
         """Return the change of signature that restoration takes back in this domain."""
-        return reference.shift_to(self.means[domain], max(1e-6, float(self.counts[domain])))
+        count = max(1e-6, float(self.counts[domain]))
+        return reference.shift_to(self.means[domain], count, tolerance)
 
     @torch.autocast("cpu", enabled=False)
     def distances(self, reference: Reference) -> Tensor:

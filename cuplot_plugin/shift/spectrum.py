@@ -48,10 +48,11 @@ def log_band_power(power: Tensor) -> Tensor:
     return (power.flatten(-2)[..., 1:] @ weights + _POWER_FLOOR).log()
 
 
-def restore(images: Tensor, shift: Tensor) -> Tensor:
+def restore(images: Tensor, shift: Tensor, limits: Tensor | None = None) -> Tensor:
     """Return the images with a change of signature taken back.
 
-    `shift` is (3, 1 + BANDS), or has one of those for each image. Zeros change nothing.
+    `shift` is (3, 1 + BANDS), or has one of those for each image. Zeros change nothing. No pixel
+    is moved out of the range between the two `limits`, or further from it.
     """
     (channels, height, width), device, shift = images.shape[1:], images.device, shift.float()
     band_gains = (-shift[..., 1:] / 2).exp().clamp(max=_MAX_GAIN)
@@ -61,7 +62,11 @@ def restore(images: Tensor, shift: Tensor) -> Tensor:
     vertical, horizontal = _dct(height, device), _dct(width, device)
     spectra = vertical @ _mix_channels(colours, images.float()) @ horizontal.T
     change = vertical.T @ (spectra * extra_gains) @ horizontal - shift[..., :1, None]
-    return images + _mix_channels(colours.T, change).to(images.dtype)
+    restored = images + _mix_channels(colours.T, change).to(images.dtype)
+    if limits is None:
+        return restored
+    black, white = limits.to(images.dtype)
+    return restored.maximum(images.minimum(black)).minimum(images.maximum(white))
 
 
 def map_colours(images: Tensor, affine: Tensor) -> Tensor:

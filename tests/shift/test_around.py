@@ -9,7 +9,10 @@ from torch.testing import assert_close
 
 import cuplot_plugin
 from cuplot_plugin import Adapter, adapt, option
+from cuplot_plugin.shift.natural import natural_signature
+from cuplot_plugin.shift.spectrum import restore, signature
 from tests.digits import CLEAN, FADED, IMAGES, error, served, trained
+from tests.shift.photos import noisy, photos
 from tests.support import ROOT, assert_same, batches, tiny_net
 from tests.variants import assert_is_plain
 
@@ -36,6 +39,28 @@ def test_predict_the_export_and_a_loaded_state_all_restore():
     assert_same(other.predict(mixed), expected)
     assert_is_plain(exported)
     assert_close(exported(mixed), expected, atol=1e-4, rtol=0)
+
+
+def test_photographs_are_restored_without_a_reference_and_clean_ones_hardly_change():
+    tta = adapt(nn.Flatten(), "source", restore=True, assume_photos=True)
+    clean = photos(256).clamp(0, 1)
+    gap = signature(clean).mean(0) - natural_signature(clean)[0].view(3, -1)
+    clean = restore(clean, gap).clamp(0, 1)  # These follow the formula.
+    assert (tta(clean) - clean.flatten(1)).abs().mean() < 0.02
+    shifted = noisy(clean).clamp(0, 1)
+    before, after = ((x.flatten(1) - clean.flatten(1)) for x in (shifted, tta(shifted)))
+    assert after.square().mean() < 0.6 * before.square().mean()
+    assert_close(tta.export()(shifted), tta.predict(shifted), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("options", [RESTORE, {"restore": True, "assume_photos": True}])
+def test_restored_pixels_stay_between_black_and_white_as_roid_needs(options):
+    tta = adapt(nn.Flatten(), "source", **options)
+    restored = tta(FADED[:256])
+    assert not torch.allclose(restored, FADED[:256].flatten(1), atol=0.05)
+    for pixels in (restored, tta.export()(FADED[:256])):
+        assert 0 <= pixels.min() < pixels.max() <= 1
+    assert adapt(trained(), "roid", **options)(FADED[:256]).isfinite().all()
 
 
 def test_an_export_has_the_statistics_of_restored_images():
