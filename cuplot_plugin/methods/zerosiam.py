@@ -2,33 +2,13 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.modules import at_least_float32, device_of
 from cuplot_plugin.blocks import cross_entropy
-from cuplot_plugin.blocks.state import LazyModule
-
-
-class _Predictor(LazyModule):
-    """A matrix P between the features and the head, which starts as the identity."""
-
-    jacobian: Tensor  # (c, r): of the logits by the features
-
-    def __init__(self, device: torch.device) -> None:
-        super().__init__()
-        self.matrix = nn.Parameter(torch.empty(0, device=device))
-        self.register_buffer("jacobian", torch.empty(0, device=device))
-
-    def initialise(self, jacobian: Tensor) -> None:
-        self.jacobian, self.matrix.data = jacobian, torch.eye(jacobian.shape[1]).to(jacobian)
-
-    def forward(self, logits: Tensor, features: Tensor) -> Tensor:
-        """Return the logits that the head would give for P z."""
-        with torch.autocast(logits.device.type, enabled=False):
-            return logits + (features @ self.matrix.T - features) @ self.jacobian.T
+from cuplot_plugin.blocks.predictor import Predictor
 
 
 @register_method("zerosiam")
@@ -42,7 +22,7 @@ class Zerosiam(Method):
         )
 
     def make_parts(self) -> None:
-        self._predictor = _Predictor(device_of(self.model))
+        self._predictor = Predictor(device_of(self.model))
 
     def collect_params(self) -> list[dict[str, Any]]:
         lr = self.setting("OPTIM.LR") * self.options.predictor_scale
@@ -53,8 +33,7 @@ class Zerosiam(Method):
 
     def begin_batch(self, images: Tensor) -> None:
         head = self.head_for(images)  # From here on, each stage's own pass gives its features.
-        if not len(self._predictor.jacobian):
-            self._predictor.initialise(head.slopes(images))
+        self._predictor.initialise(head, images)
 
     def loss_calculation(self, stage: Stage) -> Tensor:
         """Return H(u) + KL(u ‖ p) + KL(p ‖ u). For a constant p, that is two cross-entropies."""
