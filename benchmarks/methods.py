@@ -15,10 +15,9 @@ from cuplot_plugin import adapt
 _ONLINE = {"teacher": False, "parameters": "norm"}
 _FAST = {"parameters": "head", "lr_scale": 0, "own_rows": True, "cumulative": False}
 _RECIPE = {
-    **{"lr": 1e-3, "lr_scale": 0.015, "beta": 0.5, "pull": 0.03, "parameters": "norm"},
-    **{"filter_lr": 0.15, "wide_filter": True, "early_lr": 1e-3, "early_patches": False},
-    **{"filter_every_stage": True, "fresh_norms": True, "both_ways": True, "view": False},
-    **{"entropy": 2, "diversity": 3, "weigh": True},
+    **{"restore": True, "assume_photos": True, "beta": 0.5, "parameters": "head"},
+    **{"filter_lr": 0.15, "wide_filter": True, "filter_every_stage": True, "early_lr": 1e-3},
+    **{"entropy": 1, "diversity": 1, "class_prior": True, "pull": 0.01},
 }
 # These are the shipped configs as keywords, so that this runs without yacs. A test compares them.
 CONFIGS: dict[str, tuple[str, dict[str, Any]]] = {

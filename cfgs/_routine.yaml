@@ -5,8 +5,28 @@
 groups:
   cifar: [cifar10_c, cifar100_c]
   others: [cifar10_m35, domainnet, evis, folder, folder_c, office31, office_home, pacs, pacs_guitar, vlcs, yearbook]
-# These take every method's config from another data set.
+# These take a method's config from another data set, unless they have an entry below.
 like: {imagenet_r: imagenet_c, imagenet_a: imagenet_c, imagenet_v2: imagenet_c, imagenet_k: imagenet_c}
+
+# Any method that takes steps can have these. docs/method.md gives the reasons.
+add_ons: &add_ons
+  CHANNELS_LAST: true
+  TEST.RESTORE: true
+  TEST.ASSUME_PHOTOS: true
+  TEST.PREDICT: after
+  OPTIM.BETA: 0.5
+  LAYERS.FILTER_LR: 0.15
+  LAYERS.WIDE_FILTER: true
+  LAYERS.EARLY_LR: 1e-3
+# CUPLOT's one recipe for corruptions.
+recipe: &recipe
+  <<: *add_ons
+  LAYERS.FILTER_EVERY_STAGE: true
+  CURRICULUM.PARAMETERS: head
+  CUPLOT.ENTROPY: 1
+  CUPLOT.DIVERSITY: 1
+  CUPLOT.CLASS_PRIOR: true
+  CUPLOT.PULL: 0.01
 
 configs:
   cmf:
@@ -14,12 +34,29 @@ configs:
     - for: [imagenet_c]
       OPTIM.METHOD: SGD
       OPTIM.LR: 2.5e-4
+  cmf_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: cmf.yaml
+      <<: *add_ons
   cotta:
     - for: [cifar10_c, cifar10_m35]
     - for: [evis, folder, folder_c, office31, pacs, pacs_guitar, vlcs, yearbook]
       OPTIM.LR: 1e-4
   cuplot:
-    - for: [others]
+    - for: [cifar, imagenet_c, folder_c]
+      note: "CUPLOT with the mean teacher and the recipe for corruptions, which was chosen on two small models' held-out corruptions. It uses no source data, and takes the model to be trained on photographs."
+      <<: *recipe
+    - for: [digits_c]
+      note: The recipe for corruptions. Digits are no photographs, and a mirrored digit is no digit.
+      <<: *recipe
+      TEST.RESTORE: false
+      TEST.ASSUME_PHOTOS: false
+      CUPLOT.FLIP: false
+    - for: [cifar10_m35, domainnet, evis, folder, office31, office_home, pacs, pacs_guitar, vlcs, yearbook]
+      CUPLOT.TEACHER: false
+    - for: [imagenet_r, imagenet_a, imagenet_v2, imagenet_k]
+      CHANNELS_LAST: true
       CUPLOT.TEACHER: false
   cuplot_at:
     - for: [cifar]
@@ -68,12 +105,13 @@ configs:
       note: "CUPLOT-NM: the whole batch in one stage."
       _BASE_: cuplot.yaml
       CURRICULUM.STAGES: 1
+  cuplot_reference:
+    - for: [cifar, imagenet_c]
+      note: "Not source-free: the recipe restores towards 256 source images, and not towards a formula."
+      _BASE_: cuplot.yaml
+      SOURCE.REFERENCE: 256
   cuplot_robust:
-    - for: [cifar100_c]
-      note: CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
-      _BASE_: cuplot_basic.yaml
-      ROBUST.ENABLED: true
-    - for: [cifar10_c, folder, folder_c, imagenet_c]
+    - for: [cifar, folder, folder_c, imagenet_c]
       note: CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
       _BASE_: cuplot.yaml
       ROBUST.ENABLED: true
@@ -95,8 +133,19 @@ configs:
       _BASE_: deyo.yaml
       SETTING: reset_each_shift
       TEST.BATCH_SIZE: 128
+  deyo_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: deyo.yaml
+      <<: *add_ons
   dplot:
     - for: [cifar, others, imagenet_c]
+  dplot_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: dplot.yaml
+      <<: *add_ons
+      SOURCE.ENABLED: false
   eata:
     - for: [cifar100_c, office_home]
       EATA.FISHER_ALPHA: 1
@@ -111,6 +160,11 @@ configs:
       note: EATA without source data.
       _BASE_: eata.yaml
       SOURCE.ENABLED: false
+  eta_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: eta.yaml
+      <<: *add_ons
   lame:
     - for: [cifar, others, imagenet_c]
   neo:
@@ -161,6 +215,11 @@ configs:
       SOURCE.ENABLED: false
   roid:
     - for: [cifar, others]
+  roid_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: roid.yaml
+      <<: *add_ons
   rotta:
     - for: [cifar, others, imagenet_c]
   sar:
@@ -189,8 +248,34 @@ configs:
       _BASE_: shot_im.yaml
       SETTING: reset_each_shift
       TEST.BATCH_SIZE: 128
+  shot_im_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: shot_im.yaml
+      <<: *add_ons
   source:
     - for: [cifar, others, digits_c, imagenet_c]
+  spa:
+    - for: [cifar, cifar10_m35]
+      note: The published settings for a ResNet, with patches that are as fine as 16 pixels are in 224.
+      OPTIM.LR: 2.5e-3
+      SPA.MASK_RATIO: 0.1
+      SPA.NOISE_RATIO: 0.1
+      SPA.PREDICTOR_SCALE: 10
+      SPA.PATCH: 2
+    - for: [domainnet, evis, folder, folder_c, imagenet_c, office31, office_home, pacs, pacs_guitar, vlcs, yearbook]
+      note: The published settings for a ResNet. For ViT-B, they are the keys' defaults.
+      OPTIM.LR: 2.5e-3
+      SPA.MASK_RATIO: 0.1
+      SPA.NOISE_RATIO: 0.1
+      SPA.PREDICTOR_SCALE: 10
+  spa_recipe:
+    - for: [cifar]
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      _BASE_: spa.yaml
+      <<: *add_ons
+      OPTIM.METHOD: Adam
+      OPTIM.LR: 1e-3
   t3a:
     - for: [cifar, others, imagenet_c]
   tast:

@@ -71,7 +71,7 @@ def test_the_default_is_cuplot_auto_and_takes_every_methods_options():
     assert tta.state_origin().method == "cuplot_auto"
 
 
-@pytest.mark.parametrize("keyword", ["lr", "stages", "teacher", "filter_lr", "CUPLOT.VIEW"])
+@pytest.mark.parametrize("keyword", ["lr", "stages", "teacher", "filter_lr", "CUPLOT.FLIP"])
 def test_an_option_of_cuplot_without_a_name_says_to_name_it(keyword):
     with pytest.raises(ValueError, match='Name "cuplot"'):
         adapt(tiny_net(), **{keyword: 1})

@@ -20,19 +20,25 @@ def routine_configs() -> dict[Path, str]:
         for entry in entries:
             data_sets, note = entry.pop("for"), entry.pop("note", "")
             method = {"MODEL.ADAPTATION": name} if name in method_names() else {}
-            values = nested({"_BASE_": "_base.yaml"} | method | entry)
-            lines = [*(f"# {line}" for line in textwrap.wrap(note, 98)), GENERATED]
-            text = "\n".join([*lines, yaml.safe_dump(values, sort_keys=False)])
+            comments = [*(f"# {line}" for line in textwrap.wrap(note, 98)), GENERATED]
             for group in data_sets:
                 for data_set in table["groups"].get(group, [group]):
+                    values = nested(_base_of(data_set, table["like"]) | method | entry)
+                    text = "\n".join([*comments, yaml.safe_dump(values, sort_keys=False)])
                     files[SHIPPED / data_set / f"{name}.yaml"] = text
     for data_set, original in table["like"].items():
         for name in METHODS.shipped:
             base = f"../{original}/{name}.yaml"
             values = nested({"_BASE_": base, "CORRUPTION.DATASET": data_set})
             text = yaml.safe_dump(values, sort_keys=False)
-            files[SHIPPED / data_set / f"{name}.yaml"] = f"{GENERATED}\n{text}"
+            files.setdefault(SHIPPED / data_set / f"{name}.yaml", f"{GENERATED}\n{text}")
     return files
+
+
+def _base_of(data_set: str, like: dict[str, str]) -> dict[str, str]:
+    if data_set in like:
+        return {"_BASE_": f"../{like[data_set]}/_base.yaml", "CORRUPTION.DATASET": data_set}
+    return {"_BASE_": "_base.yaml"}
 
 
 if __name__ == "__main__":

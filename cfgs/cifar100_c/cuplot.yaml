@@ -1,26 +1,25 @@
-# Continual CUPLOT with the mean teacher: the protocol of the paper's Table 6. The recipe was chosen
-# on the held-out corruptions, to suit both small models. It has not been run on this model.
+# CUPLOT with the mean teacher and the recipe for corruptions, which was chosen on two small models'
+# held-out corruptions. It uses no source data, and takes the model to be trained on photographs.
+# Generated from ../_routine.yaml.
 _BASE_: _base.yaml
-CHANNELS_LAST: true
 MODEL:
   ADAPTATION: cuplot
+CHANNELS_LAST: true
+TEST:
+  RESTORE: true
+  ASSUME_PHOTOS: true
+  PREDICT: after
 OPTIM:
-  LR: 1e-3
   BETA: 0.5
 LAYERS:
   FILTER_LR: 0.15
   WIDE_FILTER: true
-  FILTER_EVERY_STAGE: true
   EARLY_LR: 1e-3
+  FILTER_EVERY_STAGE: true
 CURRICULUM:
-  PARAMETERS: norm
+  PARAMETERS: head
 CUPLOT:
-  LR_SCALE: 0.015
-  TEACHER: true
-  FRESH_NORMS: true
-  BOTH_WAYS: true
-  VIEW: false
-  ENTROPY: 2
-  DIVERSITY: 3
-  WEIGH: true
-  PULL: 0.03
+  ENTROPY: 1
+  DIVERSITY: 1
+  CLASS_PRIOR: true
+  PULL: 0.01

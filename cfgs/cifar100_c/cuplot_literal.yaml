@@ -9,11 +9,7 @@ CURRICULUM:
   EXACT: true # Eq. 4
   PARAMETERS: adapted
 CUPLOT:
-  SCORE_LABEL: soft # Eq. 4
-  REDUCTION: sum # Eq. 3
+  AS_PRINTED: true # Eq. 3, 4, 8 and 9
   ADAPT_HEAD: true # Eq. 3 updates all of Θ, at one rate
   LR_SCALE: 1
-  SIMILARITY: l1 # Eq. 9
-  HEAD_WEIGHT: 0 # Eq. 8
-  SHARPEN: 1
   TEMPERATURE: 1

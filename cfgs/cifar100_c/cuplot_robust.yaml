@@ -1,5 +1,5 @@
 # CUPLOT for tiny or class-sorted batches, where a batch's own statistics do harm.
 # Generated from ../_routine.yaml.
-_BASE_: cuplot_basic.yaml
+_BASE_: cuplot.yaml
 ROBUST:
   ENABLED: true

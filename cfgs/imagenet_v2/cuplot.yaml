@@ -1,4 +1,9 @@
 # Generated from ../_routine.yaml.
-_BASE_: ../imagenet_c/cuplot.yaml
+_BASE_: ../imagenet_c/_base.yaml
 CORRUPTION:
   DATASET: imagenet_v2
+MODEL:
+  ADAPTATION: cuplot
+CHANNELS_LAST: true
+CUPLOT:
+  TEACHER: false

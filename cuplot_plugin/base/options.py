@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, Self, TypeVar
 
 from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.retired import RETIRED_KEYS, retired
 from cuplot_plugin.base.text import snake_case
 
 _Value = TypeVar("_Value")
@@ -223,12 +224,20 @@ def by_key(groups: Iterable[type[Options]], keywords: Mapping[str, Any]) -> dict
         # A method's own option may be called `restore`, and then `test_restore` is ours.
         keys = [key for key in keys if not key.startswith("TEST.")] or keys
         if not keys:
+            _refuse_retired(keyword, nodes={key.partition(".")[0] for key in names})
             raise unknown("keyword", keyword, names.values())
         if len(keys) > 1:
             spelled = " or ".join(map(keyword_of, keys))
             raise InputError(f"The keyword {keyword!r} is ambiguous. Write {spelled}.")
         values[keys[0]] = value
     return values
+
+
+def _refuse_retired(keyword: str, nodes: set[str]) -> None:
+    for key in RETIRED_KEYS:
+        node, _, leaf = key.partition(".")
+        if node in nodes and keyword in (key, keyword_of(key), leaf.lower()):
+            raise retired(key)
 
 
 def build_options(group: type[_Group], values: Mapping[str, Any]) -> _Group:

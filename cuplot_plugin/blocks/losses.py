@@ -65,7 +65,7 @@ def hard_cross_entropy(logits: Tensor, target_logits: Tensor | None = None) -> T
     return -logits.log_softmax(1).gather(1, labels).squeeze(1)
 
 
-def diversity_loss(logits: Tensor) -> Tensor:
+def diversity_loss(logits: Tensor, log_prior: Tensor | None = None) -> Tensor:
     """Return terms whose mean has the gradient of the mean prediction's negative entropy.
 
     Minimising them spreads the predictions over the classes, as in SHOT-IM. The mean prediction is
@@ -73,12 +73,14 @@ def diversity_loss(logits: Tensor) -> Tensor:
 
     Args:
         logits: The (n, c) predictions of the whole batch.
+        log_prior: The (c,) logits of the class mix to spread them towards. By default it is even.
 
     Example:
         >>> loss = (entropy(logits) + diversity_loss(logits)).mean()
     """
     probs = logits.softmax(1)
-    return (probs * (probs.detach().mean(0) + 1e-5).log()).sum(1)
+    log_mean = (probs.detach().mean(0) + 1e-5).log()
+    return (probs * (log_mean if log_prior is None else log_mean - log_prior)).sum(1)
 
 
 def contrastive_loss(views: Tensor, temperature: float) -> Tensor:

@@ -17,6 +17,7 @@ import yaml
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.errors import InputError, unknown
+from cuplot_plugin.base.retired import RETIRED_KEYS, retired
 from cuplot_plugin.config import yaml_files
 from cuplot_plugin.config.own_keys import (
     DATA_SET,
@@ -29,6 +30,7 @@ from cuplot_plugin.config.own_keys import (
 from cuplot_plugin.config.schema import INSTEAD_OF_ZERO, KEYS, ONE_METHODS_KEYS
 from cuplot_plugin.config.yaml_files import MAX_DEPTH, Key, Value, as_pairs, as_text, errors_at
 from cuplot_plugin.core.registry import canonical_name
+from cuplot_plugin.storage.migrations import migrate_retired_keys
 
 SHIPPED = yaml_files.shipped_folder("cfgs")
 KEY_IN_PATH = re.compile(r"\{([A-Z][A-Z_.]*)\}")  # MODEL.CKPT_PATH may hold such placeholders.
@@ -83,7 +85,7 @@ def resolve(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]] = ())
     A key is dropped with a warning if it belongs to another method or data set of the user's,
     which the key's own file or one of `others` names.
     """
-    specs, result = KEYS | foreign_keys(values), {}
+    specs, result, stored = KEYS | foreign_keys(values), {}, {}
     for key, value in values.items():
         if not isinstance(value, _Deferred):
             result[key] = value
@@ -91,12 +93,16 @@ def resolve(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]] = ())
         with errors_at(value.written_key):
             if key in specs:
                 result[key] = specs[key].parse(key, value.value)
+            elif key in RETIRED_KEYS and value.owners:  # A bundle's config may have it.
+                stored[key] = value.value
+            elif key in RETIRED_KEYS:
+                raise retired(key)
             elif any(key in foreign_keys(other) for other in (value.owners, *others)):
                 warnings.warn(f"{values.get(METHOD, 'source')} does not use {key}", stacklevel=1)
             else:
                 same_leaf = [one for one in specs if one.split(".")[-1] == key.split(".")[-1]]
                 raise unknown("config key", value.written_key, same_leaf or specs)
-    return result
+    return migrate_retired_keys(stored) | result
 
 
 def config_of(values: Mapping[str, Any]) -> CfgNode:

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from cuplot_plugin.base.retired import RETIRED_KEYS
 from cuplot_plugin.config.build import changed, read_settings
 from cuplot_plugin.config.load import SHIPPED, config_text, load_config
 from cuplot_plugin.config.schema import METHOD_KEYS
@@ -24,7 +25,7 @@ _OUR_STREAMS = (
 )
 _OUR_OPTIONS = (
     *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
-    *("TEST.RESTORE", "TEST.TEMPORAL", "SOURCE.REFERENCE"),
+    *("TEST.RESTORE", "TEST.ASSUME_PHOTOS", "TEST.TEMPORAL", "SOURCE.REFERENCE"),
     *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS", "COME."),
 )
 _INIT_LINES = 27  # The host's methods/__init__.py has so many at commit 8b2ed63.
@@ -68,7 +69,9 @@ def beyond_host(settings: dict[str, Any]) -> list[str]:
     """Return the keys that keep the patched host from repeating a run with these settings."""
     keys = [key for key in changed(settings) if key.startswith(_OUR_STREAMS + _OUR_OPTIONS)]
     if settings["MODEL.ADAPTATION"] not in _HOST_METHODS:
-        return [key for key in keys if key.startswith(_OUR_STREAMS)]
+        is_ours = settings["MODEL.ADAPTATION"] == "cuplot"
+        retired = [key for key in RETIRED_KEYS if is_ours and key in settings]
+        return [key for key in keys if key.startswith(_OUR_STREAMS)] + retired
     # All of the host's own methods predict before the update.
     return [key for key in keys if (key, settings[key]) != ("TEST.PREDICT", "before")]
 

@@ -1,5 +1,6 @@
 """Opening what earlier releases stored. docs/formats.md describes the formats."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,6 +59,19 @@ def migrate_run_state(tensors: dict[str, Any]) -> None:
     """Let a run whose state has no counts by class continue without them."""
     counts = tensors["tally.counts"]
     tensors.setdefault("tally.class_counts", counts.new_zeros(len(counts), 0, 2))
+
+
+def migrate_retired_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what stands for the retired keys of a stored config, and say that they are gone."""
+    if stored:
+        warnings.warn(
+            f"The config has {', '.join(stored)}, which 0.2.0 removed. It runs as today's CUPLOT, "
+            "so its results differ from those of 0.1.0. Delete the keys, or install 0.1.0 to "
+            "repeat an old run.",
+            stacklevel=1,
+        )
+    is_as_printed = str(stored.get("CUPLOT.SIMILARITY")).lower() == "l1"
+    return {"CUPLOT.AS_PRINTED": True} if is_as_printed else {}
 
 
 def includes_preprocessing(state: Mapping[str, Any], note: Mapping[str, Any]) -> bool:

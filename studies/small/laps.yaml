@@ -1,17 +1,13 @@
-# Ten rounds of one stream. One round, by an override, is the yardstick for memory.
-base: cifar100_c/small/cuplot_basic.yaml
+# Five rounds of one stream.
+base: cifar100_c/cuplot.yaml
 needs:
   models: cifar100_c/small_resnet.yaml
   corruptions: cifar100
 set:
-  MIXED_PRECISION: false
+  MODEL.ARCH: small_resnet
+  MODEL.CKPT_PATH: small_resnet.safetensors
   CORRUPTION.NUM_EX: 1000
   CORRUPTION.TYPE: [
-    gaussian_noise, defocus_blur, fog, jpeg_compression,
-    gaussian_noise, defocus_blur, fog, jpeg_compression,
-    gaussian_noise, defocus_blur, fog, jpeg_compression,
-    gaussian_noise, defocus_blur, fog, jpeg_compression,
-    gaussian_noise, defocus_blur, fog, jpeg_compression,
     gaussian_noise, defocus_blur, fog, jpeg_compression,
     gaussian_noise, defocus_blur, fog, jpeg_compression,
     gaussian_noise, defocus_blur, fog, jpeg_compression,

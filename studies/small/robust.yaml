@@ -1,5 +1,4 @@
-# Shuffled, class-sorted and tiny batches, under four corruptions. For clean images, override
-# CORRUPTION.DATASET folder CORRUPTION.TYPE images DATA_DIR <class folders>.
+# Tiny and class-sorted batches, under four corruptions and on clean images.
 base: cifar100_c/{method}.yaml
 needs:
   models: cifar100_c/small_resnet.yaml
@@ -8,15 +7,11 @@ set:
   MODEL.ARCH: small_resnet
   MODEL.CKPT_PATH: small_resnet.safetensors
   CHANNELS_LAST: true
-  CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
+  CORRUPTION.NUM_EX: 1000
 grid:
-  - method: &all [source, norm_test, cuplot_basic, cuplot_robust]
-    CORRUPTION.NUM_EX: 2000
-  - method: *all
-    TEST.BATCH_SIZE: 32
-    CORRUPTION.NUM_EX: 1000
-  - method: &few [source, norm_test, cuplot_robust]
+  - method: &methods [source, norm_test, cuplot_robust]
+    CORRUPTION.TYPE: &domains [[gaussian_noise, defocus_blur, fog, jpeg_compression], [clean]]
+    TEST.BATCH_SIZE: 8
+  - method: *methods
+    CORRUPTION.TYPE: *domains
     SETTING: correlated
-  - method: *few
-    TEST.BATCH_SIZE: [1, 8]
-    CORRUPTION.NUM_EX: 1000

@@ -1,4 +1,4 @@
-# The main command's config and its nearest baselines on both small models, on a short stream.
+# The main config and SHOT-IM with its add-ons on both small models, on a short stream.
 base: cifar100_c/{method}.yaml
 needs:
   models: [cifar100_c/small_resnet.yaml, cifar100_c/small_vit.yaml]
@@ -8,8 +8,5 @@ set:
   CORRUPTION.TYPE: [gaussian_noise, defocus_blur, fog, jpeg_compression]
   CORRUPTION.NUM_EX: 2000
 grid:
-  - MODEL.ARCH: [small_resnet, small_vit]
-    method: [source, roid, shot_im_recipe, roid_recipe, cuplot]
-  - MODEL.ARCH: [small_resnet, small_vit]
-    method: cuplot_basic
-    LAYERS.EARLY_PATCHES: true
+  MODEL.ARCH: [small_resnet, small_vit]
+  method: [source, shot_im_recipe, cuplot]

@@ -2,7 +2,7 @@ import pytest
 from yacs.config import CfgNode
 
 from cuplot_plugin.base.registry import DATA_SETS, METHODS
-from cuplot_plugin.config.build import build_method, ignored_keys
+from cuplot_plugin.config.build import build_method, ignored_keys, method_values, reference_size
 from cuplot_plugin.config.load import SHIPPED, load_config
 from tests.support import batches, tiny_net, tiny_vit
 
@@ -20,6 +20,17 @@ def test_the_main_config_is_the_protocol_of_table_6():
     assert (cfg.MODEL.ARCH, cfg.MIXED_PRECISION) == ("Hendrycks2020AugMix_ResNeXt", False)
     assert (cfg.MODEL.ADAPTATION, cfg.CUPLOT.TEACHER) == ("cuplot", True)
     assert cfg.M_TEACHER.MOMENTUM == 0.999
+
+
+@pytest.mark.parametrize("dataset", ["cifar10_c", "imagenet_c", "folder_c"])
+def test_every_corruption_benchmark_has_the_main_configs_recipe_and_no_source_data(dataset):
+    cfg, main = load_config(f"{dataset}/cuplot.yaml"), load_config("cifar100_c/cuplot.yaml")
+    assert method_values(cfg, "cuplot") == method_values(main, "cuplot")
+    assert reference_size(cfg, "cuplot") == 0
+
+
+def test_the_config_with_a_reference_takes_source_images():
+    assert reference_size(load_config("cifar100_c/cuplot_reference.yaml"), "cuplot") == 256
 
 
 @pytest.mark.parametrize(

@@ -6,63 +6,69 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cuplot_plugin import Stage, adapt, gradient_distance
+from cuplot_plugin import adapt, gradient_distance
+from cuplot_plugin.base.modules import MASKED
 from cuplot_plugin.blocks.bank import MemoryBank
-from cuplot_plugin.blocks.losses import diversity_loss, entropy
-from cuplot_plugin.blocks.views import flip_and_shift
+from cuplot_plugin.blocks.losses import entropy
 from cuplot_plugin.core import step
+from cuplot_plugin.methods.cuplot.class_prior import ClassPrior
+from tests.digits import FADED, TRUTH, served, trained
 from tests.support import assert_same, batches, find_part, tiny_net
 
+RECIPE = {"entropy": 2, "diversity": 3, "pull": 0.1}
 
-@pytest.mark.parametrize("with_teacher", [True, False])
-def test_cuplot_is_the_recipe_in_the_docs(with_teacher):
+
+@pytest.mark.parametrize(("with_teacher", "recipe"), [(True, {}), (False, {}), (True, RECIPE)])
+def test_cuplot_is_the_method_in_the_docs(with_teacher, recipe):
     """docs/method.md, "One batch", as a plain loop with a list for a bank."""
-    student, teacher = tiny_net().double().train(), tiny_net().double().train()
+    student, teacher, source = (tiny_net().double().train() for _ in range(3))
     head = student[-1].requires_grad_(False)
     norms = [*student[1].parameters(), *student[4].parameters()]
     rest = {"params": [student[0].weight, student[3].weight], "lr": 1e-4}
     optimizer = torch.optim.Adam([{"params": norms}, rest], 1e-3)
     bank = list(zip(F.normalize(head.weight), head(head.weight), strict=True))
-    generator = torch.Generator().manual_seed(1)
-    labeller = teacher if with_teacher else student
-    tta = adapt(
-        tiny_net().double(), "cuplot", teacher=with_teacher, bank_size=3, m_teacher_momentum=0.9
-    )
+    options = {"teacher": with_teacher, "bank_size": 3, "m_teacher_momentum": 0.9, **recipe}
+    tta = adapt(tiny_net().double(), "cuplot", **options)
 
     def prototype(label):
         entries = [(entropy(y[None]).item(), z) for z, y in bank if y.argmax() == label]
         kept = [z for _, z in sorted(entries, key=lambda entry: entry[0])[:3]]
         return torch.stack(kept).mean(0)
 
+    @torch.no_grad()
+    def features_for_labels(images):
+        own = student[:-1](images)
+        return (own + teacher[:-1](images.flip(3))) / 2 if with_teacher else own
+
     for images in batches(3).double():
-        hard = labeller(images).argmax(1)
+        hard = head(features_for_labels(images)).argmax(1)
         ranked = gradient_distance(
             student, images, lambda y, hard=hard: F.cross_entropy(y, hard, reduction="none")
         ).argsort()
         for new, admitted in ((ranked[:6], ranked[:6]), (ranked[6:], ranked)):
-            with torch.no_grad():
-                z, logits = F.normalize(labeller[:-1](images)), labeller(images)
-                bank += zip(z[new], logits[new], strict=True)
-                prototypes = torch.stack([prototype(label) for label in range(5)])
-                cosines = F.cosine_similarity((z - z.mean(0))[:, None], prototypes - z.mean(0), 2)
-                label = 2 * (0.75 * logits.log_softmax(1) + 0.25 * (cosines / 0.1).log_softmax(1))
-            label = label[admitted]
-            loss = F.cross_entropy(student(images)[admitted], label.softmax(1))
-            if with_teacher:
-                view = student(flip_and_shift(images, generator))[admitted]
-                loss = loss + F.cross_entropy(view, label.softmax(1)) / 2
-                loss = loss + F.cross_entropy(label, view.softmax(1)) / 2
+            features = features_for_labels(images)
+            z, logits = F.normalize(features), head(features)
+            bank += zip(z[new], logits[new], strict=True)
+            prototypes = torch.stack([prototype(label) for label in range(5)])
+            cosines = F.cosine_similarity((z - z.mean(0))[:, None], prototypes - z.mean(0), 2)
+            label = 2 * (0.75 * logits.log_softmax(1) + 0.25 * (cosines / 0.1).log_softmax(1))
+            p = student(images).softmax(1)
+            terms = -label.softmax(1) * p.log() - recipe.get("entropy", 0) * p * p.log()
+            terms += recipe.get("diversity", 0) * p * (p.mean(0).detach() + 1e-5).log()
             optimizer.zero_grad()
-            loss.backward()
+            terms[admitted].sum(1).mean().backward()
             optimizer.step()
-        for slow, fast in zip(teacher.parameters(), student.parameters(), strict=True):
+        for slow, fast, first in zip(
+            teacher.parameters(), student.parameters(), source.parameters(), strict=True
+        ):
             slow.data = 0.9 * slow.data + 0.1 * fast.data
+            fast.data += recipe.get("pull", 0) * (first.data - fast.data)
         assert_close(tta(images), student(images))
     assert_close(list(tta.model.parameters()), list(student.parameters()))
 
 
-def test_the_soft_score_is_against_the_prediction_and_then_the_last_label():
-    tta, images = adapt(tiny_net(), "cuplot", teacher=False, score_label="soft"), batches(1)[0]
+def test_as_printed_the_score_is_against_the_prediction_and_then_the_last_label():
+    tta, images = adapt(tiny_net(), "cuplot", teacher=False, as_printed=True), batches(1)[0]
     tta(images)
     logits = tta.model(images)
     expected = F.cross_entropy(logits, tta.labels_for_record(None).softmax(1), reduction="none")
@@ -83,7 +89,7 @@ def test_the_teacher_runs_once_a_batch_and_the_student_once_for_each_use():
     for name, network in (("teacher", tta._teacher), ("student", tta.model)):
         network.register_forward_hook(lambda *_, name=name: calls.update([name]))
     tta(batches(1)[0])
-    assert calls == {"teacher": 1, "student": 3 + 3 + 1}  # stages, views, prediction
+    assert calls == {"teacher": 1, "student": 3 + 1}  # the stages, and the prediction
 
 
 @pytest.mark.parametrize("criterion", ["gradient", "random", "feature", "margin"])
@@ -100,7 +106,8 @@ def test_a_stage_waits_for_the_device_once(criterion):
             return func(*args, **kwargs or {})
 
     # SGD, since on the CPU Adam reads its own step counts.
-    tta = adapt(tiny_net(), "cuplot", stages=3, criterion=criterion, optim_method="SGD")
+    options = {"optim_method": "SGD", "class_prior": True, **RECIPE}
+    tta = adapt(tiny_net(), "cuplot", stages=3, criterion=criterion, **options)
     tta(batches(1)[0])
     images = batches(1)[0]
     with Watch():
@@ -128,47 +135,72 @@ def test_no_rate_for_other_layers_freezes_them():
     assert learning == ["1.weight", "1.bias", "4.weight", "4.bias"]
 
 
-def test_the_recipes_terms_join_the_loss_which_then_ignores_the_logits_size():
-    images, rows = batches(1)[0].double(), torch.arange(12)
-    losses, logits = [], tiny_net().double()(images).detach().requires_grad_()
-    for options in ({}, {"diversity": 2}, {"diversity": 2, "scale_free": True}):
-        tta = adapt(tiny_net().double(), "cuplot", view=False, **options)
-        tta.begin_batch(images)
-        losses.append(tta.loss_calculation(Stage(images, logits, None, rows, rows)))
-    assert_close(losses[1:], [losses[0] + 2 * diversity_loss(logits).mean()] * 2)
-    along = [(torch.autograd.grad(loss, logits)[0] * logits).sum(1) for loss in losses[1:]]
-    assert along[1].abs().max() < 1e-12 < along[0].abs().min()
-
-
-def test_the_pull_is_to_the_source_and_the_teacher_takes_the_norms_alone():
-    source, free = tiny_net(), adapt(tiny_net(), "cuplot", filter_lr=0.1)
-    tta = adapt(
-        tiny_net(), "cuplot", filter_lr=0.1, pull=0.25, fresh_norms=True, m_teacher_momentum=1
-    )
-    for method in (free, tta):
+def test_the_pull_spares_the_input_filter():
+    free, pulled = (adapt(tiny_net(), "cuplot", filter_lr=0.1, pull=pull) for pull in (0, 1))
+    for method in (free, pulled):
         method(batches(1)[0])
-    student, teacher = tta.model.network, tta._teacher.network
-    pairs = zip(free.model.network.parameters(), source.parameters(), strict=True)
-    assert_close([*student.parameters()], [0.75 * new + 0.25 * old for new, old in pairs])
-    assert_same(tta.model.log_gains, free.model.log_gains)
-    assert_same((teacher[1].bias, teacher[0].weight), (student[1].bias, source[0].weight))
+    assert_close([*pulled.model.network.parameters()], [*tiny_net().parameters()])
+    assert free.model.log_gains.any()
+    assert_same(pulled.model.log_gains, free.model.log_gains)
 
 
-def test_samples_that_crowd_into_one_class_get_no_weight():
-    images, rows = batches(1)[0], torch.arange(12)
-    logits = (3 * torch.eye(5)[[0] * 8 + [1, 2, 3, 4]]).requires_grad_()
-    tta = adapt(tiny_net(), "cuplot", teacher=False, weigh=True, entropy=1)
-    tta.begin_batch(images)
-    tta.loss_calculation(Stage(images, logits, torch.rand(12, 32), rows, rows)).backward()
-    assert logits.grad.any(1).tolist() == [False] * 8 + [True] * 4
-
-
-def test_the_entropy_term_and_the_two_way_teacher():
-    images, model, teacher = batches(1)[0], tiny_net().train(), tiny_net().train()
-    labels = (teacher(images) + teacher(images.flip(3))).softmax(1).detach()  # 2 × their mean
-    logits = model(images)
-    (F.cross_entropy(logits, labels) + 3 * F.cross_entropy(logits, logits.softmax(1))).backward()
-    options = {"both_ways": True, "entropy": 3, "view": False, "head_weight": 1, "stages": 1}
-    tta = adapt(tiny_net(), "cuplot", optim_method="SGD", optim_momentum=0, lr=1, **options)
+@pytest.mark.parametrize("flip", [True, False])
+def test_the_teacher_sees_the_mirror_image_unless_that_is_turned_off(flip):
+    tta, images, seen = adapt(tiny_net(), "cuplot", flip=flip), batches(1)[0], []
+    tta._teacher.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     tta(images)
-    assert_close(tta.model[1].weight, model[1].weight - model[1].weight.grad)
+    assert_same(seen, [images.flip(3) if flip else images])
+
+
+def predictions(classes, count=2000, bias=0):
+    """Return a fair model's logits over 20 classes, for samples of the given ones."""
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.tensor(classes)[torch.randint(len(classes), (count,), generator=generator)]
+    return 2 * (torch.randn(count, 20, generator=generator) + 3.5 * F.one_hot(labels, 20)) + bias
+
+
+def prior_after(*streams):
+    prior = ClassPrior(torch.device("cpu"))
+    for batch in torch.cat(streams).split(100):
+        prior.update(batch)
+    return prior.log_weights()
+
+
+def test_the_prior_discounts_absent_classes_and_takes_them_back_when_they_come():
+    few, every = predictions([0, 1, 2, 3]), predictions(range(20))
+    assert not prior_after(few)[:4].any()
+    assert prior_after(few)[4:].max() < -2
+    assert not prior_after(every).any()
+    assert not prior_after(few, every).any()
+
+
+def test_the_prior_does_not_take_a_shifts_bias_for_a_class_mix():
+    biased = predictions(range(20), bias=10 * (torch.arange(20) < 2))
+    assert (biased.argmax(1) < 2).float().mean() > 0.8
+    assert not prior_after(biased).any()
+
+
+def test_the_prior_leaves_alone_the_classes_that_a_model_allows():
+    masked = predictions(range(10)).masked_fill(torch.arange(20) >= 10, MASKED)
+    assert not prior_after(masked)[:10].any()
+
+
+def test_with_the_prior_few_classes_gain_and_the_export_and_a_state_keep_it():
+    images, labels = (values[TRUTH < 3] for values in (FADED, TRUTH))
+    with_prior, without, other = (
+        adapt(trained(), "cuplot", flip=False, diversity=1, class_prior=prior)
+        for prior in (True, False, True)
+    )
+    errors = [(served(tta, images).argmax(1) != labels).sum() for tta in (with_prior, without)]
+    assert errors[0] < 0.8 * errors[1]
+    other.load_state_dict(with_prior.state_dict())
+    expected = with_prior.predict(images[-64:])
+    assert not torch.allclose(expected, with_prior.model(images[-64:]), atol=1)
+    assert_same(other.predict(images[-64:]), expected)
+    assert_close(with_prior.export(images[-64:])(images[-64:]), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("keyword", ["view", "cuplot_weigh", "CUPLOT.SIMILARITY"])
+def test_a_removed_option_says_what_to_do(keyword):
+    with pytest.raises(ValueError, match=r"CUPLOT\.\w+ was removed in 0\.2\.0"):
+        adapt(tiny_net(), "cuplot", **{keyword: False})

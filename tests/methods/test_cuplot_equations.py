@@ -9,7 +9,8 @@ from torch import nn
 
 from cuplot_plugin import adapt, gradient_distance, stages
 from cuplot_plugin.blocks.bank import MemoryBank
-from cuplot_plugin.methods.cuplot import mix_labels, normalise, similarities
+from cuplot_plugin.methods.cuplot.pseudo_labels import centred_cosines, mixed_labels, printed_labels
+from tests.support import find_part
 
 # Logits are W x with W = 0, so p = (½, ½). Against class 0, g_i = (p − e₀) x_i = (−x_i, x_i) / 2.
 # So ‖G − g_i‖₁ = |X − x_i|, where X is the sum or the mean of the x_i.
@@ -71,16 +72,14 @@ def test_eq_7_a_stage_takes_the_most_consistent_of_those_not_yet_learned():
 
 def test_eq_8_a_label_is_the_softmax_of_products_with_prototypes():
     z, prototypes = torch.tensor([[0.25, 0.75]]), torch.tensor([[1.0, 0.0], [0.5, 0.5]])
-    logits = similarities(z, prototypes, "l1") / 0.5  # (0.25, 0.5) / τ
-    label = mix_labels(torch.tensor([[9.0, -9.0]]), logits, h=0, s=1).softmax(1)
+    label = printed_labels(z, prototypes, temperature=0.5).softmax(1)  # of (0.25, 0.5) / τ
     assert label[0].tolist() == pytest.approx([1 / (1 + exp(0.5)), 1 / (1 + exp(-0.5))])
 
 
 def test_eq_9_features_have_unit_l1_norm():
-    assert normalise(torch.tensor([[1.0, -3.0], [0.0, 0.0]]), "l1").tolist() == [
-        [0.25, -0.75],
-        [0, 0],
-    ]
+    tta = adapt(nn.Linear(2, 2), "cuplot", teacher=False, adapt_head=True, as_printed=True)
+    tta(torch.tensor([[1.0, -3.0]]))
+    assert [0.25, -0.75] in find_part(tta, MemoryBank).entries()[0].tolist()
 
 
 def test_eq_10_a_prototype_is_the_mean_feature_of_its_predicted_class():
@@ -116,8 +115,8 @@ def test_eq_3_each_stage_steps_from_where_the_last_one_ended():
 
     model = nn.Linear(2, 2, bias=False)
     nn.init.eye_(model.weight)
-    printed = {"similarity": "l1", "head_weight": 0, "sharpen": 1, "temperature": 1}
-    learning = {"optim_method": "SGD", "optim_momentum": 0, "lr": rate, "reduction": "sum"}
+    printed = {"as_printed": True, "temperature": 1}
+    learning = {"optim_method": "SGD", "optim_momentum": 0, "lr": rate}
     order = {"stages": 2, "criterion": "sequential", "cumulative": False}
     tta = adapt(
         model, "cuplot", teacher=False, adapt_head=True, lr_scale=1, **printed, **learning, **order
@@ -130,10 +129,9 @@ def test_eq_3_each_stage_steps_from_where_the_last_one_ended():
 def test_our_label_mixes_head_and_centred_cosine():
     # The centre is (½, ½). Centred, z and the first two prototypes lie on one line.
     z, prototypes = torch.eye(2), torch.tensor([[0.8, 0.2], [0.4, 0.6], [0.0, 0.0]])
-    cosines = similarities(z, prototypes, "cosine")
+    cosines = centred_cosines(z, prototypes)
     torch.testing.assert_close(cosines, torch.tensor([[1.0, -1.0, 0.0], [-1.0, 1.0, 0.0]]))
     # Odds of 4 : 1 from the head and 1 : 9 from prototypes give (4^¾ · 9^−¼)² = 8 : 3.
-    label = mix_labels(
-        torch.tensor([[log(4), 0.0]]), torch.tensor([[0.0, log(9)]]), 0.75, 2
-    ).softmax(1)
-    assert label[0].tolist() == pytest.approx([8 / 11, 3 / 11])
+    logits = torch.tensor([[0.0, 0.0], [log(4), 0.0]])  # The second cosines are (−1, 1).
+    label = mixed_labels(z, prototypes[:2], logits, 2 / log(9), head_weight=0.75).softmax(1)
+    assert label[1].tolist() == pytest.approx([8 / 11, 3 / 11])

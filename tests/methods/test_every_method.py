@@ -46,13 +46,13 @@ def test_a_shipped_method_is_found_by_its_name_and_uses_only_the_public_contract
 
 
 ROBUST = {"robust": True, "gather": 20, "most_imbalance": 1}
-RECIPE = {"diversity": 2, "scale_free": True, "pull": 0.1, "fresh_norms": True, "weigh": True}
+RECIPE = {"entropy": 1, "diversity": 2, "class_prior": True, "pull": 0.1}
 RECIPE |= {"filter_lr": 0.1, "filter_every_stage": True}
 VARIANTS = {name: (name, {}) for name in GENERAL_AND_HOOKED} | {
     "cuplot without teacher": ("cuplot", {"teacher": False}),
     "cuplot, random, SGD": ("cuplot", {"criterion": "random", "optim_method": "SGD", "steps": 2}),
     "cuplot, bf16": ("cuplot", {"mixed_precision": True, "channels_last": True}),
-    "cuplot, filtered": ("cuplot", {"filter_lr": 0.3, "both_ways": True}),
+    "cuplot, filtered": ("cuplot", {"filter_lr": 0.3}),
     "cuplot, the recipe": ("cuplot", RECIPE | {"own_rows": True, "split_rate": True}),
     "dplot with source": ("dplot", {"source": source_batches(), "num_samples_warm_up": 24}),
     "sar with COME": ("sar", {"come": True}),
@@ -63,7 +63,7 @@ VARIANTS = {name: (name, {}) for name in GENERAL_AND_HOOKED} | {
     "rmt, robust": ("rmt", ROBUST),
     "t3a, before": ("t3a", {"predict": "before"}),
 }
-COLOUR = ("cmf", "cotta", "rmt", "roid", "rotta")
+COLOUR = ("cmf", "cotta", "rmt", "roid", "rotta", "spa")
 
 
 @pytest.fixture(params=VARIANTS)

@@ -65,3 +65,22 @@ def test_a_users_key_is_not_renamed_for_having_the_name_that_one_of_ours_had():
     tta = adapt(tiny_net(), Mine)
     tta.load_state_dict(tta.state_dict() | own | {"format_version": torch.tensor(1)})
     assert_same({key: tta.state_dict()[key] for key in own}, own)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_as_printed"),
+    [
+        ("{BOTH_WAYS: true, FRESH_NORMS: true, VIEW: false, WEIGH: true, ENTROPY: 2}", False),
+        ("{SIMILARITY: l1, SCORE_LABEL: soft, REDUCTION: sum, SHARPEN: 1, ENTROPY: 2}", True),
+    ],
+)
+def test_a_stored_config_with_removed_keys_opens_and_says_so(options, is_as_printed, tmp_path):
+    (tmp_path / "old.yaml").write_text(f"MODEL: {{ADAPTATION: cuplot}}\nCUPLOT: {options}")
+    with pytest.warns(UserWarning, match="results differ from those of 0.1.0"):
+        cfg = load_config(tmp_path / "old.yaml")
+    assert (2, is_as_printed) == (cfg.CUPLOT.ENTROPY, cfg.CUPLOT.AS_PRINTED)
+
+
+def test_a_removed_key_on_the_command_line_says_what_to_do():
+    with pytest.raises(ValueError, match=r"removed in 0\.2\.0.* set CUPLOT\.AS_PRINTED"):
+        load_config("cifar100_c/cuplot.yaml", ["CUPLOT.SIMILARITY", "l1"])

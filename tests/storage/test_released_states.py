@@ -33,12 +33,15 @@ EARLIER = np.load(FIXTURES / "methods-1.npz")
 TOLERANCE = {"rtol": 2e-5, "atol": 2e-5}
 # Revision 2 of cuplot_auto is another design, so its states carry over and its results do not.
 OF_CUPLOT_AUTO = [name for name, case in CASES.items() if case.method == "cuplot_auto"]
-UNREVISED = [name for name in CASES if name not in OF_CUPLOT_AUTO]
+# Revision 2 of cuplot labels in another way when it has a teacher, as in all of these cases.
+OF_CUPLOT = [name for name in CASES if name.partition(",")[0] == "cuplot"]
+UNREVISED = [name for name in CASES if name not in OF_CUPLOT_AUTO + OF_CUPLOT]
+ADDED_SINCE = {"spa"}
 pytestmark = pytest.mark.filterwarnings("ignore:.* does not use ")
 
 
 def test_every_shipped_method_has_a_released_state():
-    assert {*GENERAL, "rem"} <= {case.method for case in CASES.values()}
+    assert {*GENERAL, "rem"} - ADDED_SINCE <= {case.method for case in CASES.values()}
 
 
 @pytest.mark.parametrize("name", UNREVISED)
@@ -59,6 +62,24 @@ def test_a_released_state_loads_strictly_and_continues_as_it_did(name):
     method.load_state_dict(with_prefix(RELEASED, f"state/{name}/"), strict=True)
     logits = sampled_logits(method, STREAMS[case.stream]()[case.saved_after :])
     assert_close(logits, RELEASED[f"after/{name}"], **TOLERANCE)
+
+
+@pytest.mark.parametrize("name", OF_CUPLOT)
+def test_a_released_state_of_cuplot_loads_whole_and_goes_on_learning(name):
+    case, state = CASES[name], with_prefix(RELEASED, f"state/{name}/")
+    method = build(case, RELEASED)
+    method.load_state_dict(state, strict=True)
+    assert_holds(method.state_dict(), state)
+    assert method(STREAMS[case.stream]()[case.saved_after]).isfinite().all()
+    assert method.state_dict()["_updates"] >= state["_updates"] > 0
+
+
+def assert_holds(loaded, stored):
+    """The student, the teacher, the source's weights, the bank and the optimiser are as stored."""
+    parts = ("model.", "_teacher.", "_source.", "_bank.", "_updater.")
+    learned = {key: value for key, value in stored.items() if key.startswith(parts)}
+    assert {key.partition(".")[0] for key in learned} >= {"model", "_teacher", "_bank", "_updater"}
+    assert_close({key: loaded[key] for key in learned}, learned, check_dtype=False)
 
 
 @pytest.mark.parametrize("name", OF_CUPLOT_AUTO)
@@ -117,12 +138,13 @@ def test_a_state_of_the_earlier_fixture_continues_as_it_did(name, mode):
         for key in EARLIER
         if key.startswith(prefix)
     }
-    method.load_state_dict(
-        {
-            key: value.double() if value.is_floating_point() else value
-            for key, value in state.items()
-        }
-    )
+    state = {
+        key: value.double() if value.is_floating_point() else value for key, value in state.items()
+    }
+    method.load_state_dict(state)
+    if name == "cuplot":  # Its teacher now labels in another way.
+        assert_holds(method.state_dict(), state)
+        return
     stream = earlier_states.stream(mode)
     logits = method(stream[-1]).flatten()
     expected = EARLIER[f"{name}/{mode}"][(len(stream) - 1) * len(logits) :][: len(logits)]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file
 
+from cuplot_plugin.base.retired import RETIRED_KEYS
 from cuplot_plugin.cli import main
 from cuplot_plugin.config.load import load_config
 from cuplot_plugin.experiment.record import run_folder
@@ -31,13 +32,15 @@ def test_a_run_keeps_its_folders_name():
 
 
 def test_a_state_continues_to_a_record_with_every_stored_field(run):
-    words = "TEST.KEEP_SAMPLES 6 CUPLOT.BANK_SIZE 2"
+    # The state was saved before this config had the recipe. CHANGELOG.md gives these overrides.
+    words = "TEST.KEEP_SAMPLES 6 CUPLOT.BANK_SIZE 2 LAYERS.FILTER_LR 0 CUPLOT.PULL 0"
     folder = run("cuplot", words)[1]
     shutil.copy(FIXTURES / "run-state-1.safetensors", folder / "state.safetensors")
     record, _, log = run("cuplot", words)
     assert "continuing at batch 3 of 6" in log
     assert record["domains"][0] == STORED["domains"][0]
-    assert shape(STORED) - shape(record) <= {"versions.robustbench.str"}
+    missing = shape(STORED) - shape(record) - {"versions.robustbench.str"}
+    assert {".".join(field.split(".")[1:3]) for field in missing} <= RETIRED_KEYS.keys()
     old, new = (dict(np.load(path / "trace.npz")) for path in (RUN, folder))
     assert all((new[key].shape, new[key].dtype) == (v.shape, v.dtype) for key, v in old.items())
 

@@ -1,12 +1,10 @@
-# The main recipe as it is, on the small ResNet. TRIALS counts the held-out runs that led to it,
-# also mixed, with junk and with few classes.
+# The main config as it is, on this model. TRIALS counts the runs on both small models' held-out
+# corruptions that led to its recipe, and to the one that it grew from.
 _BASE_: ../cuplot.yaml
 MODEL:
   ARCH: small_resnet
   CKPT_PATH: small_resnet.safetensors
-TEST:
-  PREDICT: after
 TUNING:
   SELECTION: held_out
   DOMAINS: [gaussian_blur, saturate, spatter, speckle_noise]
-  TRIALS: 83
+  TRIALS: 200
