@@ -105,6 +105,11 @@ configs:
       note: "CUPLOT-NM: the whole batch in one stage."
       _BASE_: cuplot.yaml
       CURRICULUM.STAGES: 1
+    - for: [folder_c]
+      note: "CUPLOT-NM: the whole batch in one stage."
+      _BASE_: cuplot.yaml
+      CURRICULUM.STAGES: 1
+      CURRICULUM.PARAMETERS: adapted
   cuplot_reference:
     - for: [cifar, imagenet_c]
       note: "Not source-free: the recipe restores towards 256 source images, and not towards a formula."
@@ -142,7 +147,7 @@ configs:
     - for: [cifar, others, imagenet_c]
   dplot_recipe:
     - for: [cifar]
-      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update. It takes no source data.
       _BASE_: dplot.yaml
       <<: *add_ons
       SOURCE.ENABLED: false
@@ -271,7 +276,7 @@ configs:
       SPA.PREDICTOR_SCALE: 10
   spa_recipe:
     - for: [cifar]
-      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
+      note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update. It steps with Adam, which the add-ons' learning rates are for.
       _BASE_: spa.yaml
       <<: *add_ons
       OPTIM.METHOD: Adam

@@ -35,7 +35,7 @@ def adapt(
             and its options.
         reference_images: A few hundred of the model's usual inputs, as a tensor, a Dataset or a
             loader, with or without labels. Only their statistics are kept. They calibrate
-            "cuplot_auto", and `restore=True` needs them.
+            "cuplot_auto", and `restore=True` needs either them or `assume_photos=True`.
         **options: Config keys in lower case, such as `lr`, `restore` or `temporal`. They win over
             the file's. If two nodes share a key, put the node first, as in `optim_momentum`. RMT,
             EATA and DPLOT also take `source`, a loader of (images, labels) batches.

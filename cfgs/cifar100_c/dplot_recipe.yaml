@@ -1,5 +1,5 @@
 # With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less
-# momentum, and predicting after the update.
+# momentum, and predicting after the update. It takes no source data.
 # Generated from ../_routine.yaml.
 _BASE_: dplot.yaml
 CHANNELS_LAST: true

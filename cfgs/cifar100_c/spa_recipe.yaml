@@ -1,5 +1,6 @@
 # With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less
-# momentum, and predicting after the update.
+# momentum, and predicting after the update. It steps with Adam, which the add-ons' learning rates
+# are for.
 # Generated from ../_routine.yaml.
 _BASE_: spa.yaml
 CHANNELS_LAST: true

@@ -3,3 +3,4 @@
 _BASE_: cuplot.yaml
 CURRICULUM:
   STAGES: 1
+  PARAMETERS: adapted

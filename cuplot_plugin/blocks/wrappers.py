@@ -1,7 +1,34 @@
 """Wrappers for exported networks. They have no hooks, so any exporter can trace them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+
+def with_logits(output: Any, logits: Tensor) -> Any:
+    """Return a model's output with other logits, in its own type, such as Hugging Face's."""
+    if isinstance(output, Tensor):
+        return logits
+    if isinstance(output, tuple):
+        return output._replace(logits=logits)  # type: ignore[attr-defined]
+    output.logits = logits
+    return output
+
+
+class LogitOffset(nn.Module):
+    """Adds a (c,) `offset` to a network's logits."""
+
+    offset: Tensor
+
+    def __init__(self, network: nn.Module, offset: Tensor) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("offset", offset)
+
+    def forward(self, images: Tensor) -> Any:
+        output = self.network(images)
+        return with_logits(output, getattr(output, "logits", output) + self.offset)
 
 
 class LogitSum(nn.Module):

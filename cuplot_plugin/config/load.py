@@ -48,6 +48,7 @@ class _Deferred:
     written_key: str
     value: Any
     owners: Mapping[str, Any] = field(default_factory=dict)  # Its file names these two.
+    is_from_config: bool = False  # It is no override, and no value of a study.
 
 
 def load_config(name: str | Path, overrides: Sequence[str] = ()) -> CfgNode:
@@ -93,7 +94,7 @@ def resolve(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]] = ())
         with errors_at(value.written_key):
             if key in specs:
                 result[key] = specs[key].parse(key, value.value)
-            elif key in RETIRED_KEYS and value.owners:  # A bundle's config may have it.
+            elif key in RETIRED_KEYS and value.is_from_config:  # A bundle's config may have it.
                 stored[key] = value.value
             elif key in RETIRED_KEYS:
                 raise retired(key)
@@ -203,7 +204,7 @@ def _read_with_bases(path: Path, derived: tuple[Path, ...]) -> dict[str, Any]:
     owners = {key: values[key] for key in (METHOD, DATA_SET) if key in values}
     for key, setting in values.items():
         if isinstance(setting, _Deferred) and not setting.owners:
-            values[key] = replace(setting, owners=owners)
+            values[key] = replace(setting, owners=owners, is_from_config=True)
     if own.get("TUNING.SELECTION", "none") != "none" and not own.get("TUNING.DIGEST"):
         values["TUNING.DIGEST"] = tuning_digest(resolve(values))
     elif own.get("TUNING.DIGEST"):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import in_float32
+from cuplot_plugin.blocks.wrappers import with_logits
 from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.shift.router import Regions, Router
 from cuplot_plugin.shift.spectrum import is_image_batch, map_colours, restore, signature
@@ -85,10 +86,4 @@ class RoutedNetworks(nn.Module):
         logits = getattr(output, "logits", output)
         for domain, network in self.by_domain.items():
             logits = torch.where(domains == int(domain), network(images), logits)
-        # The result has the type of the model's own, as when no domain has been corrected.
-        if isinstance(output, Tensor):
-            return logits
-        if isinstance(output, tuple):
-            return output._replace(logits=logits)  # type: ignore[attr-defined]
-        output.logits = logits
-        return output
+        return with_logits(output, logits)  # This is the type it has with no domain corrected.

@@ -18,11 +18,12 @@ _MEAN_PIXEL, _PIXEL_DEVIATION = 0.45, 0.225  # ImageNet's, with which most input
 # From one photograph to the next, for the brightness and the two colours: the standard deviations
 # of the mean and of a band's log power, and the correlation of neighbouring bands.
 _MEAN_DEVIATIONS, _BAND_DEVIATIONS, _BAND_CORRELATION = (0.2, 0.1, 0.1), (0.8, 1.5, 1.5), 0.9
+_OVERSHOOT = 0.15  # A bicubic resize takes pixels beyond their range, by up to this share of it.
 
 
-def natural_signature(inputs: Tensor) -> tuple[Tensor, Tensor]:
+def natural_signature(inputs: Tensor, pixel_range: Tensor) -> tuple[Tensor, Tensor]:
     """Return the signature's flat mean and its covariance, for photographs like these inputs."""
-    black, white = guess_range(inputs)
+    black, white = pixel_range.tolist()
     scale, mean_pixel = white - black, black + _MEAN_PIXEL * (white - black)
     channels = inputs.shape[1] if inputs.dim() == 4 else 1
     f = frequencies(*tile_shape(inputs)).clamp(min=1e-3)
@@ -42,12 +43,14 @@ def natural_signature(inputs: Tensor) -> tuple[Tensor, Tensor]:
     return mean.flatten(), torch.block_diag(*blocks)
 
 
-def guess_range(inputs: Tensor) -> tuple[float, float]:
+def guess_range(inputs: Tensor) -> Tensor:
     """Return the values of black and white, under the narrowest usual convention that fits."""
     lowest, highest = torch.stack(inputs.float().aminmax()).tolist()
     if highest > 16:
-        black = 0 if lowest >= 0 else -255 * _MEAN_PIXEL
-        return black, black + 255
-    if lowest >= -1 and highest <= 1:
-        return 0 if lowest >= 0 else -1, 1
-    return -_MEAN_PIXEL / _PIXEL_DEVIATION, (1 - _MEAN_PIXEL) / _PIXEL_DEVIATION
+        black = 0 if lowest >= -255 * _OVERSHOOT else -255 * _MEAN_PIXEL
+        return torch.tensor([black, black + 255], dtype=torch.float32)
+    for black, white in ((0, 1), (-1, 1)):
+        margin = _OVERSHOOT * (white - black)
+        if black - margin <= lowest and highest <= white + margin:
+            return torch.tensor([black, white], dtype=torch.float32)
+    return (torch.tensor([0.0, 1.0]) - _MEAN_PIXEL) / _PIXEL_DEVIATION

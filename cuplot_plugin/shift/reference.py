@@ -92,11 +92,11 @@ class Reference(CpuState):
             if ((means - self.pixel_range.mean()).abs() <= 0.55 * self.pixel_range.diff()).all():
                 return False
         pixels = map_colours(inputs, self.to_pixels)
-        guess = torch.tensor(guess_range(pixels), dtype=torch.float32)
+        guess = guess_range(pixels)
         if guess.diff() <= self.pixel_range.diff():
             return False
         self.pixel_range = guess
-        self._set_distribution(*natural_signature(pixels))
+        self._set_distribution(*natural_signature(pixels, guess))
         return True
 
     def signatures(self, images: Tensor) -> Tensor:
@@ -136,18 +136,18 @@ class Reference(CpuState):
         return known[is_allowed] / known[is_allowed].sum()
 
     def _fit(self, seen: Observations) -> None:
-        count = len(seen.signatures)
+        count, self.pixel_range = len(seen.signatures), guess_range(seen.extremes)
         # The formula counts as a few images, so that the covariance can always be inverted.
-        formula, weight = natural_signature(seen.last_batch)[1], FEW_IMAGES / (count + FEW_IMAGES)
+        _, formula = natural_signature(seen.last_batch, self.pixel_range)
+        weight = FEW_IMAGES / (count + FEW_IMAGES)
         self._set_distribution(
             seen.signatures.mean(0), seen.signatures.T.cov().lerp(formula, weight)
         )
         self.count, self.moments = torch.tensor(float(count)), seen.moments.mean(0)
-        self.pixel_range = torch.tensor(guess_range(seen.last_batch), dtype=torch.float32)
 
     def _fit_classes(self, seen: Observations, layers: Sequence[nn.Module]) -> None:
         """Find how far the most unusual class lies from the rest, since a run of it is no shift."""
-        signatures, logits, moments, _ = seen
+        signatures, logits, moments, *_ = seen
         predicted = logits.argmax(1)
         counts = predicted.bincount(minlength=logits.shape[1])
         smoothed = (counts + 1) * (logits > MASKED).any(0)

@@ -26,6 +26,7 @@ class Observations(NamedTuple):
     logits: Tensor
     moments: Tensor  # (n, 2, all BatchNorm channels)
     last_batch: Tensor
+    extremes: Tensor  # The lowest and the highest value of each batch.
 
 
 @torch.no_grad()
@@ -38,7 +39,8 @@ def observe(model: nn.Module, images: Any, least: int, most: int) -> Observation
             batch = caster.cast(model, batch).contiguous()
             outputs = _forward(model, layers, batch)
             with in_float32(batch):
-                parts.append((signature(batch).flatten(1).cpu(), *outputs))
+                extremes = torch.stack(batch.float().aminmax()).cpu()
+                parts.append((signature(batch).flatten(1).cpu(), *outputs, extremes))
             if (count := count + len(batch)) >= most:
                 break
     if count < least:
@@ -46,13 +48,13 @@ def observe(model: nn.Module, images: Any, least: int, most: int) -> Observation
             f"The reference has {count} images. Give at least {least}, and better a few hundred, "
             "of the model's usual inputs."
         )
-    signatures, logits, moments = map(torch.cat, zip(*parts, strict=True))
+    signatures, logits, moments, extremes = map(torch.cat, zip(*parts, strict=True))
     if not (signatures.isfinite().all() and logits.isfinite().all()):
         raise InputError(
             "A reference image, or the model's output for it, has NaN or infinite values. Check "
             "its preprocessing."
         )
-    return Observations(signatures, logits, moments, batch)
+    return Observations(signatures, logits, moments, batch, extremes)
 
 
 def _forward(model: nn.Module, layers: Sequence[Any], batch: Tensor) -> tuple[Tensor, Tensor]:

@@ -63,14 +63,14 @@ def migrate_run_state(tensors: dict[str, Any]) -> None:
 
 def migrate_retired_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Return what stands for the retired keys of a stored config, and say that they are gone."""
+    is_as_printed = str(stored.get("CUPLOT.SIMILARITY")).lower() == "l1"
     if stored:
+        remedy = "Replace them with CUPLOT.AS_PRINTED true" if is_as_printed else "Delete them"
         warnings.warn(
-            f"The config has {', '.join(stored)}, which 0.2.0 removed. It runs as today's CUPLOT, "
-            "so its results differ from those of 0.1.0. Delete the keys, or install 0.1.0 to "
-            "repeat an old run.",
+            f"The config has keys that 0.2.0 removed, so its results may differ from those of "
+            f"0.1.0: {', '.join(stored)}. {remedy}, or install 0.1.0 to repeat an old run.",
             stacklevel=1,
         )
-    is_as_printed = str(stored.get("CUPLOT.SIMILARITY")).lower() == "l1"
     return {"CUPLOT.AS_PRINTED": True} if is_as_printed else {}
 
 

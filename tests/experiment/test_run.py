@@ -77,8 +77,10 @@ def test_the_method_gets_images_and_severities_and_is_reset_as_set(run, monkeypa
 def test_a_config_and_adapt_build_the_same_method():
     images = torch.rand(2, 12, 3, 8, 8)
     for name in ("cuplot", "shot_im", "deyo", "tent_curriculum"):
-        cfg = load_config(f"cifar10_c/{name}.yaml", ["CHANNELS_LAST", "false"])
-        options = {"split_rate": True} if name == "tent_curriculum" else {}
+        folder = "folder" if name == "cuplot" else "cifar10_c"
+        cfg = load_config(f"{folder}/{name}.yaml", ["CHANNELS_LAST", "false"])
+        options = {"tent_curriculum": {"split_rate": True}, "cuplot": {"teacher": False}}
+        options = options.get(name, {})
         ours, theirs = build_method(cfg, tiny_net(), name), adapt(tiny_net(), name, **options)
         assert all(torch.equal(ours(batch), theirs(batch)) for batch in images)
 

@@ -1,4 +1,5 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,8 +12,10 @@ from cuplot_plugin.base.modules import MASKED
 from cuplot_plugin.blocks.bank import MemoryBank
 from cuplot_plugin.blocks.losses import entropy
 from cuplot_plugin.core import step
+from cuplot_plugin.methods.cuplot import Cuplot
 from cuplot_plugin.methods.cuplot.class_prior import ClassPrior
 from tests.digits import FADED, TRUTH, served, trained
+from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, find_part, tiny_net
 
 RECIPE = {"entropy": 2, "diversity": 3, "pull": 0.1}
@@ -198,6 +201,24 @@ def test_with_the_prior_few_classes_gain_and_the_export_and_a_state_keep_it():
     assert not torch.allclose(expected, with_prior.model(images[-64:]), atol=1)
     assert_same(other.predict(images[-64:]), expected)
     assert_close(with_prior.export(images[-64:])(images[-64:]), expected, atol=1e-3, rtol=0)
+
+
+def test_the_export_of_the_recipe_returns_the_models_own_type():
+    model = Lambda(lambda m, x: SimpleNamespace(logits=m.net(x)), net=tiny_net())
+    tta, images = adapt(model, config="cifar100_c/cuplot.yaml"), batches(1)[0]
+    tta(images)
+    assert_close(tta.export()(images).logits, tta.predict(images), atol=1e-3, rtol=0)
+
+
+def test_a_subclass_that_predicts_in_its_own_way_gets_no_export_that_disagrees():
+    class Doubled(Cuplot):
+        def predict_as_is(self, images):
+            return 2 * super().predict_as_is(images)
+
+    tta, plain = (adapt(tiny_net(), method, predict="before") for method in (Doubled, Cuplot))
+    assert_close(tta(batches(1)[0]), 2 * plain(batches(1)[0]))
+    with pytest.raises(ValueError, match="network_for_export"):
+        tta.export()
 
 
 @pytest.mark.parametrize("keyword", ["view", "cuplot_weigh", "CUPLOT.SIMILARITY"])

@@ -3,6 +3,7 @@
 import json
 import uuid
 
+from cuplot_plugin.base.retired import RETIRED_KEYS
 from cuplot_plugin.data.corruptions.registry import BENCHMARK
 from cuplot_plugin.report.rendered_table import RenderedTable
 from cuplot_plugin.report.rows import find_runs, tables_of
@@ -19,14 +20,15 @@ def write_record(folder, method, errors, seed=1, names=BENCHMARK, settings=None,
         record["domains"][0] | {"name": name, "samples": 10_000, "errors": round(100 * error)}
         for name, error in zip(names, errors, strict=True)
     ]
-    record["settings"] |= {
+    record["settings"] = {k: v for k, v in record["settings"].items() if k not in RETIRED_KEYS} | {
         "MODEL.ADAPTATION": method,
         "MODEL.ARCH": "Hendrycks2020AugMix_ResNeXt",
         "CORRUPTION.DATASET": "cifar100_c",
         "CORRUPTION.TYPE": names,
         "TEST.BATCH_SIZE": 200,
         "RNG_SEED": seed,
-    } | (settings or {})
+    }
+    record["settings"] |= settings or {}
     record["data"] |= {"official": True, "origin": "official"}
     record |= {"method": method, "seed": seed, "domains": domains}
     record["mean_error"] = sum(errors) / len(errors)

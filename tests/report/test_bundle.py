@@ -93,6 +93,7 @@ def test_a_bundles_script_repeats_its_run(run, tmp_path):
         ("roid", {"LAYERS.FILTER_LR": 0.5}, False),
         ("cuplot", {"LAYERS.FILTER_LR": 0.5}, True),
         ("cuplot", {"CORRUPTION.JUNK": 0.3}, False),
+        ("cuplot", {"CUPLOT.WEIGH": True}, False),
     ],
 )
 def test_no_host_command_is_given_that_would_run_something_else(

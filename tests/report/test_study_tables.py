@@ -41,9 +41,10 @@ def test_a_study_chooses_orders_and_names_its_rows(capsys):
     assert main(["sweep", "study.yaml"]) == 0
     paper = Path("output/study/paper")
     first, order = (lines_of((paper / f"{name}.tex").read_text()) for name in ("main", "order"))
-    assert [line[0] for line in first] == ["Method", r"Ours \& co", "Unadapted"]
+    add_ons = " + restoration + filter + early convs"
+    assert [line[0] for line in first] == ["Method", r"Ours \& co" + add_ons, "Unadapted"]
     assert (first[0][1:], order[0][1:]) == (["Fog", "Snow", "Mean"], ["Mean"])
-    assert [line[0] for line in order[1:]] == ["At random", "By gradient"]
+    assert [line[0] for line in order[1:]] == ["At random" + add_ons, "By gradient" + add_ons]
     means = {row.label: row.record for row in table_of(paper.parent).table.rows}
     assert f"{means['cuplot (CURRICULUM.CRITERION=random)']['mean_error']:.2f}" in order[1][1]
     assert f"{means['source']['mean_error']:.2f}" in first[2][-1]

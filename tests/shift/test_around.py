@@ -44,7 +44,7 @@ def test_predict_the_export_and_a_loaded_state_all_restore():
 def test_photographs_are_restored_without_a_reference_and_clean_ones_hardly_change():
     tta = adapt(nn.Flatten(), "source", restore=True, assume_photos=True)
     clean = photos(256).clamp(0, 1)
-    gap = signature(clean).mean(0) - natural_signature(clean)[0].view(3, -1)
+    gap = signature(clean).mean(0) - natural_signature(clean, torch.tensor([0, 1]))[0].view(3, -1)
     clean = restore(clean, gap).clamp(0, 1)  # These follow the formula.
     assert (tta(clean) - clean.flatten(1)).abs().mean() < 0.02
     shifted = noisy(clean).clamp(0, 1)

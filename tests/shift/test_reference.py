@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 from cuplot_plugin import adapt
+from cuplot_plugin.shift.natural import guess_range
 from cuplot_plugin.shift.reference import Reference
 from tests.shift.photos import dim, photos
 from tests.support import assert_same, tiny_net
@@ -118,3 +119,14 @@ def test_a_note_holds_all_of_it():
     reference = Reference.of(tiny_net(), IMAGES)
     read = Reference.from_note(json.loads(json.dumps(reference.note())))
     assert_same(read.state_dict(), reference.state_dict())
+
+
+@pytest.mark.parametrize(("black", "white"), [(0, 1), (-1, 1), (0, 255)])
+def test_the_overshoot_of_a_resize_does_not_change_the_guess_of_black_and_white(black, white):
+    resized = black + (white - black) * torch.tensor([-0.05, 1.05])
+    assert guess_range(resized).tolist() == [black, white]
+
+
+def test_black_and_white_are_found_from_all_of_a_references_images():
+    images = torch.cat([2 * torch.rand(16, 3, 8, 8) - 1, torch.rand(16, 3, 8, 8)])
+    assert Reference.of(tiny_net(), images).pixel_range.tolist() == [-1, 1]

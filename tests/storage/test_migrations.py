@@ -75,9 +75,9 @@ def test_a_users_key_is_not_renamed_for_having_the_name_that_one_of_ours_had():
     ],
 )
 def test_a_stored_config_with_removed_keys_opens_and_says_so(options, is_as_printed, tmp_path):
-    (tmp_path / "old.yaml").write_text(f"MODEL: {{ADAPTATION: cuplot}}\nCUPLOT: {options}")
-    with pytest.warns(UserWarning, match="results differ from those of 0.1.0"):
-        cfg = load_config(tmp_path / "old.yaml")
+    (tmp_path / "old.yaml").write_text(f"CUPLOT: {options}")
+    with pytest.warns(UserWarning, match="results may differ from those of 0.1.0"):
+        cfg = load_config(tmp_path / "old.yaml", ["MODEL.ADAPTATION", "cuplot"])
     assert (2, is_as_printed) == (cfg.CUPLOT.ENTROPY, cfg.CUPLOT.AS_PRINTED)
 
 

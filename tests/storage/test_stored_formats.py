@@ -32,7 +32,7 @@ def test_a_run_keeps_its_folders_name():
 
 
 def test_a_state_continues_to_a_record_with_every_stored_field(run):
-    # The state was saved before this config had the recipe. CHANGELOG.md gives these overrides.
+    # The state was saved before this config had the recipe's filter and pull.
     words = "TEST.KEEP_SAMPLES 6 CUPLOT.BANK_SIZE 2 LAYERS.FILTER_LR 0 CUPLOT.PULL 0"
     folder = run("cuplot", words)[1]
     shutil.copy(FIXTURES / "run-state-1.safetensors", folder / "state.safetensors")

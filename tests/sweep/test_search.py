@@ -76,7 +76,7 @@ def test_the_recipe_offers_every_method_the_same_layers_unless_they_are_held():
         trials = draw_trials(load_config(f"cifar10_c/{name}.yaml"), 8, held, recipe=True)
         return [(trial.get("LAYERS.FILTER_LR"), trial.get("LAYERS.EARLY_LR")) for trial in trials]
 
-    for name in ("roid", "shot_im", "cuplot"):
+    for name in ("roid", "shot_im", "cuplot_online"):
         assert offered(name)[:2] == [(0, 0), (0.5, 1e-3)]
         filters, early = map(set, zip(*offered(name), strict=True))
         assert (filters, early) == ({0, 0.1, 0.25, 0.5}, {0, 3e-4, 1e-3, 3e-3})

@@ -3,6 +3,7 @@ from importlib.util import find_spec
 import pytest
 
 from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.config.build import is_as_tuned, reference_size, wants_source
 from cuplot_plugin.sweep.study import STUDIES, read_study
 from tests.support import ROOT
 
@@ -94,11 +95,28 @@ def test_the_leaderboard_study_has_each_rival_as_published_and_with_cuplots_reci
 
     def recipe(name):
         cfg = jobs[f"cifar100_c/{name}"]
-        return cfg.LAYERS.FILTER_LR, cfg.LAYERS.EARLY_LR, cfg.OPTIM.BETA, cfg.CHANNELS_LAST
+        layers, test = cfg.LAYERS, cfg.TEST
+        return layers.FILTER_LR, layers.EARLY_LR, cfg.OPTIM.BETA, test.RESTORE, test.PREDICT
 
     for rival in ("roid", "eta", "deyo", "shot_im"):
-        assert recipe(rival)[:3] == (0, 0, 0.9)
+        assert recipe(rival)[:4] == (0, 0, 0.9, False)
         assert recipe(f"{rival}_recipe") == recipe("cuplot")
+
+
+@pytest.mark.parametrize("study", ["fair_resnet20.yaml", "fair_densenet100.yaml"])
+def test_a_fair_study_gives_every_method_the_same_trials_add_ons_views_and_timing(study):
+    protocols = {
+        (
+            cfg.TUNING.TRIALS if is_as_tuned(cfg) else None,
+            bool(cfg.TEST.RESTORE and cfg.LAYERS.FILTER_LR and cfg.LAYERS.EARLY_LR),
+            (cfg.MODEL.ADAPTATION == "dplot") != cfg.TEST.FLIP_AVERAGE,
+            cfg.TEST.PREDICT,
+            wants_source(cfg, name) or reference_size(cfg, name),
+        )
+        for job in read_study(study, []).jobs
+        for cfg, name in [(job.cfg, job.cfg.MODEL.ADAPTATION)]
+    }
+    assert protocols == {(8 if "resnet20" in study else 0, True, True, "after", 0)}
 
 
 def test_unadapted_adds_one_job_for_each_stream_whatever_the_method(tmp_path):

@@ -157,10 +157,12 @@ def test_the_shipped_small_configs_had_one_budget_and_predict_alike():
     assert all(set(cfg.TUNING.DOMAINS) == set(HELD_OUT) for cfg in configs)
     others = {cfg.MODEL.ADAPTATION: cfg.TUNING.TRIALS for cfg in configs if cfg.TUNING.TRIALS != 8}
     # The first three have no more settings. docs/results.md owns to the others.
-    assert others == {"source": 1, "norm_test": 1, "t3a": 5, "dplot": 7, "roid": 14, "cuplot": 83}
+    assert others == {"source": 1, "norm_test": 1, "t3a": 5, "dplot": 7, "roid": 14, "cuplot": 200}
 
 
-@pytest.mark.parametrize("folder", ["small", "small_vit"])
+@pytest.mark.parametrize(
+    "folder", ["cifar100_c/small", "cifar100_c/small_vit", "cifar10_c/resnet20"]
+)
 def test_a_shipped_tuned_config_is_labelled_as_tuned(folder):
-    paths = (SHIPPED / "cifar100_c" / folder).glob("*.yaml")
+    paths = (SHIPPED / folder).glob("*.yaml")
     assert [path.name for path in paths if not is_as_tuned(load_config(path))] == []

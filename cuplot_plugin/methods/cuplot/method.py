@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from cuplot_plugin import Method, Stage, blocks, register_method
 from cuplot_plugin.base.modules import at_least_float32, device_of
 from cuplot_plugin.blocks.input_filter import parameters_without_filter
-from cuplot_plugin.blocks.wrappers import LogitSum
+from cuplot_plugin.blocks.wrappers import LogitOffset
 from cuplot_plugin.methods.cuplot.class_prior import ClassPrior
 from cuplot_plugin.methods.cuplot.options import CuplotOptions
 from cuplot_plugin.methods.cuplot.pseudo_labels import mixed_labels, printed_labels
@@ -100,13 +100,12 @@ class Cuplot(Method, staged=True, predicts="after", revision=2):
     def predict_as_is(self, images: Tensor) -> Tensor:
         return self._with_prior(super().predict_as_is(images))
 
-    def predict_from_stage(self, stage: Stage) -> Tensor:
-        return self._with_prior(stage.logits.detach())
-
     def network_for_export(self, images: Tensor | None) -> nn.Module:
+        if type(self).predict_as_is is not Cuplot.predict_as_is:
+            return super().network_for_export(images)  # A subclass must then define its own export.
         if self._prior is None:
             return self.model
-        return LogitSum(self.model, offset=self._prior.log_weights())
+        return LogitOffset(self.model, self._prior.log_weights())
 
     def labels_for_record(self, stage: Stage) -> Tensor:
         return stage.logits if self._pseudo_labels is None else self._pseudo_labels
