@@ -46,7 +46,8 @@ def test_a_study_chooses_orders_and_names_its_rows(capsys):
     assert (first[0][1:], order[0][1:]) == (["Fog", "Snow", "Mean"], ["Mean"])
     assert [line[0] for line in order[1:]] == ["At random" + add_ons, "By gradient" + add_ons]
     means = {row.label: row.record for row in table_of(paper.parent).table.rows}
-    assert f"{means['cuplot (CURRICULUM.CRITERION=random)']['mean_error']:.2f}" in order[1][1]
+    at_random = means[f"cuplot{add_ons} (CURRICULUM.CRITERION=random)"]
+    assert f"{at_random['mean_error']:.2f}" in order[1][1]
     assert f"{means['source']['mean_error']:.2f}" in first[2][-1]
     assert len(lines_of((paper / "cifar10_c.tex").read_text())) == 6  # no row is lost
     drawn = [file.name for file in paper.glob("[mo]*-features-*.pdf")]
