@@ -56,15 +56,23 @@ def _traced(model: nn.Module, side: int) -> torch.export.ExportedProgram:
     shapes: Any = ({0: torch.export.Dim("n", max=_MAX_BATCH_SIZE)},)
     remedy = "Leave out --export, or make its forward pass one that torch.export can trace."
     with as_input_error("The model cannot be exported", remedy):
-        return torch.export.export(network, example, dynamic_shapes=shapes)
+        program = torch.export.export(network, example, dynamic_shapes=shapes)
+    # A stack trace has the paths of the user's files, and their source lines with any comments.
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+    return program
 
 
 def _as_onnx(program: torch.export.ExportedProgram, note: str) -> bytes:
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass  # It is an extra.
+
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names: Any = {"input_names": ["images"], "output_names": ["logits"]}
     with as_input_error("The model cannot be written as ONNX", "Export it as .pt2."):
         converted: Any = torch.onnx.export(
             program, dynamic_shapes=({0: "n"},), verbose=False, **names
         )
+        ClearMetadataAndDocStringPass()(converted.model)  # Converting adds traces of its own.
         converted.model.metadata_props[_NOTE] = note
         return converted.model_proto.SerializeToString()

@@ -4,6 +4,7 @@ It is stored as `adapt` would have it for the network alone. The command's model
 round the network, so keys and stored images are converted on the way out and in.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,8 @@ from cuplot_plugin.storage.migrations import includes_preprocessing, migrate_sta
 from cuplot_plugin.storage.tensor_files import read_note, write_tensors
 
 _NETWORK, _TO_PIXELS = "network.", "_around_method.reference.to_pixels"
+_ROTTA_IMAGES = "_images.value"
+_logger = logging.getLogger(__name__)
 
 
 class StateFiles:
@@ -56,6 +59,11 @@ class StateFiles:
         state[ORIGIN_KEY] = self._origin.to_tensor()
         path.parent.mkdir(parents=True, exist_ok=True)
         write_tensors(path.resolve(), state, {ORIGIN_KEY: self._note})
+        if any(key in state and state[key].any() for key in (*self._image_keys, _ROTTA_IMAGES)):
+            _logger.warning(
+                f"{path} holds some of your images, which the method needs. Share it only with "
+                "those who may see them."
+            )
 
     def load(self, path: Path) -> None:
         if not _is_a_state(path):

@@ -20,6 +20,7 @@ from cuplot_plugin.host.patch import beyond_host, host_config, render
 from cuplot_plugin.report.leaderboard import BOARDS, find_violations
 from cuplot_plugin.report.pages import UNOFFICIAL, render_leaderboard, render_template
 from cuplot_plugin.report.rows import BUNDLE, Row, Run, Table, find_runs, tables_of
+from cuplot_plugin.report.shareable import shareable_record, shareable_trace
 from cuplot_plugin.storage.files import scratch_beside
 from cuplot_plugin.storage.results import CODE, RESULTS, TRACE
 from cuplot_plugin.version import __version__
@@ -100,9 +101,9 @@ def _make_files(
             folder = f"records/{name}-seed{seed}"
             code, references = _collect_code(run, folder)
             copies |= code
-            copies[f"{folder}/{RESULTS}"] = run.path.read_bytes()
+            copies[f"{folder}/{RESULTS}"] = shareable_record(run)
             if run.path.with_name(TRACE).exists():
-                copies[f"{folder}/{TRACE}"] = run.path.with_name(TRACE).read_bytes()
+                copies[f"{folder}/{TRACE}"] = shareable_trace(run)
             versions[folder] = run.record["versions"] | {"device": run.record["device"]}
             texts.setdefault(f"configs/{name}.yaml", _render_config(run, settings, references))
             script.append(f'cuplot run --cfg configs/{name}.yaml RNG_SEED {seed} "$@"')

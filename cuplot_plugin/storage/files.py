@@ -4,10 +4,11 @@ import glob
 import hashlib
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,13 +28,21 @@ def remove_leftovers(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not."""
-    scratch = scratch_beside(path)
+    """Yield a scratch path that replaces `path` if the block succeeds, and is deleted if not.
+
+    A file that is replaced keeps its permissions, so that a private one stays private.
+    """
+    scratch, is_replacing = scratch_beside(path), path.is_file()
     try:
+        if is_replacing:
+            scratch.touch(mode=0o600)
         yield scratch
         # Without this flush, a power cut could keep the new name and lose the bytes.
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        if is_replacing:
+            with suppress(OSError):  # Some file systems have no permissions.
+                shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -314,3 +315,29 @@ def test_an_exported_file_takes_any_batch_and_predicts_as_the_export(predict, me
         else:
             logits = torch.export.load("new/m.pt2").module()(batch)
         torch.testing.assert_close(logits, tta.export()(batch), atol=5e-3, rtol=0)
+    stored = Path("new", name).read_bytes()  # A .pt2 is an archive without compression.
+    assert b"class_names" in stored
+    assert not re.findall(rb"[\w/.-]+\.py\b", stored)
+
+
+def test_a_private_state_and_table_stay_private(predict):
+    for _ in range(2):
+        assert predict("--save-state state", "tent") == 0
+        modes = [Path(name).stat().st_mode & 0o777 for name in ("state", "out.csv")]
+        Path("state").chmod(0o600)
+        Path("out.csv").chmod(0o440)
+    assert modes == [0o600, 0o440]
+
+
+@pytest.mark.parametrize(
+    ("method", "holds_images"),
+    [("cuplot_auto", False), ("cuplot_robust", True), ("rotta", True), ("tast_bn", True)],
+)
+def test_saving_a_state_that_holds_images_says_so(predict, capsys, method, holds_images):
+    assert predict("--save-state state", method) == 0
+    assert ("holds some of your images" in "".join(capsys.readouterr())) == holds_images
+    image_size = PIXELS[0].size
+    sizes = [
+        value[0].numel() for value in load_file("state").values() if value.dim() > 1 and len(value)
+    ]
+    assert any(size % image_size == 0 for size in sizes) == holds_images

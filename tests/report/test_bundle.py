@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from cuplot_plugin.cli import main
@@ -72,6 +73,20 @@ def test_a_broken_protocol_gives_at_most_an_unofficial_bundle(tmp_path, capsys, 
     assert not json.loads((bundle / "bundle.json").read_text())["official"]
     for name in ("README.md", "benchmark.md"):
         assert "UNOFFICIAL" in (bundle / name).read_text()
+
+
+def test_a_bundle_has_no_path_and_no_image_and_is_the_same_when_made_again(run, tmp_path):
+    paths = f"DATA_DIR {tmp_path}/data MODEL.ARCH {tmp_path}/net.py:ten CKPT_DIR {tmp_path}/ckpt"
+    _, folder, _ = run("cuplot", f"{paths} TEST.KEEP_SAMPLES 6")
+    assert "images_first" in np.load(folder / "trace.npz")
+    for _ in range(2):
+        assert main(["submit", "output", "--unofficial"]) == 0
+    (bundle,) = tmp_path.glob("output/submission-*")
+    files = [path for path in bundle.rglob("*") if path.is_file()]
+    assert [path.name for path in files if tmp_path.name.encode() in path.read_bytes()] == []
+    (trace,) = map(np.load, bundle.rglob("trace.npz"))
+    assert set(np.load(folder / "trace.npz")) - set(trace) == {"images_first", "images_last"}
+    assert main(["report", str(bundle), "--out", "again"]) == 0
 
 
 def test_a_bundles_script_repeats_its_run(run, tmp_path):
