@@ -87,7 +87,7 @@ def noise(host):
         "def cifar100_c(): return resnet18(num_classes=100)\n"
     )
     words = "CORRUPTION.TYPE ['contrast'] CORRUPTION.NUM_EX 9 TEST.BATCH_SIZE 4 TEST.NUM_WORKERS 0"
-    write_classes(host / "source", images[:8], range(8))
+    write_classes(host / "source", images[:16], np.arange(16) % 8)
     return words.split()
 
 
