@@ -36,7 +36,7 @@ OPTIONS = QUICK | {name: {"num_samples_warm_up": 12} for name in ("rmt", "dplot"
 MOST_WAITS = {"cotta": 17, "deyo": 9, "eata": 7, "pl": 5, "rmt": 6, "roid": 9, "sar": 9}
 MOST_WAITS["cuplot_auto"] = 7  # while a domain is on trial
 MOST_IN_STAGES = {"cotta": 18, "deyo": 15, "eata": 11, "pl": 8, "rmt": 7, "roid": 14, "sar": 14}
-MOST_IN_STAGES |= dict.fromkeys(["program", "tast", "tast_bn"], 6)
+MOST_IN_STAGES |= dict.fromkeys(["program", "tast", "tast_bn"], 6) | {"spa": 5}
 for waits in (MOST_WAITS, MOST_IN_STAGES):
     waits |= {"cmf": waits["roid"], "rdumb": waits["eata"]}
 MOST_WAITS |= {"rotta": 15, "lame": 20}  # LAME asks after each round whether it has settled
@@ -183,8 +183,8 @@ def test_a_resize_has_torchs_gradient_without_its_atomics(side, antialias):
 
 
 @pytest.mark.parametrize("arch", ["small_resnet MODEL.INPUT_SIZE 40", "small_vit"])
-def test_the_main_command_waits_four_times_a_batch_and_repeats(command, monkeypatch, arch):
-    write_arrays(Path("data/CIFAR-100-C"), ["fog"], images=8)
+def test_the_main_command_waits_five_times_a_batch_and_repeats(command, monkeypatch, arch):
+    write_arrays(Path("data/CIFAR-100-C"), ["fog"], images=12)
     save_file(ARCHITECTURES[arch.split()[0]](10)[0].state_dict(), "net.safetensors")
     at_each_batch, forward = [], Adapter.finite_batch
 
@@ -197,7 +197,7 @@ def test_the_main_command_waits_four_times_a_batch_and_repeats(command, monkeypa
     words += " MODEL.CKPT_PATH net.safetensors TEST.NUM_WORKERS 0 DEVICE cuda"
     assert main(["run", "--cfg", "cfgs/cifar100_c/cuplot.yaml", *words.split()]) == 0
     waits = at_each_batch[-1] - at_each_batch[-2]
-    assert waits.total() == 4, waits
+    assert waits.total() == 5, waits
     assert not CARD.varying
     (record,) = Path("output").glob("*/results.json")
     assert "pretend" in record.read_text()

@@ -100,9 +100,14 @@ class Cuplot(Method, staged=True, predicts="after", revision=2):
     def predict_as_is(self, images: Tensor) -> Tensor:
         return self._with_prior(super().predict_as_is(images))
 
+    def predict_from_stage(self, stage: Stage) -> Tensor:
+        if self._is_prediction_overridden():
+            return super().predict_from_stage(stage)
+        return self._with_prior(stage.logits.detach())
+
     def network_for_export(self, images: Tensor | None) -> nn.Module:
-        if type(self).predict_as_is is not Cuplot.predict_as_is:
-            return super().network_for_export(images)  # A subclass must then define its own export.
+        if self._is_prediction_overridden():
+            return super().network_for_export(images)  # The subclass must define its own export.
         if self._prior is None:
             return self.model
         return LogitOffset(self.model, self._prior.log_weights())
@@ -136,3 +141,6 @@ class Cuplot(Method, staged=True, predicts="after", revision=2):
 
     def _with_prior(self, logits: Tensor) -> Tensor:
         return logits if self._prior is None else logits + self._prior.log_weights()
+
+    def _is_prediction_overridden(self) -> bool:
+        return type(self).predict_as_is is not Cuplot.predict_as_is

@@ -37,6 +37,7 @@ def test_the_mask_is_inside_the_model(run, name):
     write_every_third(Path("data", name.replace("_", "-")), 200)
     words = f"{USE} CORRUPTION.DATASET {name} CORRUPTION.TYPE {name} CORRUPTION.NUM_EX 24"
     assert run("source", words)[0]["mean_error"] == 0
+    words += " TEST.RESTORE false LAYERS.FILTER_LR 0 LAYERS.EARLY_LR 0"  # A class is a shade here.
     assert run("cuplot", f"{words} CUPLOT.ADAPT_HEAD true OPTIM.LR 0")[0]["mean_error"] == 0
 
 
