@@ -1,10 +1,9 @@
-"""Selecting and weighting samples by their entropy, as EATA, SAR, DeYO and ROID do."""
+"""Selecting samples by their entropy, as EATA, SAR and DeYO do."""
 
 import math
 import re
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import at_least_float32
@@ -48,19 +47,3 @@ def freeze_top_layers(model: nn.Module) -> None:
     for name, layer in model.named_modules():
         if _TOP_LAYERS.search(name):
             layer.requires_grad_(False)
-
-
-def roid_weights(logits: Tensor, mean_probs: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """Return ROID's (n,) sample weights, and the (n,) mask of the samples that it keeps.
-
-    A weight is high for a prediction that is both confident and unlike the (c,) `mean_probs`. The
-    samples that are more unlike it than average are kept.
-    """
-    diversity = _min_max_scale(1 - F.cosine_similarity(mean_probs[None], logits.softmax(1)))
-    certainty = _min_max_scale(-entropy(logits))
-    return (diversity * certainty / temperature).exp(), diversity >= diversity.mean()
-
-
-def _min_max_scale(values: Tensor) -> Tensor:
-    """Scale the values to [0, 1]. If they are equal, as in a batch of one, all become 0."""
-    return ((values - values.min()) / (values.max() - values.min())).nan_to_num(0)

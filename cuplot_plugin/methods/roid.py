@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import cuplot_plugin
 from cuplot_plugin import Method, Stage, option, register_method
 from cuplot_plugin.base.modules import at_least_float32, device_of
 from cuplot_plugin.blocks import LazyBuffer, compute_logits, frozen_copies, symmetric_cross_entropy
-from cuplot_plugin.blocks.selection import roid_weights
+from cuplot_plugin.blocks.losses import entropy
 from cuplot_plugin.blocks.views import augment_checked_pixels, check_pixels
 from cuplot_plugin.blocks.wrappers import LogitSum
 
@@ -101,7 +102,7 @@ class Roid(Method, repeats_whole=True):
         if not self.options.use_weighting:
             return admitted, logits.new_ones(len(admitted))
         temperature = self.options.temperature
-        weights, is_kept = roid_weights(logits[admitted], self._average.value, temperature)
+        weights, is_kept = _sample_weights(logits[admitted], self._average.value, temperature)
         return admitted[is_kept], weights[is_kept]
 
     def _correct_prior(self, logits: Tensor) -> Tensor:
@@ -110,6 +111,24 @@ class Roid(Method, repeats_whole=True):
             return logits
         logits = at_least_float32(logits)
         return logits * _smooth(logits.softmax(1).mean(0), len(logits))
+
+
+def _sample_weights(
+    logits: Tensor, mean_probs: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Return the (n,) sample weights, and the (n,) mask of the samples to keep.
+
+    A weight is high for a prediction that is both confident and unlike the (c,) `mean_probs`. The
+    samples that are more unlike it than average are kept.
+    """
+    diversity = _min_max_scale(1 - F.cosine_similarity(mean_probs[None], logits.softmax(1)))
+    certainty = _min_max_scale(-entropy(logits))
+    return (diversity * certainty / temperature).exp(), diversity >= diversity.mean()
+
+
+def _min_max_scale(values: Tensor) -> Tensor:
+    """Scale the values to [0, 1]. If they are equal, as in a batch of one, all become 0."""
+    return ((values - values.min()) / (values.max() - values.min())).nan_to_num(0)
 
 
 def _smooth(prior: Tensor, batch_size: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""SPA (Niu et al., 2025): two damaged views learn the prediction on the untouched image.
+"""SPA (Niu et al., 2025): train two degraded views to match the intact image's prediction.
 
 It is written from a description of the method, since the authors' code is not for commercial use.
 """

@@ -1,8 +1,8 @@
-"""An estimate of which classes a stream has, so that nothing takes all of them to be there.
+"""A class prior that discounts the classes that a stream lacks.
 
 The frequencies of a model's predictions are no safe prior: a shift piles them on a few classes,
-and a prior would confirm that. So all classes that come at all often count as equally likely, and
-only those that are hardly ever predicted with confidence are discounted.
+and a prior would confirm that. So this prior is uniform, except over the classes that are hardly
+ever predicted with confidence.
 """
 
 import math
@@ -14,7 +14,7 @@ from torch import Tensor
 from cuplot_plugin.base.modules import MASKED
 from cuplot_plugin.blocks.state import LazyModule
 
-_IMAGES_PER_CLASS = 30  # The counts are of about so many of the latest images for each class.
+_IMAGES_PER_CLASS = 30  # With c classes, the counts remember about 30 c images.
 _CONFIDENCE_POWER = 3  # A prediction counts as p³, since mistakes are seldom confident.
 _RARE_SHARE = 1 / 4  # A class is discounted if it is rarer than this, relative to a typical one.
 _STEEPNESS, _MAX_DISCOUNT = 4, 5  # Its prior falls as its share to this power, to at least e⁻⁵.
