@@ -1,10 +1,13 @@
 """A job of the suite, as tensors: its model, its clean images and a reference."""
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
 
 import torch
 from torch import Tensor, nn
+from yacs.config import CfgNode
 
 from benchmarks._streams import model_and_stream
 from cuplot_plugin.config.build import REFERENCE_SIZE
@@ -14,6 +17,9 @@ from cuplot_plugin.data.loader import every_batch, load
 from cuplot_plugin.experiment import inputs
 
 CONFIG = "suite/jobs/{job}.yaml"
+_HELD_OUT_SEED = 77  # It draws other images than the stream's, where there are enough.
+_PLAIN_STREAM = ["SETTING", "continual", "CORRUPTION.CLASSES", 0]
+_PLAIN_STREAM += ["CORRUPTION.JUNK", 0.0, "CORRUPTION.REPEATS", 1]
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Job:
     images: Tensor  # They are shuffled, and on the model's device. The model never saw them.
     labels: Tensor
     reference: Tensor
+
+    def first(self, count: int) -> Self:
+        return replace(self, images=self.images[:count], labels=self.labels[:count])
 
     def corrupted(self, name: str) -> Tensor:
         """Return the images at the suite's severity: 5 if they are small, and 3 otherwise."""
@@ -49,6 +58,24 @@ def job_from_arguments(description: str | None, count: int) -> Job:
     batches = every_batch(samples, len(samples))
     ((reference, _),) = load(samples, batches, lambda x: data.frame_source(x, images.shape[-1]), 0)
     return Job(arguments.job, model, images, labels, reference)
+
+
+def held_out_images(cfg: CfgNode) -> tuple[Tensor, Tensor]:
+    """Return SOURCE.REFERENCE labelled clean images that the config's model was not trained on."""
+    data, count = inputs.data_set(cfg), cfg.SOURCE.REFERENCE
+    if cfg.SOURCE.DIR:
+        samples = inputs.method_reference(cfg, data, count)
+        frame = partial(data.frame_source, side=data.side)
+        ((images, labels),) = load(samples, every_batch(samples, count), frame, 0)
+        return images, labels
+    clean = cfg.clone()
+    clean.defrost()
+    clean.merge_from_list(
+        ["CORRUPTION.TYPE", ["clean"]] if data.graded else ["TEST.SPLIT", "validation"]
+    )
+    clean.merge_from_list(["CORRUPTION.NUM_EX", count, "RNG_SEED", _HELD_OUT_SEED, *_PLAIN_STREAM])
+    images, labels = map(torch.cat, zip(*model_and_stream(clean)[1], strict=True))
+    return images, labels
 
 
 def error(logits: Tensor, labels: Tensor) -> float:

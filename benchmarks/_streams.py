@@ -24,5 +24,7 @@ def model_and_stream(cfg: CfgNode) -> tuple[nn.Module, Iterator[tuple[Tensor, Te
     return run.method.model.to(device), stream
 
 
-def serve(model: nn.Module, cfg: CfgNode) -> Session:
-    return Session(model, partial(build_method, cfg, name=cfg.MODEL.ADAPTATION))
+def serve(model: nn.Module, cfg: CfgNode, reference: object = None) -> Session:
+    return Session(
+        model, partial(build_method, cfg, name=cfg.MODEL.ADAPTATION, reference=reference)
+    )

@@ -14,6 +14,7 @@ from cuplot_plugin.base.user_code import forget_edited_files
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.core.registry import method_class
 from cuplot_plugin.core.traits import Traits
+from cuplot_plugin.monitoring.monitor import FALSE_ALARM_RATE
 from cuplot_plugin.serving.session import Session
 
 
@@ -23,6 +24,8 @@ def adapt(
     *,
     config: str | PathLike[str] | None = None,
     reference_images: Any = None,
+    false_alarm_rate: float = FALSE_ALARM_RATE,
+    fallback: bool | None = None,
     **options: Any,
 ) -> Session:
     """Wrap a model, so that each call adapts it to a batch and returns the batch's logits.
@@ -34,8 +37,12 @@ def adapt(
         config: In place of `method`, a config file of yours or a shipped one. It gives the method
             and its options.
         reference_images: A few hundred of the model's usual inputs, as a tensor, a Dataset or a
-            loader, with or without labels. Only their statistics are kept. They calibrate
-            "cuplot_auto", and `restore=True` needs either them or `assume_photos=True`.
+            loader, with or without labels. Only their statistics are kept. `status()` then reports
+            drift, and with labels it estimates accuracy. They also calibrate "cuplot_auto", and
+            `restore=True` needs either them or `assume_photos=True`.
+        false_alarm_rate: The most alarms of drift that you accept, for each usual image.
+        fallback: Whether the source model answers while the evidence is against adapting. By
+            default that is so for "cuplot_auto" only. Another method needs a reference for it.
         **options: Config keys in lower case, such as `lr`, `restore` or `temporal`. They win over
             the file's. If two nodes share a key, put the node first, as in `optim_momentum`. RMT,
             EATA and DPLOT also take `source`, a loader of (images, labels) batches.
@@ -58,11 +65,16 @@ def adapt(
         raise InputError("adapt got a method and a config, which names its own. Pass one of them.")
     # A subclass with an `__init__` of its own need not know this keyword.
     reference = {} if reference_images is None else {"reference_images": reference_images}
-    session = Session(model, partial(kind, **options, **reference))
+    restores = traits_of(kind).restores
+    if fallback and not (reference or restores):
+        raise InputError(
+            f"fallback=True needs a reference for {kind.__name__}. Pass reference_images=."
+        )
+    keeps_source = bool(reference) and not restores
+    build = partial(kind, **options, **reference)
+    session = Session(model, build, keeps_source, false_alarm_rate, fallback)
     if config is None:
         _warn_of_unused_options(kind, options)
-    if reference and not (traits_of(kind).restores or session.setting("TEST.RESTORE")):
-        warnings.warn(f"{kind.__name__} uses reference_images only with restore=True", stacklevel=2)
     return session
 
 

@@ -23,6 +23,10 @@ class CollapseWarning(RuntimeWarning):
     """Nearly all recent predictions fall into a few classes."""
 
 
+class FallbackWarning(RuntimeWarning):
+    """The evidence is against adapting, so the source model has taken over."""
+
+
 class SlowGradientWarning(UserWarning):
     """No one-pass rule fits some parameters, so each sample takes a backward pass of its own."""
 

@@ -3,13 +3,15 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import CollapseWarning
 
+MONITOR_PREFIX = "_monitor."  # The keys of a session's monitor start so, in a saved state.
+_COUNTS = ("seen", "learned", "skipped", "too_imbalanced")
 _RECENT_PREDICTIONS = 500
 _COLLAPSED_SHARE = 0.95  # This share of them in a twentieth of the classes counts as a collapse.
 
@@ -49,7 +51,7 @@ class BatchResult:
 
 @dataclass(frozen=True)
 class Status:
-    """What `status()` returns. It counts samples since the method was built or reset."""
+    """What `status()` returns. It counts samples since the last reset, across saved states."""
 
     predicts: str  # Either "before" or "after" a batch's update.
     seen: int = 0
@@ -58,6 +60,17 @@ class Status:
     too_imbalanced: int = 0  # Those of the skipped ones that ROBUST.MOST_IMBALANCE kept back.
     collapsed: bool = False
     shift: float | None = None  # How far a shift cuplot_auto corrected in the latest batch, or 0.
+    # A session's monitor sets the rest. These four need a reference.
+    drifted: bool | None = None
+    drift_score: float | None = None  # The alarm is raised when this passes 1.
+    changes: tuple[str, ...] = ()  # What has drifted, in words such as "darker".
+    class_mix_changed: bool | None = None
+    changed_share: float | None = None  # Of the latest predictions, by adapting.
+    fallen_back: bool = False  # The source model answers, since adapting seems to do harm.
+    # These need labels in the reference. The last two are estimates, for the latest images.
+    reference_accuracy: float | None = None
+    source_accuracy: float | None = None
+    adapted_accuracy: float | None = None
 
 
 class StatusTracker(nn.Module):
@@ -82,6 +95,25 @@ class StatusTracker(nn.Module):
             collapsed=self._check_for_collapse(result.predicted, classes=result.logits.shape[1]),
             shift=result.shift,
         )
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)
+        counts, shift = [getattr(self.status, name) for name in _COUNTS], self.status.shift
+        destination[prefix + "counts"] = torch.tensor([*counts, self.status.collapsed])
+        destination[prefix + "shift"] = torch.tensor(
+            [] if shift is None else [shift], dtype=torch.float64
+        )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Take the saved status. In a state without one, nothing has been counted."""
+        nothing = torch.zeros(len(_COUNTS) + 1, dtype=torch.long)
+        seen, learned, skipped, too_imbalanced, collapsed = state_dict.pop(
+            prefix + "counts", nothing
+        ).tolist()
+        shifts = state_dict.pop(prefix + "shift", torch.empty(0)).tolist()
+        counts = seen, learned, skipped, too_imbalanced
+        self.status = Status(self.status.predicts, *counts, bool(collapsed), *shifts)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _check_for_collapse(self, predicted: Tensor, classes: int) -> bool:
         recent = torch.cat([self.recent_predictions.cpu(), predicted])[-_RECENT_PREDICTIONS:]

@@ -10,11 +10,13 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from cuplot_plugin.base.errors import CollapseWarning, TinyBatchWarning
+from cuplot_plugin.base.errors import CollapseWarning, FallbackWarning, TinyBatchWarning
 from cuplot_plugin.base.modules import MASKED
+from cuplot_plugin.base.status import Status
 from cuplot_plugin.blocks.imbalance import class_imbalance
 from cuplot_plugin.check.candidates import Candidate
 from cuplot_plugin.serving.session import Session
+from cuplot_plugin.shift.scores import answer_scores, directions_of
 
 WINDOW = 64  # So many consecutive images are judged together, whatever the batch size.
 _BY_CHANCE = 1.5  # So many standard deviations of imbalance are put down to chance.
@@ -23,40 +25,51 @@ _BY_CHANCE = 1.5  # So many standard deviations of imbalance are put down to cha
 @dataclass(frozen=True)
 class Trial:
     candidate: Candidate
-    predicted: Tensor  # (n,) classes in the stream's order, with −1 where the logits were NaN.
-    shifts: list[tuple[int, float]]  # Each is the number of images so far, and the measured shift.
+    logits: Tensor  # (n, c), in the stream's order. Those that were not finite are zeros.
+    predicted: Tensor  # (n,) classes, with −1 where the logits were not finite.
+    statuses: list[Status]  # The status after each batch.
     confidence: float
     imbalance: float  # This is the median class imbalance of the windows.
     spread: float
-    learned: int
+    score: float  # The mean of `answer_scores`,
+    clarity: float  # and that of its first part: how clearly the logits point at one class.
 
 
 def run_trial(
     candidate: Candidate, method: Session, batches: Iterable[Tensor], earlier: Sequence[Trial]
 ) -> Trial:
     """Adapt to the batches, and restore the model. The unadapted model's trial comes first."""
-    parts, shifts = list[Tensor](), []
+    parts, statuses = list[Tensor](), []
     with warnings.catch_warnings():  # A poor candidate is no fault of the user's.
-        warnings.simplefilter("ignore", CollapseWarning)
-        warnings.simplefilter("ignore", TinyBatchWarning)
+        for category in (CollapseWarning, FallbackWarning, TinyBatchWarning):
+            warnings.simplefilter("ignore", category)
         for images in batches:
             parts.append(method(images).float().cpu())
-            if (status := method.status()).shift is not None:
-                shifts.append((status.seen, status.shift))
-    logits, learned = torch.cat(parts), method.status().learned
+            statuses.append(method.status())
     method.unwrap()
+    return summarise(candidate, torch.cat(parts), statuses, earlier)
+
+
+def summarise(
+    candidate: Candidate, logits: Tensor, statuses: list[Status], earlier: Sequence[Trial]
+) -> Trial:
     failed = logits.softmax(1).isnan().any(1)
-    logits[failed] = 0
+    logits = logits.masked_fill(failed[:, None], 0)
     windows = logits.tensor_split(max(1, len(logits) // WINDOW))
+    # A domain's mean direction takes more images than a window has.
+    stretches = logits.tensor_split(max(1, len(logits) // (4 * WINDOW)))
+    scores = torch.cat([answer_scores(part, directions_of(part).mean(0)) for part in stretches])
     confidence = _confidence(logits)
     return Trial(
         candidate,
+        logits,
         logits.argmax(1).masked_fill(failed, -1),
-        shifts,
+        statuses,
         confidence,
         float(np.median([imbalance(window) for window in windows])),
         spread(windows, earlier[0].confidence if earlier else confidence),
-        learned,
+        float(scores.mean()),
+        float(directions_of(logits).amax(1).log().mean()),
     )
 
 

@@ -1,21 +1,26 @@
-"""Choosing a candidate, either without labels or from the gains that a few labels measure."""
+"""Choosing a candidate, either without labels or from the gains that labels measure."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from cuplot_plugin.check.labels import Gain
 from cuplot_plugin.check.trial import WINDOW, Trial
+from cuplot_plugin.shift.scores import MIN_CLASSES, count_classes
 
 ADAPT, DO_NOT, CANNOT_TELL = "adapt", "do not adapt", "cannot tell"
+NO_CURE = "drifted, and adapting will not fix it"
 SOURCE, AUTO = 0, 1  # The unadapted model and cuplot_auto are the first two candidates.
 _MIN_IMAGES = 2 * WINDOW
 _MAX_IN_ONE_CLASS = 0.95  # With more of the predictions in one class, no shift can be measured.
-_MIN_SHIFTED = 1 / 3  # This fraction of the stream must be shifted.
 _MAX_IMBALANCE = 0.16  # Up to this imbalance, the classes count as even.
-_MIN_BATCH_SIZE = 32  # A method that trusts each batch's statistics needs so many images.
-_CLEAR_LEAD = 0.005  # A smaller difference in spread is a tie.
-_FEW_CHANGES = 0.02  # Changing this fraction of the predictions can gain little.
+_FEW_CHANGES = 0.005  # Changing this share of the predictions can gain little.
+# cuplot_auto goes on guarding itself after the check, so another's score must be clearly ahead:
+_LEAD, _LEAD_WITHOUT_A_SHIFT = 0.03, 0.08
+# and it may be only so far behind in these.
+_CLARITY_SLACK, _SPREAD_SLACK = 0.02, 0.005
+_WORTHWHILE = 1  # points of accuracy
 _ASK = "Label to_label.csv to find out."
+_REMEDY = "Put the cause right, or train on some of the new images."
 
 
 class Verdict(NamedTuple):
@@ -24,85 +29,102 @@ class Verdict(NamedTuple):
     reasons: list[str]
 
 
+def has_drifted(trials: Sequence[Trial]) -> bool | None:
+    """Return whether monitoring raised its alarm anywhere, or None if there is no reference."""
+    alarms = [status.drifted for status in trials[AUTO].statuses]
+    return None if None in alarms else any(alarms)
+
+
 def judge(trials: Sequence[Trial]) -> Verdict:
     """Decide without labels whether the images are shifted, and if so, choose a candidate."""
-    auto, count = trials[AUTO], len(trials[SOURCE].predicted)
-    if count < _MIN_IMAGES:
+    source, auto, drifted = trials[SOURCE], trials[AUTO], has_drifted(trials)
+    if (count := len(source.predicted)) < _MIN_IMAGES:
         reason = f"It takes {_MIN_IMAGES} images to judge, and has {count}."
         return Verdict(CANNOT_TELL, SOURCE, [reason])
-    largest_class = auto.predicted.unique(return_counts=True)[1].max()
-    if not auto.shifts:
+    if auto.statuses[-1].shift is None:
         reason = "With so few classes it takes a reference to judge. Give --reference DIR."
         return Verdict(CANNOT_TELL, SOURCE, [reason, _ASK])
-    if largest_class > _MAX_IN_ONE_CLASS * count:
-        reasons = ["The model puts nearly all images in one class, so no shift can be measured."]
-        reasons.append(f"They may be of it, or badly shifted. {_ASK}")
-        return Verdict(CANNOT_TELL, SOURCE, reasons)
-    shifted = sum(shift > 0 for _, shift in auto.shifts) / len(auto.shifts)
-    is_even = auto.imbalance <= _MAX_IMBALANCE
-    ending = "." if shifted >= _MIN_SHIFTED else ", which is too little to act on."
-    reasons = [
-        f"cuplot_auto finds a shift that it can correct in {shifted:.0%} of the stream{ending}",
-        f"The predicted classes are {'even' if is_even else 'uneven'}.",
+    largest_class = auto.predicted.unique(return_counts=True)[1].max()
+    if drifted is None and largest_class > _MAX_IN_ONE_CLASS * count:
+        reason = "The model puts nearly all images in one class. They may be of it, or be shifted."
+        return Verdict(CANNOT_TELL, SOURCE, [reason, f"Give --reference DIR. {_ASK}"])
+
+    corrected, changed = auto.statuses[-1].learned, int((auto.predicted != source.predicted).sum())
+    is_corrected = corrected > 0 and changed > _FEW_CHANGES * count
+    if drifted is False and not is_corrected:
+        return Verdict(DO_NOT, SOURCE, ["There is nothing to correct."])
+    best = _best(trials, _LEAD if drifted or is_corrected else _LEAD_WITHOUT_A_SHIFT)
+    if best != AUTO:
+        name = trials[best].candidate.config
+        reason = f"The answers of {name} score clearly better than the default method's."
+        return Verdict(
+            ADAPT, best, [reason, "It always adapts, so check again when the images change."]
+        )
+    if is_corrected:
+        reason = (
+            f"cuplot_auto proves a correction for {corrected / count:.0%} of the images, and "
+            f"changes {changed} predictions. No other candidate scores clearly better."
+        )
+        return Verdict(ADAPT, AUTO, [reason])
+    reason = "No candidate's answers score clearly better than the unadapted model's."
+    if drifted:
+        return Verdict(NO_CURE, SOURCE, [reason, f"{_REMEDY} Labels would confirm this."])
+    if auto.imbalance <= _MAX_IMBALANCE:
+        return Verdict(DO_NOT, SOURCE, [reason])
+    return Verdict(CANNOT_TELL, SOURCE, [reason, f"Uneven classes can hide a shift. {_ASK}"])
+
+
+def _best(trials: Sequence[Trial], lead: float) -> int:
+    """Return cuplot_auto, unless another candidate is ahead by one measure and level by the others.
+
+    The score alone can be gamed. Batch statistics raise its variety by spreading a few true classes
+    over many, which costs clarity. Self-training raises clarity by crowding, which costs spread.
+    """
+    auto = trials[AUTO]
+    if count_classes(auto.logits) < MIN_CLASSES:  # Their score is only their confidence.
+        return AUTO
+    rivals = [
+        index
+        for index, trial in enumerate(trials)
+        if index > AUTO
+        and trial.score > auto.score + lead
+        and trial.clarity >= auto.clarity - _CLARITY_SLACK
+        and trial.spread >= auto.spread - _SPREAD_SLACK
     ]
-    if shifted < _MIN_SHIFTED and is_even:
-        return Verdict(DO_NOT, SOURCE, reasons)
-    if shifted < _MIN_SHIFTED:
-        return Verdict(CANNOT_TELL, SOURCE, [*reasons, f"Uneven classes can hide a shift. {_ASK}"])
-    return _choose(trials, is_even, reasons)
+    return max(rivals, key=lambda index: trials[index].score, default=AUTO)
 
 
-def _choose(trials: Sequence[Trial], is_even: bool, reasons: list[str]) -> Verdict:
-    """Under a shift, choose the safe candidate whose predictions tell most classes apart."""
-    safe = [i for i in range(AUTO, len(trials)) if _is_safe(trials[i], is_even)]
-    if risky := [trial.candidate.config for trial in trials if not _is_safe(trial, is_even)]:
-        reasons.append(
-            f"Passed over: {', '.join(risky)}. Without even classes and batches of "
-            f"{_MIN_BATCH_SIZE} or more, such a method may gain more or do great harm. {_ASK}"
-        )
-    # cuplot_auto goes on guarding itself after the check, so another has to be clearly ahead.
-    best = max(safe, key=lambda i: trials[i].spread + (_CLEAR_LEAD if i == AUTO else 0))
-    source, chosen = trials[SOURCE], trials[best]
-    name, spreads = chosen.candidate.config, f"{chosen.spread:.3f} against {source.spread:.3f}"
-    changed, count = int((chosen.predicted != source.predicted).sum()), len(source.predicted)
-    if chosen.spread >= source.spread + _CLEAR_LEAD:
-        reason = (
-            f"At equal confidence, {name} tells more classes apart than the unadapted model (a "
-            f"spread of {spreads}), and no safe candidate clearly more."
-        )
-    elif not is_even:
-        reason = f"No safe candidate tells more classes apart than the unadapted model. {_ASK}"
-        return Verdict(CANNOT_TELL, SOURCE, [*reasons, reason])
-    elif changed <= _FEW_CHANGES * count:
-        reason = f"{name} changes only {changed} of {count} predictions, so there is little to gain"
-        return Verdict(DO_NOT, SOURCE, [*reasons, f"{reason}."])
-    else:  # With few classes, even wrong predictions reach them all.
-        reason = (
-            f"The spread does not tell {name} from the unadapted model ({spreads}), so the shift "
-            "alone speaks for it. Labels would confirm that."
-        )
-    return Verdict(ADAPT, best, [*reasons, reason])
+def judge_by_labels(
+    earlier: Verdict,
+    gains: Sequence[Gain],
+    labelled: int,
+    drifted: bool | None,
+    barred: Collection[int],
+    remedy: str,
+) -> Verdict:
+    """Keep the earlier choice, unless the gains' intervals show that it was wrong.
 
-
-def _is_safe(trial: Trial, is_even: bool) -> bool:
-    """Return whether the method guards against imbalance and small batches, or meets neither."""
-    cfg = trial.candidate.cfg
-    has_guards = cfg.MODEL.ADAPTATION in ("source", "cuplot_auto") or cfg.ROBUST.ENABLED
-    return has_guards or (is_even and cfg.TEST.BATCH_SIZE >= _MIN_BATCH_SIZE)
-
-
-def judge_by_labels(earlier: Verdict, gains: Sequence[Gain], labelled: int) -> Verdict:
-    """Keep the earlier choice, unless the gains' intervals show that it was wrong."""
+    The `barred` candidates give up a rare class. `remedy` says how to narrow the intervals.
+    """
     prefix = f"From {labelled} labels: "
-    if gaining := [i for i, gain in enumerate(gains) if gain.least > 0]:
-        best = max(gaining, key=lambda i: gains[i].estimate)
-        if earlier.chosen in gaining and gains[best].estimate - gains[earlier.chosen].estimate < 1:
-            best = earlier.chosen
+    allowed = {index: gain for index, gain in enumerate(gains) if index not in barred}
+    best = max(allowed, key=lambda index: allowed[index].estimate)
+    if gaining := [index for index, gain in allowed.items() if gain.least > 0]:
+        best = max(gaining, key=lambda index: gains[index].estimate)
+    if earlier.chosen in (gaining or allowed) and (
+        gains[best].estimate - gains[earlier.chosen].estimate < _WORTHWHILE
+    ):
+        best = earlier.chosen
+    if gaining:
         estimate, least, most = gains[best]
         reason = f"it gains {estimate:.1f} points ({least:.1f} to {most:.1f})."
         return Verdict(ADAPT, best, [prefix + reason])
-    if all(gain.most <= 1 for gain in gains):
-        return Verdict(DO_NOT, SOURCE, [f"{prefix}no candidate can gain more than 1 point."])
-    chosen = earlier.chosen if gains[earlier.chosen].estimate > 0 else SOURCE
-    reason = "no gain is sure, and some are possible. Label all rows, or check more images."
-    return Verdict(CANNOT_TELL, chosen, [prefix + reason])
+    if all(gain.most <= _WORTHWHILE or gain.estimate <= 0 for gain in allowed.values()):
+        reason = f"{prefix}no candidate gains anything that is worth having."
+        if drifted:
+            return Verdict(NO_CURE, SOURCE, [reason, _REMEDY])
+        return Verdict(DO_NOT, SOURCE, [reason])
+    chosen = best if best == earlier.chosen and gains[best].estimate > 0 else SOURCE
+    return Verdict(
+        CANNOT_TELL, chosen, [f"{prefix}no gain is sure, and some are possible. {remedy}"]
+    )

@@ -16,22 +16,14 @@ def run(args: Namespace) -> None:
 
 
 def demo(args: Namespace) -> None:
-    """Compare three methods on digits and check a folder, with no download."""
-    from cuplot_plugin.check.check import Request, check
-    from cuplot_plugin.experiment.demo import run_demo, write_photos
-    from cuplot_plugin.report.report import report
+    """Compare three methods on digits, and adapt to a camera that drifts. Nothing is downloaded."""
+    from cuplot_plugin.demo.demo import run_demo
 
-    report(run_demo(args.out), args.out)
-    folder = shlex.quote(str(args.out))
-    inputs = f"DATA_DIR {folder} CKPT_DIR {folder}"
-    print(f"to tune on this data: cuplot tune --cfg digits_c/cuplot.yaml --out tuned {inputs}")
-    photos, model = write_photos(args.out)
-    print(f"\nWith no labels: should this model adapt to the noisy digits in {photos}?")
-    check(Request(photos, overrides=model), args.out / "check")
+    run_demo(args.out)
 
 
 def check(args: Namespace) -> None:
-    """Say whether to adapt to unlabelled images, and how."""
+    """Say whether images have drifted, how much was lost, and how much adapting wins back."""
     from cuplot_plugin.check.check import Request, check, check_with_labels
 
     if args.labels:

@@ -59,7 +59,7 @@ def _add_check(parser: ArgumentParser) -> None:
 
 def _add_predict(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    _add_images(parser, "a folder, or one file")
+    _add_images(parser, "a folder, one image, or with --keep-order a video")
     add("--cfg", default="folder/cuplot_auto.yaml", metavar="FILE", help=f"{_CONFIG}; {_DEFAULT}")
     add("--out", type=user_path, required=True, metavar="FILE", help="the CSV to write")
     _add_file(parser, "--load-state", "carry on from this state")
@@ -123,7 +123,8 @@ def _add_images(parser: ArgumentParser, meaning: str) -> None:
     parser.add_argument("images", metavar="IMAGES", type=user_path, help=meaning)
     _add_file(parser, "--names", "a text file with a class name on each line")
     meaning = (
-        "a few hundred of the model's usual images; default: any that its checkpoint describes"
+        "a few hundred of the model's usual images, best in class folders; default: any that its "
+        "checkpoint describes"
     )
     parser.add_argument("--reference", type=user_path, metavar="DIR", help=meaning)
     meaning = "for a time series, in which neighbours tend to share a class; default: a shuffle"

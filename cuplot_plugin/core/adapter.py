@@ -1,6 +1,6 @@
 """The base class of every method: its options, its state, and the path of a batch through it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import fields, replace
@@ -16,7 +16,7 @@ from cuplot_plugin.base.errors import InputError, unknown
 from cuplot_plugin.base.find_head import find_head
 from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.options import by_key, own_options, specs_of, values_by_key
-from cuplot_plugin.base.status import BatchResult, Status, StatusTracker
+from cuplot_plugin.base.status import MONITOR_PREFIX, BatchResult, Status, StatusTracker
 from cuplot_plugin.blocks.batch_norm import use_source_statistics, warn_of_tiny_batch
 from cuplot_plugin.core.traits import ProtocolOptions, Traits
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
@@ -27,6 +27,7 @@ from cuplot_plugin.shift.around import AroundMethod
 from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.storage.migrations import STATE_VERSION, migrate_state
 
+Review = Callable[[Tensor], Tensor]
 # The runner or a session would pass over these.
 _NOT_FOR_OVERRIDING = {"forward": "forward_and_adapt", "export": "network_for_export"}
 
@@ -98,6 +99,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         self._stream_mode = select_mode(self._option_groups)
         self._cached_head: Head | None = None
         self._masked_classes: Tensor | None = None
+        self._offered_source_logits: Tensor | None = None  # See `forward_finite`.
         restore = protocol.restore and not traits.restores
         if restore and reference_images is None and not protocol.assume_photos:
             raise InputError(
@@ -185,18 +187,12 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
     def predict(self, images: Tensor) -> Tensor:
         """Return the (n, c) logits of the method as it stands, and change nothing."""
         batch = self.finite_batch(images)
-        with self.running_on(batch), self.without_learning():
-            if not len(batch.images):
-                return batch.expand(self._empty_logits(batch))
-            restored = self._around_method.restored(batch.images, update=False)
-            logits = self._stream_mode.predict(self.predict_as_is, restored)
-            return batch.expand(self._around_method.with_prior(self._mask_classes(logits)))
+        return batch.expand(self.predict_finite(batch))
 
     def reset(self) -> None:
         """Return to the state that the method had when it was built."""
         with torch.inference_mode(False):
             super().load_state_dict(self._state_for_reset)
-        self._status_tracker.status = Status(self.status().predicts)
 
     def train(self, mode: bool = True) -> Self:
         """Do nothing, since `configure_model` owns the modes. To stop learning, use `predict`."""
@@ -210,10 +206,24 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         modules.check_batch(images)
         return FiniteBatch(self._input_caster.cast(self.model, images), difficulty)
 
-    def forward_finite(self, batch: FiniteBatch) -> BatchResult:
-        """Adapt to the batch's finite samples, and return their logits in a report."""
+    def predict_finite(self, batch: FiniteBatch, review: Review | None = None) -> Tensor:
+        """Return the logits of the batch's finite samples. `review` is as in `forward_finite`."""
+        with self.running_on(batch), self.without_learning():
+            if not len(batch.images):
+                return self._empty_logits(batch)
+            restored = self._around_method.restored(batch.images, update=False)
+            return self._finished(self._stream_mode.predict(self.predict_as_is, restored), review)
+
+    def forward_finite(
+        self, batch: FiniteBatch, review: Review | None = None, source_logits: Tensor | None = None
+    ) -> BatchResult:
+        """Adapt to the batch's finite samples, and return their logits in a report.
+
+        A monitor passes the last two. `review` may replace the method's logits, and comes before
+        the temporal prior. `source_logits` are the unadapted model's, and save cuplot_auto a pass.
+        """
         mode, status = self._stream_mode, self.status()
-        with self.running_on(batch):
+        with self.running_on(batch), self._offering(source_logits):
             if self._option_groups[ProtocolOptions].episodic:
                 self.reset_learning()
             if len(batch.images):
@@ -224,8 +234,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
                 result = mode(self._calls_for_mode(), restored)  # By default: `adapt_and_report`.
             else:
                 result = BatchResult(self._empty_logits(batch))
-        logits = self._around_method.with_prior(self._mask_classes(result.logits))
-        result = replace(result, logits=logits).with_cpu_copies()
+        result = replace(result, logits=self._finished(result.logits, review)).with_cpu_copies()
         self._status_tracker.update(result, batch.count)
         return result
 
@@ -272,6 +281,18 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
             predicts_after=self.status().predicts == "after",
         )
 
+    @contextmanager
+    def _offering(self, source_logits: Tensor | None) -> Iterator[None]:
+        self._offered_source_logits = source_logits
+        try:
+            yield
+        finally:
+            self._offered_source_logits = None
+
+    def _finished(self, logits: Tensor, review: Review | None) -> Tensor:
+        logits = self._mask_classes(logits)
+        return self._around_method.with_prior(review(logits) if review else logits)
+
     def _has_custom_prediction(self) -> bool:
         return type(self).predict_as_is is not Adapter.predict_as_is
 
@@ -314,7 +335,9 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         migrate_state(state_dict, prefix, self)
         state_dict.pop(prefix + "format_version", None)
-        state_dict.pop(prefix + "adapted_from", None)  # A session writes and checks this.
+        for key in [key for key in state_dict if key.startswith(prefix + MONITOR_PREFIX)]:
+            del state_dict[key]  # These and the next are a session's own.
+        state_dict.pop(prefix + "adapted_from", None)
         if prefix + "generator" in state_dict:
             self.generator.set_state(state_dict.pop(prefix + "generator").cpu().clone())
         else:

@@ -17,7 +17,7 @@ _FLOAT, _COLOUR = "floating-point", "16-bit colour"
 _DEEP_MODES = {"F": _FLOAT, "I": "32-bit", "I;16": "16-bit"}
 _WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, WHITE_16)  # Cameras store 8 to 12 bits in wider numbers.
 _OVERSHOOT = 0.1  # Resampling leaves floats outside their range, by up to this fraction of white.
-_PALE = 224  # An image with no darker value than this can hardly be seen on white.
+PALE = 224  # An image with no darker value than this can hardly be seen on white.
 _logger = logging.getLogger(__name__)
 _scan_lock = threading.Lock()
 
@@ -48,6 +48,11 @@ class WhiteLevels:
                 if depth not in self._by_depth:  # Another thread may have scanned meanwhile.
                     self._by_depth[depth] = self._choose_white(depth, *self._scan_range(depth))
         return self._by_depth[depth]
+
+    def of_grey_modes(self) -> dict[str, int]:
+        """Return the white level for each of Pillow's deep modes, or the usual one if none came."""
+        usual = {mode: 1 if mode == "F" else WHITE_16 for mode in _DEEP_MODES}
+        return {mode: self._by_depth.get(_DEEP_MODES[mode], usual[mode]) for mode in usual}
 
     def _scan_range(self, depth: str) -> tuple[float, float]:
         low, high = np.float64(0), np.float64(0)
@@ -103,6 +108,6 @@ def has_transparency(image: Image.Image) -> bool:
 def _on_background(image: Image.Image) -> Image.Image:
     """Put the image on white, as viewers do, or on black if white would hide it."""
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if np.asarray(on_white).min() < _PALE:
+    if np.asarray(on_white).min() < PALE:
         return on_white
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)

@@ -68,14 +68,14 @@ class FileSamples(Samples):
         # Reference counting would make each forked worker copy a list of strings, but not an array.
         self._root, self._names = root, np.array([os.fsencode(name) for name in names])
         self.labels, self._upright = np.array(labels, dtype=np.int64), upright
-        self._whites = WhiteLevels(self._open_each, root)
+        self.whites = WhiteLevels(self._open_each, root)
 
     def read(self, at: int) -> Tensor:
-        return read_image(self._path(at), self._upright, self._whites)
+        return read_image(self._path(at), self._upright, self.whites)
 
     def digest(self, index: Indices) -> str:
         def hash_chunk(chunk: Indices) -> bytes:
-            return b"".join(checked_digest(self._path(at), self._whites) for at in chunk)
+            return b"".join(checked_digest(self._path(at), self.whites) for at in chunk)
 
         digest, chunks = hashlib.sha256(), np.split(index, range(_CHUNK, len(index), _CHUNK))
         with ThreadPoolExecutor(8) as threads:  # They mostly wait for the disk.

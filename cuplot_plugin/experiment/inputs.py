@@ -81,10 +81,10 @@ def method_reference(cfg: CfgNode, data: ImageSet, count: int) -> Samples:
 
 
 def measure_reference(
-    cfg: CfgNode, model: Preprocessed, samples: Samples, frame: Transform
+    cfg: CfgNode, model: Preprocessed, samples: Samples, frame: Transform, has_labels: bool = False
 ) -> Reference:
     batches = load(samples, every_batch(samples, 64), frame, cfg.SOURCE.NUM_WORKERS)
-    return Reference.of(model, batches)
+    return Reference.of(model, batches if has_labels else (images for images, _ in batches))
 
 
 def drawn(samples: Samples, count: int, seed: int) -> Samples:

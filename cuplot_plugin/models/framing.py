@@ -1,13 +1,18 @@
 """Resizing and cropping a photo to a model's input size, as the model's library does."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
 _MAX_ASPECT_RATIO = 20
+INTERPOLATIONS = {
+    "bilinear": InterpolationMode.BILINEAR,
+    "bicubic": InterpolationMode.BICUBIC,
+    "nearest": InterpolationMode.NEAREST_EXACT,
+}
 
 
 def limit_aspect_ratio(image: Tensor) -> Tensor:
@@ -24,6 +29,13 @@ class Framing:
     resize: int
     squash: bool = True
     interpolation: str = "bilinear"
+    # An odd number of pixels cannot be cropped evenly. torchvision rounds the first margin to an
+    # even number, and Hugging Face rounds it down.
+    margin_rounds_down: bool = False
+
+    @classmethod
+    def from_note(cls, note: dict[str, Any]) -> Self:
+        return cls(**{field.name: note[field.name] for field in fields(cls) if field.name in note})
 
     def note(self) -> dict[str, Any]:
         """Return the fields that a stored file records."""
@@ -35,5 +47,10 @@ class Framing:
             size = [self.resize, self.resize]
         else:
             image, size = limit_aspect_ratio(image), [self.resize]
-        mode = InterpolationMode("bilinear" if self.interpolation == "bilinear" else "bicubic")
-        return F.center_crop(F.resize(image, size, mode), [self.side])
+        image = F.resize(
+            image, size, INTERPOLATIONS.get(self.interpolation, INTERPOLATIONS["bicubic"])
+        )
+        if not self.margin_rounds_down:
+            return F.center_crop(image, [self.side])
+        top, left = ((length - self.side) // 2 for length in image.shape[1:])
+        return F.crop(image, top, left, self.side, self.side)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.models.checkpoint import check_classes, load_weights
+from cuplot_plugin.models.fit_framing import fit_framing
 from cuplot_plugin.models.framing import Framing, limit_aspect_ratio
 from cuplot_plugin.models.preprocess import InputFormat
 
@@ -110,7 +111,10 @@ def _build_network(name: str, config: Any, start: str, classes: int) -> nn.Modul
 
 @dataclass(frozen=True)
 class _ProcessorFraming(Framing):
-    """Resize and crop with the image processor itself, and undo its normalisation."""
+    """Resize and crop with the image processor itself, and undo its normalisation.
+
+    The fields of `Framing` describe the same steps, for an export, which cannot call the processor.
+    """
 
     processor: Any = None
     expected: InputFormat = InputFormat()  # noqa: RUF009
@@ -147,7 +151,7 @@ def _measure_input_format(processor: Any) -> InputFormat:
     if height != width:  # The processor keeps each photo's shape, but a batch needs one.
         return replace(expected, framing=Framing(side, side, squash=False))
     framing = _ProcessorFraming(side, side, processor=processor, expected=expected)
-    return replace(expected, framing=framing)
+    return replace(expected, framing=replace(framing, **fit_framing(framing, side).note()))
 
 
 def _process(processor: Any, picture: Image.Image) -> Tensor:

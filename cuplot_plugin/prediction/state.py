@@ -58,6 +58,7 @@ class StateFiles:
         }
         state[ORIGIN_KEY] = self._origin.to_tensor()
         path.parent.mkdir(parents=True, exist_ok=True)
+        remove_leftovers(path.resolve())
         write_tensors(path.resolve(), state, {ORIGIN_KEY: self._note})
         if any(key in state and state[key].any() for key in (*self._image_keys, _ROTTA_IMAGES)):
             _logger.warning(
@@ -140,7 +141,6 @@ def locking_state(path: Path | None) -> Iterator[None]:
         yield
         return
     with wait_for_lock(lock_file_for(path.resolve())):
-        remove_leftovers(path.resolve())
         yield
 
 

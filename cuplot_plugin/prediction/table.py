@@ -35,13 +35,23 @@ def _unquoted(line: str) -> str:
 
 
 def write_predictions(
-    out: Path, paths: Sequence[str], predicted: Tensor, confidences: Tensor, names: Sequence[str]
+    out: Path,
+    paths: Sequence[str],
+    predicted: Tensor,
+    confidences: Tensor,
+    names: Sequence[str],
+    seconds: Sequence[float | None] = (),
 ) -> None:
     rows: list[Sequence[object]] = [("path", "class", "confidence", "name")]
     for path, label, prob in zip(paths, predicted.tolist(), confidences.tolist(), strict=True):
         row = [path, label, f"{prob:.6f}", names[label] if names else ""]
         rows.append(with_path([path, "", "", ""] if math.isnan(prob) else row))
-    write_rows(out, rows if names else [row[:3] for row in rows])
+    rows = rows if names else [row[:3] for row in rows]
+    if seconds:  # They are a video's frames.
+        times = ("" if time is None else f"{time:.3f}" for time in seconds)
+        more = [("frame", "seconds"), *enumerate(times)]
+        rows = [[*row, *cells] for row, cells in zip(rows, more, strict=True)]
+    write_rows(out, rows)
 
 
 def with_path(row: Sequence[Any]) -> list[object]:

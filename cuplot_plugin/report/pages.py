@@ -8,6 +8,8 @@ from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
+from torch import Tensor
+from torchvision.transforms.functional import to_pil_image
 
 from cuplot_plugin.report.formats import escape_markdown
 from cuplot_plugin.report.leaderboard import BOARDS
@@ -17,6 +19,7 @@ from cuplot_plugin.report.rows import Row, Table
 from cuplot_plugin.report.statistics import row_mean
 
 UNOFFICIAL = "UNOFFICIAL: these runs do not follow the leaderboard's protocol."
+_MAX_PICTURE_SIDE = 224
 _HOST_NAMES = {"source": "Source", "norm_test": "BN-1", "cotta": "CoTTA", "deyo": "DeYO"}
 
 
@@ -33,6 +36,14 @@ def render_template(name: str, /, **values: Any) -> str:
     templates.filters |= {"tuning": describe_tuning, "explain_layers": explain_extra_layers}
     constants = {"FIRST_DOMAIN": FIRST_DOMAIN, "MISSING": MISSING, "UNOFFICIAL": UNOFFICIAL}
     return templates.get_template(f"{name}.jinja").render(constants | values)
+
+
+def base64_png(pixels: Tensor) -> str:
+    """Encode a small copy of a (3, H, W) image. JPEG would add a corruption of its own."""
+    image = to_pil_image(pixels)
+    image.thumbnail((_MAX_PICTURE_SIDE, _MAX_PICTURE_SIDE))
+    image.save(out := io.BytesIO(), "png")
+    return base64.b64encode(out.getvalue()).decode()
 
 
 def _to_base64_svg(figure: Figure) -> str:

@@ -19,6 +19,7 @@ from cuplot_plugin.blocks.batch_norm import (
 from cuplot_plugin.blocks.teacher import make_teacher
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.modes import Mode
+from cuplot_plugin.serving.quantisation import fix_quantisers, observers_paused
 from cuplot_plugin.serving.recent import ENOUGH_FOR_STATISTICS
 from cuplot_plugin.shift.around import AroundMethod
 
@@ -32,7 +33,7 @@ def export_network(method: Adapter, mode: Mode, images: Tensor | None) -> nn.Mod
     with method.without_learning():
         restored = None if images is None else around.restored(images, update=False)
         network = around.wrap_export(mode.wrap_export(method.network_for_export(restored)))
-    exported = _copy_without_hooks(network)
+    exported = plain_copy(network)
     if images is None:
         return exported
     copies = dict(zip(batch_norm_layers(network), batch_norm_layers(exported), strict=True))
@@ -45,7 +46,11 @@ def export_network(method: Adapter, mode: Mode, images: Tensor | None) -> nn.Mod
         return call.normalise(*statistics)
 
     # This interception is the outer one, so it sees the statistics that a mode has chosen.
-    with intercept_batch_norm(copies, record_statistics), method.without_learning():
+    with (
+        intercept_batch_norm(copies, record_statistics),
+        method.without_learning(),
+        observers_paused(network),
+    ):
         expected = compute_logits(network, images)
     if not is_close(compute_logits(exported, images[:1]), expected[:1]):
         raise InputError(
@@ -54,6 +59,20 @@ def export_network(method: Adapter, mode: Mode, images: Tensor | None) -> nn.Mod
             "and turn off what is random at test time. Or serve with predict()."
         )
     return exported
+
+
+def disagreement(exported: Tensor, served: Tensor, source: Tensor | None) -> float:
+    """Return the share of the exported logits' classes that the `served` ones do not support.
+
+    A class counts by its odds against the served one, so a near tie is hardly a disagreement. An
+    image that the export has sent to the source model, whose logits are `source`, is none.
+    """
+    exported, served = exported.float().cpu(), served.float().cpu()
+    chosen = served.gather(1, exported.argmax(1, keepdim=True))[:, 0]
+    odds = (chosen - served.amax(1)).exp().nan_to_num(1)
+    if source is not None:
+        odds[torch.tensor([*map(is_close, exported, source.cpu())])] = 1
+    return 1 - float(odds.mean())
 
 
 def _check_image_count(images: Tensor | None) -> None:
@@ -71,8 +90,10 @@ def _check_image_count(images: Tensor | None) -> None:
         )
 
 
-def _copy_without_hooks(network: nn.Module) -> nn.Module:
+def plain_copy(network: nn.Module) -> nn.Module:
+    """Return a copy in eval mode, without our hooks, in which no call changes anything."""
     copy = make_teacher(network)
+    fix_quantisers(copy)
     for module in copy.modules():
         for key, hook in list(module._forward_pre_hooks.items()):
             if hook in (keep_batch_statistics, upcast_inputs):

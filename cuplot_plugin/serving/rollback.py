@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import snapshot
-from cuplot_plugin.base.status import StatusTracker
 from cuplot_plugin.blocks.bank import MemoryBank
 from cuplot_plugin.core.adapter import Adapter
 
@@ -19,13 +18,11 @@ def rolled_back_on_failure(method: Adapter, frozen_may_change: bool = False) -> 
     memory banks, which keep a log of their own writes instead.
     """
     banks = [module for module in method.modules() if isinstance(module, MemoryBank)]
-    tracker = next(child for child in method.children() if isinstance(child, StatusTracker))
     not_copied: set[Tensor] = {bank.features for bank in banks}
     if not frozen_may_change:
         not_copied |= {p for p in method.model.parameters() if not p.requires_grad}
     # torch's own functions are used, since a subclass may have changed what its state_dict saves.
     state = snapshot(nn.Module.state_dict(method, keep_vars=True), not_copied)
-    status = tracker.status
     try:
         with ExitStack() as logs:
             for bank in banks:
@@ -33,5 +30,4 @@ def rolled_back_on_failure(method: Adapter, frozen_may_change: bool = False) -> 
             yield
     except BaseException:
         nn.Module.load_state_dict(method, state)
-        tracker.status = status
         raise

@@ -1,7 +1,8 @@
 """A session: a method with the safeguards that serving needs, and that a benchmark does not."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from threading import RLock
 from typing import Any, Self
 
@@ -9,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError, memory_advice
-from cuplot_plugin.base.modules import check_batch
-from cuplot_plugin.base.status import Status
+from cuplot_plugin.base.modules import check_batch, snapshot
+from cuplot_plugin.base.status import MONITOR_PREFIX, Status
 from cuplot_plugin.blocks.batch_norm import (
     MIN_BATCH_SIZE,
     batch_norm_layers,
@@ -20,13 +21,18 @@ from cuplot_plugin.blocks.batch_norm import (
 from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.modes import Mode
+from cuplot_plugin.monitoring.monitor import FALSE_ALARM_RATE, Monitor
 from cuplot_plugin.serving.check_model import check_model
-from cuplot_plugin.serving.export import export_network
+from cuplot_plugin.serving.export import disagreement, export_network, plain_copy
 from cuplot_plugin.serving.model_snapshot import ModelSnapshot
 from cuplot_plugin.serving.origin import ORIGIN_KEY, Origin
 from cuplot_plugin.serving.recent import RecentImages
 from cuplot_plugin.serving.rollback import rolled_back_on_failure
+from cuplot_plugin.serving.routed_export import export_with_source
+from cuplot_plugin.serving.source_model import SourceModel
 from cuplot_plugin.serving.validation import InputValidator
+from cuplot_plugin.serving.watcher import Watcher
+from cuplot_plugin.shift.reference import Reference
 
 _CONTEXT_IMAGES = 63  # So many recent images lend a tiny batch their statistics in `predict`.
 
@@ -39,6 +45,10 @@ class Session(nn.Module):
     Args:
         model: The classifier, which is adapted in place.
         build: A function that makes the method from the model, such as the method's class.
+        keeps_source: Whether to copy the unadapted model first. With a reference, any method is
+            then monitored. An export then sends images of other kinds to that copy.
+        false_alarm_rate: See `adapt`.
+        fallback: See `adapt`.
 
     Example:
         >>> tta = adapt(model, "tent")
@@ -46,13 +56,25 @@ class Session(nn.Module):
         >>> frozen = tta.export()
     """
 
-    def __init__(self, model: nn.Module, build: Callable[[nn.Module], Adapter]) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        build: Callable[[nn.Module], Adapter],
+        keeps_source: bool = False,
+        false_alarm_rate: float = FALSE_ALARM_RATE,
+        fallback: bool | None = None,
+    ) -> None:
         super().__init__()
         self._lock, self._is_unwrapped, self._has_checked_model = RLock(), False, False
         self._original = ModelSnapshot(model)
         self._validator, self._recent = InputValidator(), RecentImages()
+        self._source: SourceModel | None = None
+        self._watcher: Watcher | None = None
         try:
+            self._source = SourceModel.copy_of(model) if keeps_source else None
             self._method = build(model)
+            self._start_watching(false_alarm_rate, fallback)
+            self.register_load_state_dict_post_hook(_refresh_status)
         except BaseException:
             self._original.restore()
             raise
@@ -68,8 +90,11 @@ class Session(nn.Module):
             >>> classes = adapt(model)(images).argmax(1)
         """
         method = self._method
-        with self._accepting(images, difficulty) as batch, rolled_back_on_failure(method):
-            logits = method.forward_finite(batch).logits
+        with self._accepting(images, difficulty) as batch, self._rolled_back_on_failure():
+            if self._watcher and len(batch.images):
+                logits = self._watcher.forward(batch)
+            else:
+                logits = method.forward_finite(batch).logits
             if len(batch.images) and self._keeps_recent_images():
                 self._recent.add(batch.images)
             self._validator.remember(batch)
@@ -87,6 +112,12 @@ class Session(nn.Module):
         with self._accepting(images) as batch:
             if not (count := len(batch.images)):
                 return self._method.predict(images)
+            if self._source and self.status().fallen_back:
+                source = self._source
+                logits = self._method.predict_finite(
+                    batch, lambda _: source.outputs(batch.images)[0]
+                )
+                return batch.expand(logits)
             needs_context = has_batch_statistics(self._method) and not self._mode().pools_samples
             if needs_context and count < MIN_BATCH_SIZE:
                 context = self._recent.like(batch.images, _CONTEXT_IMAGES)
@@ -98,7 +129,8 @@ class Session(nn.Module):
         """Return an ordinary module in eval mode: a copy with all that has been adapted.
 
         Args:
-            images: These give BatchNorm its statistics. By default the latest images do.
+            images: These give BatchNorm its statistics. With a reference, they also show which
+                kinds of image to correct. By default the latest images do both.
 
         Example:
             >>> torch.export.export(adapt(model, "tent").export(images), (images,))
@@ -109,7 +141,27 @@ class Session(nn.Module):
                     images = batch.images if len(batch.images) else None
             elif (recent := self._recent.latest()) is not None:
                 images = self._method.finite_batch(recent).images
-            return export_network(self._method, self._mode(), images)
+            if self._source and self.status().fallen_back:
+                return plain_copy(self._source.model)
+            export = partial(export_network, self._method, self._mode())
+            if self._source and self._routes_exports():
+                reference = self._method.get_reference() or Reference()
+                return export_with_source(export, self._source, reference, images)
+            return export(images)
+
+    def disagreement(self, images: Tensor, logits: Tensor) -> float:
+        """Return how far an export's logits for the images are from the method's, from 0 to 1."""
+        with self._accepting(images) as batch:
+            served = list[Tensor]()
+
+            def note(logits: Tensor) -> Tensor:  # An export has no temporal prior.
+                served.append(logits)
+                return logits
+
+            self._method.predict_finite(batch, note)
+            has_source = self._routes_exports() or self.status().fallen_back
+            source = self._source.outputs(batch.images)[0] if self._source and has_source else None
+            return disagreement(logits, served[0], source)
 
     def unwrap(self) -> nn.Module:
         """End the session, and return the model exactly as it was given, with its first weights.
@@ -122,12 +174,12 @@ class Session(nn.Module):
             return self._original.restore()
 
     def status(self) -> Status:
-        """Return the counts of samples since the last reset, and whether predictions collapsed.
+        """Return the counts of samples since the last reset, and what monitoring has found.
 
         Example:
             >>> assert adapt(model).status().seen == 0
         """
-        return self._method.status()
+        return self._watcher.status() if self._watcher else self._method.status()
 
     def reset(self) -> None:
         """Become exactly as new. The model keeps the method's modes, which `unwrap` removes.
@@ -137,6 +189,9 @@ class Session(nn.Module):
         """
         with self._exclusive():
             self._method.reset()
+            if self._watcher:
+                self._watcher.monitor.clear()
+                self._watcher.refresh()
             self._validator, self._recent = InputValidator(), RecentImages()
 
     def train(self, mode: bool = True) -> Self:
@@ -147,7 +202,12 @@ class Session(nn.Module):
         """Return a copy of all state as named tensors, which later batches do not change."""
         with self._exclusive():
             state = self._method.state_dict(*args, **kwargs)
-            state[kwargs.get("prefix", "") + ORIGIN_KEY] = self.state_origin().to_tensor()
+            prefix = kwargs.get("prefix", "")
+            state[prefix + ORIGIN_KEY] = self.state_origin().to_tensor()
+            if self._watcher:
+                state.update(
+                    snapshot(self._watcher.monitor.state_dict(prefix=prefix + MONITOR_PREFIX))
+                )
             return state
 
     def load_state_dict(
@@ -173,8 +233,11 @@ class Session(nn.Module):
             if difference := self.state_origin().difference(saved):
                 raise InputError(f"The state {difference}. {remedy}; or pass strict=False.")
         try:
-            with self._exclusive(), rolled_back_on_failure(self._method, frozen_may_change=True):
+            with self._exclusive(), self._rolled_back_on_failure(frozen_may_change=True):
                 outcome = self._method.load_state_dict(state_dict, strict)
+                if self._watcher:
+                    self._watcher.load(state_dict, "")
+                    self._watcher.refresh()
                 self._recent = RecentImages()
                 return outcome
         except (RuntimeError, IndexError) as error:
@@ -209,12 +272,32 @@ class Session(nn.Module):
                 self._has_checked_model = True
             yield batch
 
+    @contextmanager
+    def _rolled_back_on_failure(self, frozen_may_change: bool = False) -> Iterator[None]:
+        monitor = self._watcher.rolled_back_on_failure() if self._watcher else nullcontext()
+        with rolled_back_on_failure(self._method, frozen_may_change), monitor:
+            yield
+
     def _mode(self) -> Mode:
         return next(child for child in self._method.children() if isinstance(child, Mode))
 
+    def _start_watching(self, false_alarm_rate: float, fallback: bool | None) -> None:
+        restores = traits_of(type(self._method)).restores
+        monitor = Monitor(false_alarm_rate, restores if fallback is None else fallback)
+        if restores:  # It leaves the model's weights alone, so it needs no copy.
+            self._source = SourceModel(self._method.model, is_copy=False)
+        reference = self._method.get_reference()
+        if self._source and reference is not None and (restores or reference.is_measured):
+            self._watcher = Watcher(self._method, self._source, monitor)
+
+    def _routes_exports(self) -> bool:
+        """Return whether the method changes the answers for every image, whatever its domain."""
+        traits = traits_of(type(self._method))
+        return not traits.restores and (traits.learns or has_batch_statistics(self._method))
+
     def _keeps_recent_images(self) -> bool:
-        """Return whether an export may need them, for the statistics of BatchNorm layers."""
-        if has_batch_statistics(self._method):
+        """Return whether an export may need them, for BatchNorm's statistics or for its routing."""
+        if has_batch_statistics(self._method) or (self._source and self._routes_exports()):
             return True
         traits = traits_of(type(self._method))
         return traits.learns and not traits.restores and bool(batch_norm_layers(self._method))
@@ -240,6 +323,8 @@ class Session(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
         """Inside another module, pass the state on. Its keys lack the attribute `_method`."""
+        if self._watcher:
+            self._watcher.load(state_dict, prefix)
         for key in [key for key in state_dict if key.startswith(prefix)]:
             state_dict[f"{prefix}_method.{key.removeprefix(prefix)}"] = state_dict.pop(key)
 
@@ -248,3 +333,9 @@ class Session(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": RLock()})  # A copy has a lock of its own.
+
+
+def _refresh_status(session: Session, _: Any) -> None:
+    """Finish a load that came through an enclosing module, once the method has its reference."""
+    if watcher := vars(session)["_watcher"]:
+        watcher.refresh()

@@ -28,7 +28,8 @@ class AroundMethod(nn.Module):
         self, model: nn.Module, images: Any, keeps_reference: bool, restore: bool, temporal: bool
     ) -> None:
         super().__init__()
-        self.reference = _given_reference(model, images) if keeps_reference or restore else None
+        has_reference = keeps_reference or restore or images is not None
+        self.reference = _given_reference(model, images) if has_reference else None
         self.router = Router() if restore else None
         self.temporal_prior = TemporalPrior() if temporal else None
 

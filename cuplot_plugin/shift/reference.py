@@ -12,9 +12,12 @@ from cuplot_plugin.base.modules import MASKED, in_float32, snapshot, to_device
 from cuplot_plugin.blocks.batch_norm import layers_with_source_statistics
 from cuplot_plugin.blocks.state import CpuState
 from cuplot_plugin.shift.alignment import by_layer, share_in_common
+from cuplot_plugin.shift.calibration import Calibration, agree_beyond_chance
 from cuplot_plugin.shift.natural import guess_range, natural_signature
 from cuplot_plugin.shift.reference_images import Observations, observe
+from cuplot_plugin.shift.source_outputs import centred
 from cuplot_plugin.shift.spectrum import is_image_batch, map_colours, restore, signature
+from cuplot_plugin.shift.whitening import Whitening
 
 # A mean signature may move this far with the class mix alone. Distances are squared, and in units
 # of the variation between images: one image lies at about 1 from the mean of its kind.
@@ -22,6 +25,7 @@ TOLERANCE = 0.05
 MEMORY = 1024  # No estimate is from more images than this, since more would not make it better.
 FEW_IMAGES = 8  # Fewer give no mean and no standard error that can be trusted.
 MIN_REFERENCE_IMAGES = 2 * FEW_IMAGES
+_MASKED_FREQUENCY = 2.0**-30
 
 
 class Reference(CpuState):
@@ -36,6 +40,7 @@ class Reference(CpuState):
     class_shares: Tensor  # (layers,): the most `share_in_common` of one class's images, likewise.
     pixel_range: Tensor  # (2,): the guess of black and white.
     to_pixels: Tensor  # (C + 1, C + 1): a map from inputs to pixels, if a state was converted.
+    median_top_logit: Tensor  # That of the centred logits, if it was measured.
 
     def __init__(self) -> None:
         super().__init__()
@@ -45,6 +50,9 @@ class Reference(CpuState):
             self.register_buffer(name, torch.empty(0))
         self.register_buffer("to_pixels", torch.empty(0))
         self.register_buffer("pixel_range", torch.zeros(2))
+        # Only monitoring uses these. The two whitenings are of signatures and of features.
+        self.register_buffer("median_top_logit", torch.tensor(0.0))
+        self.pixels, self.features, self.calibration = Whitening(), Whitening(), Calibration()
         self._as_given: dict[str, Tensor] = {}
         self._is_fallback = False
 
@@ -55,6 +63,7 @@ class Reference(CpuState):
         with torch.autocast("cpu", enabled=False):
             reference._fit(seen)
             reference._fit_classes(seen, layers_with_source_statistics(model))
+            reference._fit_monitoring(seen)
         return reference
 
     @classmethod
@@ -78,6 +87,19 @@ class Reference(CpuState):
     @property
     def is_measured(self) -> bool:
         return bool(self.count)
+
+    @property
+    def detects_drift(self) -> bool:
+        return bool(len(self.features.mean))
+
+    def allowed_classes(self) -> Tensor:
+        """Return the (c,) mask of the classes that the model does not rule out."""
+        return self.class_frequencies > _MASKED_FREQUENCY
+
+    def covariance(self) -> Tensor:
+        """Return the (d, d) covariance of the signatures."""
+        whitening = self.whitening.double()
+        return ((whitening @ whitening.T).inverse() / len(self.mean)).float()
 
     def default_to_natural(self, inputs: Tensor, signatures: Tensor) -> bool:
         """Take the formula, if nothing was measured. Return whether it has changed.
@@ -151,7 +173,7 @@ class Reference(CpuState):
         predicted = logits.argmax(1)
         counts = predicted.bincount(minlength=logits.shape[1])
         smoothed = (counts + 1) * (logits > MASKED).any(0)
-        self.class_frequencies = (smoothed / smoothed.sum()).clamp(min=1e-9)
+        self.class_frequencies = (smoothed / smoothed.sum()).clamp(min=_MASKED_FREQUENCY)
         targets, class_shares = by_layer(layers, self.moments).values(), torch.zeros(len(layers))
         for label in (counts >= FEW_IMAGES).nonzero():
             points, own = self.whiten(signatures[predicted == label]), moments[predicted == label]
@@ -163,6 +185,23 @@ class Reference(CpuState):
         # Classes that have too few images to be measured might explain anything.
         is_measured = counts[counts >= FEW_IMAGES].sum() > len(predicted) / 2
         self.class_shares = class_shares if is_measured else torch.ones(len(layers))
+
+    def _fit_monitoring(self, seen: Observations) -> None:
+        self.pixels.fit(seen.signatures)
+        self.features.fit(seen.features)
+        self.median_top_logit = centred(seen.logits).amax(1).median()
+        labels, predicted = seen.labels, seen.logits.argmax(1)
+        if labels is None or len(labels.unique()) == 1:  # One value is only a placeholder.
+            return
+        are_classes = labels.min() >= 0 and labels.max() < seen.logits.shape[1]
+        if are_classes and agree_beyond_chance(predicted, labels):
+            self.calibration.fit(seen.logits, labels)
+        else:
+            warnings.warn(
+                "The reference's labels are not the model's classes, or it gets them right only by "
+                "chance, so accuracy is not estimated. Label with the model's class indices.",
+                stacklevel=2,
+            )
 
     def _set_distribution(self, mean: Tensor, covariance: Tensor) -> None:
         factor = torch.linalg.cholesky(covariance.double() * len(mean))

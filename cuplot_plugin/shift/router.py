@@ -24,7 +24,7 @@ SETTLED = 256  # After so many images a domain's mean stays put, so that a drift
 _SHARE_WINDOW = 16  # Domains' shares are of so many of the latest images, or of a larger batch.
 _MIN_SHARE = 0.2  # A new domain must hold this much of the stream.
 _EM_STEPS, _UNSEEN = 4, 0.1  # A domain that has not come lately counts as a tenth of an image.
-_REPEAT_DISTANCE = 0.25  # An image this near the one before it is a video's frame, and counts less.
+REPEAT_DISTANCE = 0.25  # An image this near the one before it is a video's frame, and counts less.
 
 
 class Routing(NamedTuple):
@@ -94,12 +94,12 @@ class Router(CpuState):
         points = reference.whiten(window)
         # The stream's first image repeats nothing, so it is set against a point far away.
         steps = points.diff(dim=0, prepend=points[:1] + 1).square().sum(1)[earlier:]
-        new_weights = (steps / _REPEAT_DISTANCE).clamp(max=1)
+        new_weights = (steps / REPEAT_DISTANCE).clamp(max=1)
         weights = torch.cat([self.recent_weights, new_weights])
 
         founded: list[int] = []
         domains = self._fit_shares(window, count, reference)
-        while len(founded) < DOMAINS // 2:
+        while len(founded) < DOMAINS // 2 and self._has_room():
             members = self._find_new_domain(points, weights, domains, count, reference)
             if members is None:
                 break
@@ -138,6 +138,14 @@ class Router(CpuState):
 
     def regions(self, reference: Reference) -> Regions:
         return Regions(reference.mean, reference.whitening, self.means, self.spreads, self.shares)
+
+    def _has_room(self) -> bool:
+        """Return whether a slot is free, or has a domain that is no longer in the stream.
+
+        Beside a narrow reference, such as a fixed camera's, one shift can look like many domains.
+        If they pushed each other out, none would last until its correction is proven.
+        """
+        return bool(((self.idle < 0) | (self.idle >= WINDOW)).any())
 
     def _nearest(self, signatures: Tensor, reference: Reference) -> Tensor:
         return self.regions(reference).nearest(signatures)

@@ -7,10 +7,12 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+
+from cuplot_plugin.base.errors import InputError, first_line
 
 _TIMESTAMP_RESOLUTION_NS = 2e9  # This is the coarsest among common file systems.
 
@@ -21,9 +23,9 @@ def scratch_beside(path: Path) -> Path:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete the scratch files of killed writers of `path`. The caller must hold its lock."""
+    """Delete the scratch files of killed writers of `path`. No other may be writing it now."""
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        leftover.unlink()
+        leftover.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -46,6 +48,24 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Replace no file until all are written, so that a full disk cannot mix old and new ones."""
+    try:
+        with ExitStack() as stack:
+            for path, content in files.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                remove_leftovers(path)
+                with stack.enter_context(replacing(path)).open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())  # Some file systems only now find that they are full.
+    except OSError as error:
+        raise InputError(
+            f"Could not write {path} ({first_line(error)}). What it held before is intact. Free "
+            "some space or fix its permissions, and run the same command again."
+        ) from error
 
 
 def write_text(path: Path, text: str, errors: str = "backslashreplace") -> None:

@@ -176,13 +176,19 @@ def _train_and_save(path: Path, job: _Job) -> None:
 
 
 def _reference_note(job: _Job) -> dict[str, Any]:
-    """Return the statistics of some training images under the best weights, if there are enough."""
-    if len(job.training) < MIN_REFERENCE_IMAGES:
+    """Return a reference's statistics under the best weights, if there are enough images.
+
+    Validation images are the better ones, since their labels calibrate an estimate of accuracy.
+    """
+    validation = Joined(list(job.validation.values()))
+    is_held_out = len(validation) >= REFERENCE_SIZE // 2
+    if not is_held_out and len(job.training) < MIN_REFERENCE_IMAGES:
         return {}
     model = job.trainer.model
     model.network.load_state_dict(job.trainer.best.state_dict())
-    samples = inputs.drawn(job.training, REFERENCE_SIZE, job.cfg.TRAIN.SEED)
-    reference = inputs.measure_reference(job.cfg, model, samples, job.test_transform)
+    pool = validation if is_held_out else job.training
+    samples = inputs.drawn(pool, REFERENCE_SIZE, job.cfg.TRAIN.SEED)
+    reference = inputs.measure_reference(job.cfg, model, samples, job.test_transform, is_held_out)
     return {"reference": reference.note()}
 
 

@@ -12,7 +12,9 @@ from benchmarks import (
     _jobs,
     auto,
     check,
+    drift,
     export,
+    fallback,
     methods,
     picture,
     recovery,
@@ -65,6 +67,8 @@ def test_a_benchmark_prints_its_table(benchmark, flags, line, tmp_path, monkeypa
         (auto, r"\| (Clean|Noise) \| With.* [\d.]+ / [\d.]+ \|"),
         (recovery, r"\| (no|yes)( \| [-+][\d.]+ \([-+][\d.]+\)){3} \|"),
         (temporal, r"\| (Clean|Noise) \| ([\d.]+) → \2 \|"),
+        (drift, r"\| (Clean|Dark)( \| \d+ \| [^|]*){2} \|"),
+        (fallback, r"\| (Clean|Noise)( \| [\d.]+){3} \|"),
     ],
 )
 def test_a_benchmark_of_cuplot_auto_prints_its_rows(benchmark, rows, command, monkeypatch, capsys):
@@ -73,18 +77,22 @@ def test_a_benchmark_of_cuplot_auto_prints_its_rows(benchmark, rows, command, mo
     monkeypatch.setattr(_jobs, "model_and_stream", lambda _: (tiny_net(10), [(images, labels)]))
     for module, name, value in ((auto, "HALF", 8), (recovery, "AFTER", 4), (temporal, "_RUNS", 5)):
         monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(drift, "CLEAN_STREAM", 64), monkeypatch.setattr(drift, "TRIALS", 2)
     monkeypatch.setattr(sys, "argv", ["", "resnet20", "DATA_DIR", "data", "SOURCE.DIR", "source"])
     benchmark.main()
     assert len(re.findall(rows, capsys.readouterr().out)) == (5 if benchmark is auto else 2)
 
 
-def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("words", "drifted"), [("", None), ("SOURCE.REFERENCE 20 SOURCE.DIR source", False)]
+)
+def test_the_benchmark_of_the_check_scores_each_cell(command, monkeypatch, capsys, words, drifted):
     cell = "MODEL.ARCH: 'net.py:ten', CORRUPTION.TYPE: fog"
     Path("cells.yaml").write_text(f"base: cifar10_c/cuplot_auto.yaml\nset: {{{cell}}}")
     monkeypatch.setattr(check, "STUDY", "cells.yaml")
-    monkeypatch.setattr(sys, "argv", [""])
+    monkeypatch.setattr(sys, "argv", ["", *words.split()])
     check.main()
-    assert "| cannot tell | folder/source.yaml |" in capsys.readouterr().out
+    assert f"| {drifted} | cannot tell | folder/source.yaml |" in capsys.readouterr().out
 
 
 def test_the_benchmark_of_exports_has_equal_errors_for_the_source(command, monkeypatch, capsys):

@@ -3,6 +3,7 @@ import json
 import shlex
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -87,7 +88,7 @@ def test_under_a_shift_its_command_gains_and_labels_measure_that(checked):
 
 def test_the_page_has_the_plot_and_the_pictures_and_names_stay_text(checked):
     page = Path("out/check.html").read_text()
-    assert (page.count("image/svg+xml"), page.count("image/png")) == (1, 24)
+    assert (page.count("image/svg+xml"), page.count("<figcaption><b>")) == (1, 24)
     assert ("&lt;b&gt;zero" in page, "<b>zero" in page) == (True, False)
 
 
@@ -154,3 +155,29 @@ def test_a_record_of_format_1_takes_labels(checked):
     rows = [(one["path"], int(TRUTH[int(one["path"][:-4])])) for one in record()["disputes"][:30]]
     assert with_labels("path,label\n" + "".join(f"{p},{y}\n" for p, y in rows)) == 0
     assert (record()["verdict"], record()["labelled"]) == ("adapt", 30)
+
+
+def test_labels_go_with_the_images_that_were_checked_wherever_those_are_now(checked, capsys):
+    Path("labels.csv").write_text(f"path,label\n{asked()[0]},3")
+    write_digits(Path("others"), CLEAN[:384])
+    Path("my photos").rename("moved")
+    for folder, status in (("others", 2), ("my photos", 2), ("moved", 0)):
+        assert main(["check", folder, "--out", "out", "--labels", "labels.csv"]) == status
+    assert capsys.readouterr().err.count("does not have the images that were checked") == 2
+
+
+@pytest.mark.parametrize("mishap", ["labels are saved", "the disk fills"])
+def test_a_mishap_during_a_second_check_loses_and_mixes_nothing(checked, monkeypatch, mishap):
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+
+    def meanwhile(*_):
+        if mishap == "labels are saved":
+            before[Path("out/to_label.csv")] = b"path,label\n1.png,3"
+            Path("out/to_label.csv").write_bytes(b"path,label\n1.png,3")
+        else:
+            monkeypatch.setattr("os.fsync", Mock(side_effect=[None, None, OSError("No space")]))
+        return "a page"
+
+    monkeypatch.setattr("cuplot_plugin.check.check.render_page", meanwhile)
+    assert main(["check", "my photos", *f"--out out --limit 40 {MODEL}".split()]) == 2
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before

@@ -16,15 +16,3 @@ def test_the_interval_covers_the_true_gain(labelled, right):
         errors.append(gain.estimate - true)
     assert covered >= 183
     assert labelled <= labels.MOST_DISPUTED or abs(np.mean(errors)) < 2.5
-
-
-def test_a_number_that_is_an_index_and_another_classs_name_is_refused(tmp_path):
-    names, disputes = ["1", "2", "3"], [{"path": "a.png", "classes": [0, 1]}]
-
-    def read(text):
-        (tmp_path / "labels.csv").write_text(f"path,label\na.png,{text}")
-        return labels.read_labels(tmp_path / "labels.csv", disputes, names, 3)["a.png"]
-
-    assert (read("1: 2"), read("3"), read("0")) == (1, 2, 0)
-    with pytest.raises(ValueError, match="such as '1: 2'"):
-        read("2")

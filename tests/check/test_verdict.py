@@ -1,44 +1,65 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
+from cuplot_plugin.base.status import Status
 from cuplot_plugin.check.candidates import candidates
 from cuplot_plugin.check.labels import Gain
+from cuplot_plugin.check.recall import gives_up_a_rare_class
 from cuplot_plugin.check.trial import Trial
-from cuplot_plugin.check.verdict import Verdict, judge, judge_by_labels
+from cuplot_plugin.check.verdict import NO_CURE, Verdict, judge, judge_by_labels
+
+LEVEL = (0, 0, 0)
 
 
 @pytest.mark.parametrize(
-    ("shift", "imbalance", "batch", "spreads", "expected"),
+    ("drifted", "corrects", "imbalance", "rival", "expected"),
     [
-        (2.5, 0, 64, [0.3, 0.5, 0.503, 0.4, 0.4], ("adapt", 1)),
-        (2.5, 0, 64, [0.3, 0.5, 0.55, 0.4, 0.4], ("adapt", 2)),
-        (2.5, 0, 8, [0.3, 0.5, 0.55, 0.6, 0.4], ("adapt", 1)),
-        (2.5, 3, 64, [0.3, 0.3, 0.55, 0.6, 0.4], ("adapt", 4)),
-        (2.5, 3, 64, [0.3, 0.3, 0.55, 0.6, 0.3], ("cannot tell", 0)),
-        (2.5, 0, 64, [0.3, 0.3, 0.3, 0.3, 0.3], ("do not adapt", 0)),
-        (0, 0, 64, [0.3, 0.3, 0.55, 0.6, 0.4], ("do not adapt", 0)),
-        (0, 3, 64, [0.3, 0.3, 0.55, 0.6, 0.4], ("cannot tell", 0)),
+        (None, True, 0, (0.02, 0, 0), ("adapt", 1)),
+        (None, True, 3, (0.05, 0, 0), ("adapt", 2)),
+        (True, True, 0, (0.2, -0.05, 0), ("adapt", 1)),  # It spreads few classes over many.
+        (True, True, 0, (0.2, 0.2, -0.02), ("adapt", 1)),  # It crowds them.
+        (True, False, 0, (0.05, 0, 0), ("adapt", 2)),
+        (True, False, 0, LEVEL, (NO_CURE, 0)),
+        (False, False, 3, (0.2, 0, 0), ("do not adapt", 0)),
+        (None, False, 0, (0.05, 0, 0), ("do not adapt", 0)),
+        (None, False, 0, (0.2, 0, 0), ("adapt", 2)),
+        (None, False, 3, LEVEL, ("cannot tell", 0)),
     ],
 )
-def test_the_verdict_without_labels(shift, imbalance, batch, spreads, expected):
-    every = candidates((), ["TEST.BATCH_SIZE", str(batch)], has_batch_norm=True)
-    trials = [
-        Trial(candidate, torch.arange(200), [(64, shift)], 0.5, imbalance, value, 200)
-        for candidate, value in zip(every, spreads, strict=True)
-    ]
+def test_the_verdict_without_labels(drifted, corrects, imbalance, rival, expected):
+    def trial(candidate, changes, measures):
+        predicted, (score, clarity, spread) = (torch.arange(200) + changes) % 10, measures
+        status = Status("before", 200, learned=200 * changes, shift=0, drifted=drifted)
+        logits = F.one_hot(predicted).float()
+        return Trial(candidate, logits, predicted, [status], 0.5, imbalance, spread, score, clarity)
+
+    every = candidates((), [], has_batch_norm=False)
+    trials = list(map(trial, every, (False, corrects, True), (LEVEL, LEVEL, rival)))
     assert judge(trials)[:2] == expected
 
 
 @pytest.mark.parametrize(
-    ("gains", "expected"),
+    ("gains", "drifted", "barred", "expected"),
     [
-        ([(5, 2, 8), (5.5, 2, 9)], ("adapt", 1)),
-        ([(5, 2, 8), (9, 6, 12)], ("adapt", 2)),
-        ([(-3, -6, 0), (-1, -2, 0.5)], ("do not adapt", 0)),
-        ([(2, -1, 5), (1, -2, 4)], ("cannot tell", 1)),
-        ([(-1, -4, 2), (1, -2, 4)], ("cannot tell", 0)),
+        ([(5, 2, 8), (5.5, 2, 9)], None, [], ("adapt", 1)),
+        ([(5, 2, 8), (9, 6, 12)], None, [], ("adapt", 2)),
+        ([(5, 2, 8), (9, 6, 12)], None, [2], ("adapt", 1)),
+        ([(-3, -6, 0), (-1, -2, 0.5)], None, [], ("do not adapt", 0)),
+        ([(-3, -6, 0), (9, 6, 12)], True, [2], (NO_CURE, 0)),
+        ([(2, -1, 5), (1, -2, 4)], None, [], ("cannot tell", 1)),
+        ([(-1, -4, 2), (1, -2, 4)], None, [], ("cannot tell", 0)),
     ],
 )
-def test_the_verdict_with_labels(gains, expected):
+def test_the_verdict_with_labels(gains, drifted, barred, expected):
     every = [Gain(0, 0, 0), *(Gain(*gain) for gain in gains)]
-    assert judge_by_labels(Verdict("adapt", 1, []), every, 50)[:2] == expected
+    assert judge_by_labels(Verdict("adapt", 1, []), every, 50, drifted, barred, "")[:2] == expected
+
+
+def test_a_candidate_that_finds_far_fewer_defects_is_passed_over():
+    record = {"checked": 600, "classes": 2, "candidates": [{"class_counts": [[0, 550], [1, 50]]}]}
+    record["recall"] = [
+        {"label": 0, "images": 570, "found": [545, 570, 400]},
+        {"label": 1, "images": 30, "found": [25, 10, 24]},
+    ]
+    assert [gives_up_a_rare_class(record, index) for index in range(3)] == [False, True, False]

@@ -16,9 +16,10 @@ from cuplot_plugin.data.corruptions.registry import corrupt
 from cuplot_plugin.methods.cuplot_auto.learning import Learning
 from cuplot_plugin.methods.cuplot_auto.trial import Choice, Trial
 from cuplot_plugin.shift.reference import Reference
+from cuplot_plugin.shift.router import Router
 from tests.digits import CLEAN, FADED, IMAGES, NORMS, TRUTH, error, served, trained
 from tests.gradients.oracle import Lambda
-from tests.support import assert_same, cifar100_test, needs_shared, small_model
+from tests.support import assert_same, cifar100_test, needs_shared, small_model, tiny_net
 from tests.variants import assert_is_plain
 
 USUAL, DARK = IMAGES[:256], CLEAN * 0.2
@@ -293,3 +294,12 @@ def test_a_record_has_each_domains_shift_and_declares_a_reference(run):
     record, _, log = run("tent", "SOURCE.DIR source SOURCE.REFERENCE 20")
     assert (record["used_source_data"], "shift" in record["domains"][0]) == (False, False)
     assert "does not use SOURCE.REFERENCE" in log
+
+
+def test_one_shift_that_looks_like_many_beside_a_grey_reference_keeps_its_domains():
+    usual, clean = (F.interpolate(x, 16).expand(-1, 3, -1, -1) for x in (USUAL, CLEAN))
+    tinted = clean * torch.tensor([0.3, 0.24, 0.15]).view(3, 1, 1) + 0.02 * torch.randn(clean.shape)
+    router, reference, founded = Router(), Reference.of(tiny_net(), usual), []
+    for images in tinted.clamp(0, 1).split(8):
+        founded += router.update(images, reference).founded
+    assert 4 < len(founded) <= 10  # They do not keep pushing each other out.

@@ -56,9 +56,8 @@ def test_a_reference_corrects_the_shift_and_the_export_leaves_clean_images_alone
     assert_close(logits[256:], for_rgb()(images[256:]), atol=1e-3, rtol=0)
 
 
-def test_a_reference_that_is_of_no_use_or_missing_is_refused(capsys):
+def test_a_reference_that_is_missing_is_refused(capsys):
     for words, message in (
-        ("--reference 'usual ones' --cfg folder/tent.yaml", "Add TEST.RESTORE true"),
         ("--cfg folder/tent.yaml TEST.RESTORE true", "--reference DIR"),
         ("SOURCE.REFERENCE 256", "in --reference"),
         ("--reference nowhere", "nowhere is not a folder"),
@@ -85,8 +84,12 @@ def test_the_check_takes_a_reference_and_puts_it_in_its_command():
     assert main(shlex.split(f"check dark --out out --reference 'usual ones' {MODEL}")) == 0
     record = json.loads(Path("out/check.json").read_text())
     assert record["verdict"] == "adapt"
-    takers = [one["config"] for one in record["candidates"] if "'usual ones'" in one["command"]]
-    assert takers == ["folder/cuplot_auto.yaml"]
+    assert all("--reference 'usual ones'" in one["command"] for one in record["candidates"])
+
+
+def test_any_method_reports_where_a_drift_begins(capsys):
+    assert predict("--reference 'usual ones' --cfg folder/tent.yaml --keep-order") == 0
+    assert "the images have drifted by 063.png: darker" in capsys.readouterr().out
 
 
 def test_keep_order_turns_the_temporal_prior_on_unless_it_is_unset():

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from cuplot_plugin import Adapter, adapt
 from cuplot_plugin.serving.recent import RecentImages
-from tests.digits import FADED, IMAGES, error, served, trained
+from tests.digits import CLEAN, FADED, IMAGES, error, served, trained
 from tests.gradients.oracle import Lambda
 from tests.support import assert_same, batches, seeded, tiny_net
 from tests.variants import VARIANTS, after, assert_is_plain, build
@@ -109,3 +109,39 @@ def test_an_export_of_a_compiled_forward_is_a_copy():
     expected = plain(images)
     tta.unwrap()
     assert_same(plain(images), expected)
+
+
+@pytest.mark.parametrize(("name", "norm"), [("tent", "batch"), ("tent", "group")])
+def test_with_a_reference_clean_images_get_the_source_models_answers_also_after_a_restart(
+    name, norm
+):
+    tta, restarted = (adapt(trained(norm), name, reference_images=IMAGES[:256]) for _ in range(2))
+    served(tta, FADED[:320])
+    restarted.load_state_dict(tta.state_dict())
+    with pytest.raises(ValueError, match=r"export\(images\)"):
+        restarted.export()
+    for exported in (tta.export(), restarted.export(FADED[:256])):
+        assert_is_plain(exported)
+        assert_close(exported(CLEAN), trained(norm)(CLEAN))
+        assert error(exported(FADED)) <= error(tta.predict(FADED)) + 1
+    with pytest.warns(UserWarning, match="the export is the source model"):
+        assert_close(tta.export(CLEAN[:128])(FADED), trained(norm)(FADED))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*reduce_range")
+@pytest.mark.parametrize("version", [0, 1])  # The second has fused observers.
+def test_the_observers_of_a_quantisation_aware_model_are_frozen_in_its_export(version):
+    quantization = pytest.importorskip("torch.ao.quantization")
+    model, (images, others) = tiny_net().train(), batches(2, 32)
+    model.qconfig = quantization.get_default_qat_qconfig("fbgemm", version)
+    quantization.prepare_qat(model, inplace=True)(images)
+    tta = adapt(model, "norm_test")
+    tta(images)
+    before, exported = tta.state_dict(), tta.export()
+    assert_same(tta.state_dict(), before)
+    expected = exported(images)
+    exported(9 * others)
+    assert_same(exported(images), expected)
+    assert_close(torch.export.export(exported, (images,)).module()(images), expected)
+    model.apply(quantization.disable_observer)
+    assert (tta.predict(images) - expected).abs().median() == 0

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ def test_the_bare_method_gives_the_same_logits_and_shares_its_states(name):
     options = QUICK.get(name, {})
     session, bare = adapt(tiny_net(), name, **options), method_class(name)(tiny_net(), **options)
     assert_same(run_stream(bare, batches(2)), run_stream(session, batches(2)))
-    assert bare.status() == session.status()
+    assert bare.status() == replace(session.status(), changed_share=None)
     assert_same(bare.predict(batches(1)[0]), session.predict(batches(1)[0]))
     session_state, bare_state = session.state_dict(), bare.state_dict()
     bare.reset(), session.reset()

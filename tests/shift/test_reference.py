@@ -74,7 +74,7 @@ def test_only_a_real_shift_is_restored():
 
 
 def test_a_state_has_the_statistics_and_no_image():
-    few, many = (adapt(tiny_net(), reference_images=photos(n)).state_dict() for n in (16, 200))
+    few, many = (adapt(tiny_net(), reference_images=photos(n)).state_dict() for n in (70, 200))
     assert {key: value.shape for key, value in few.items()} == {k: v.shape for k, v in many.items()}
     restarted = adapt(tiny_net())
     restarted.load_state_dict(many)

@@ -100,10 +100,17 @@ class Correction(LazyModule):
 
     @torch.no_grad()
     def calibrate(
-        self, network: Network, images: Tensor, weights: Tensor, shift: Tensor, reference: Reference
+        self,
+        network: Network,
+        images: Tensor,
+        source: Tensor | None,
+        weights: Tensor,
+        shift: Tensor,
+        reference: Reference,
     ) -> Tensor:
         """Estimate both closed-form corrections, and try them. Return the chosen one's logits."""
-        trial, source = self.trial, compute_logits(network.model, images)
+        trial = self.trial
+        source = compute_logits(network.model, images) if source is None else source
         if is_blind(source.shape[1], reference):
             trial.give_up()
             return source

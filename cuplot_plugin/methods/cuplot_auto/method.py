@@ -20,10 +20,11 @@ from cuplot_plugin.base.status import BatchResult
 from cuplot_plugin.blocks.batch_norm import has_batch_statistics
 from cuplot_plugin.gradients.slow_path import gradients_of
 from cuplot_plugin.methods.cuplot_auto.correction import Correction, Network
-from cuplot_plugin.methods.cuplot_auto.trial import MIN_CLASSES, is_blind
+from cuplot_plugin.methods.cuplot_auto.trial import is_blind
 from cuplot_plugin.shift.frozen import FrozenRouter, RoutedNetworks
 from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.shift.router import DOMAINS, NO_DOMAIN, Router, by_domain
+from cuplot_plugin.shift.scores import MIN_CLASSES
 
 _RETAINED = 0.97  # A step keeps this share of what was learned, so it lasts about 30 steps.
 _MAX_LOSS_CHANGE = 0.5  # In nats. It bounds a step on a model of any depth and scale.
@@ -80,7 +81,9 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
             self._corrections[domain].trial.grow_older(float(weight))
 
         def adapt(domain: int, members: Tensor, rows: Tensor) -> Tensor:
-            return self._adapt(domain, members, routing.weights[rows])
+            # A part of the batch gets a pass of its own, which rounds as the bare method's does.
+            source = self._offered_source_logits if len(rows) == len(images) else None
+            return self._adapt(domain, members, routing.weights[rows], source)
 
         logits = by_domain(images, self._in_use(routing.domains, or_on_trial=True), adapt)
         self._latest_domains = self._in_use(routing.domains)
@@ -157,14 +160,19 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
             return blocks.compute_logits(self.model, images)
         return self._corrections[domain].predict(self._network, images, self._reference())
 
-    def _adapt(self, domain: int, images: Tensor, weights: Tensor) -> Tensor:
-        """Return the logits of one domain's images, from before any step on them."""
+    def _adapt(self, domain: int, images: Tensor, weights: Tensor, source: Tensor | None) -> Tensor:
+        """Return the logits of one domain's images, from before any step on them.
+
+        `source` are the source model's logits, if a session has computed them already.
+        """
+        if domain == NO_DOMAIN and source is not None:
+            return source
         if domain == NO_DOMAIN or not weights.sum():
             return self._predict(domain, images)
         correction, reference, logits = self._corrections[domain], self._reference(), None
         if correction.trial.is_open():
             shift = self._router.shift_of(domain, reference)
-            logits = correction.calibrate(self._network, images, weights, shift, reference)
+            logits = correction.calibrate(self._network, images, source, weights, shift, reference)
             if correction.trial.is_migrated and correction.trial.choice:
                 self._migrated.clear()
         if correction.trial.choice and self._learns():

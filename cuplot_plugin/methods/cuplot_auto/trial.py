@@ -17,16 +17,10 @@ from cuplot_plugin.blocks.state import CpuState
 from cuplot_plugin.shift.alignment import average_into
 from cuplot_plugin.shift.reference import FEW_IMAGES, MEMORY, Reference
 from cuplot_plugin.shift.router import SETTLED, WINDOW
+from cuplot_plugin.shift.scores import MIN_CLASSES, PROOF, RESOLUTION, answer_scores, directions_of
 
-MIN_CLASSES = 5  # With fewer, the direction of the logits says too little.
 MAX_IMBALANCE = 0.05  # Beyond this the classes count as uneven. One class alone has 1.
-# A gain must be so many standard errors. A trial is judged about four times, and that makes this
-# the bound for a false alarm in 2.5% of trials.
-_PROOF = 2.4
-# No number of images gives a mean gain in score more exactly than this, under even and under uneven
-# classes. A correction suits some classes better than others.
-_RESOLUTIONS = (0.01, 0.04)
-_VARIETY_WEIGHT = 0.5
+_UNEVEN_RESOLUTION = 0.04  # A correction suits some classes better than others.
 
 
 class Choice(IntEnum):
@@ -75,11 +69,11 @@ class Trial(CpuState):
             return bool(self.count < 2 * WINDOW)
         # A run of a few classes shows little, so what follows it gets a chance.
         is_uneven = self.imbalances[Choice.RESTORED] > MAX_IMBALANCE
-        is_promising = is_uneven or self._z_scores().max() > _PROOF / 2
+        is_promising = is_uneven or self._z_scores().max() > PROOF / 2
         return bool(self.count < (SETTLED if is_promising else WINDOW))
 
     def proves_worse(self, choice: Choice) -> bool:
-        return bool(self.count >= FEW_IMAGES and self._z_scores()[choice] < -_PROOF)
+        return bool(self.count >= FEW_IMAGES and self._z_scores()[choice] < -PROOF)
 
     def has_failed(self) -> bool:
         return not (self.choice or self.is_open())
@@ -118,7 +112,7 @@ class Trial(CpuState):
         self._average(self.gains, torch.stack([gains, gains.square()], 1), weights)
         if self.count < FEW_IMAGES:
             return
-        is_accepted = self._z_scores() > _PROOF
+        is_accepted = self._z_scores() > PROOF
         if (classes := int((logits[0] > MASKED).any(0).sum())) < MIN_CLASSES:
             self.count_classes(Choice.SOURCE, logits[Choice.SOURCE], weights, reference)
             is_accepted &= self._keeps_the_class_mix(logits[Choice.SOURCE], reference)
@@ -150,28 +144,18 @@ class Trial(CpuState):
         return torch.tensor(divergences) / max(1, len(expected) - 1)
 
     def _scores(self, logits: Tensor, weights: Tensor) -> Tensor:
-        """Return a (choices, n) score, which is higher where the logits look more like an answer.
-
-        Confidence will not do, since more contrast raises it whether or not that helps. So the
-        logits are scaled to unit length. The score is the log of the top one, which says how
-        clearly they point at one class, plus how far they are from the other images'.
-        """
-        is_allowed = ~(logits <= MASKED)
-        if is_allowed[0].any(0).sum() < MIN_CLASSES:
-            return logits.log_softmax(2).amax(2)
-        mean = (logits * is_allowed).sum(2, keepdim=True) / is_allowed.sum(2, keepdim=True)
-        directions = F.normalize((logits - mean) * is_allowed, dim=2)
+        """Return the (choices, n) scores, and keep the mean directions that they need."""
+        directions = directions_of(logits)
         if not len(self.directions):
             self.directions = torch.zeros_like(directions[:, 0])
         self._average(self.directions, directions.transpose(0, 1), weights)
-        variety = (directions - self.directions[:, None]).square().sum(2)
-        return directions.amax(2).log() + _VARIETY_WEIGHT * variety
+        return answer_scores(logits, self.directions)
 
     def _z_scores(self) -> Tensor:
         mean, mean_square = self.gains
         # With n − 3, this is the variance of Student's t, which matters for a few images.
         variance = (mean_square - mean.square()).clamp(min=0) / (self.count - 3).clamp(min=1)
-        even, uneven = _RESOLUTIONS
+        even, uneven = RESOLUTION, _UNEVEN_RESOLUTION
         resolution = even + (uneven - even) * (self.imbalances / MAX_IMBALANCE).clamp(max=1)
         return mean / (variance + resolution**2).sqrt()
 

@@ -31,6 +31,14 @@ def assert_the_demos_command_tunes(output):
     assert set(load_config("tuned/cuplot.yaml").TUNING.DOMAINS) == set(HELD_OUT)
 
 
+def assert_the_camera_is_seen_to_drift_and_is_corrected(output):
+    story = r"falls to (\d+)%.*raised (\d+) frames later: darker.*back to (\d+)%.*, (\d+) differ"
+    unadapted, delay, served, differing = map(int, re.search(story, output, re.DOTALL).groups())
+    assert (served > unadapted + 30, delay <= 32, differing) == (True, True, 0)
+    assert "seen 808 frames, and drifted is True" in output
+    assert Path("output/demo/camera.png").stat().st_size > 20_000
+
+
 @pytest.mark.usefixtures("_jobs_in_this_process")
 def test_the_manual_leads_from_the_demo_to_a_running_onnx_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -45,6 +53,7 @@ def test_the_manual_leads_from_the_demo_to_a_running_onnx_file(tmp_path, monkeyp
         assert "verdict: adapt. Use folder/" in outputs[-1]
     assert_each_method_beats_the_one_before(Path("output/demo"))
     assert_the_demos_command_tunes(outputs[0])
+    assert_the_camera_is_seen_to_drift_and_is_corrected(outputs[0])
     pytest.importorskip("onnxruntime")
     assert main(predict) == 0
     exec(re.search(r"(?s)```py\n(.*?)```", page)[1], names := {})

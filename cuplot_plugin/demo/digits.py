@@ -1,4 +1,4 @@
-"""`cuplot demo`: train on scikit-learn's digits, corrupt them, and compare three methods."""
+"""Training on scikit-learn's digits, corrupting them, and comparing three methods."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from PIL import Image
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
+from torchvision.transforms.functional import to_pil_image
 from yacs.config import CfgNode
 
 from cuplot_plugin.config.load import SHIPPED, load_config
@@ -17,17 +18,19 @@ from cuplot_plugin.data.corruptions.registry import HELD_OUT
 from cuplot_plugin.data.regenerate import regenerate
 from cuplot_plugin.data.samples import ArraySamples
 from cuplot_plugin.data.sets.cifar_releases import RELEASES
+from cuplot_plugin.experiment.inputs import model_request
 from cuplot_plugin.experiment.run import run_experiment
 from cuplot_plugin.models.architectures import digits_cnn
+from cuplot_plugin.models.load import load_model
 from cuplot_plugin.storage.tensor_files import write_tensors
 
 _DATA_FOLDER = RELEASES["digits_c"].folder
 _TRAINING_IMAGES = 800  # The other 997 are the test images.
 _EPOCHS = 25
-_PHOTOS = 512
+_PHOTOS, _USUAL = 512, 256  # These are the first and the last of the test images.
 
 
-def run_demo(folder: Path) -> list[Path]:
+def run_benchmark(folder: Path) -> list[Path]:
     """Write the data and the model into `folder`, run the methods, and return their records."""
     configs = [_load_config(method, folder) for method in ("source", "norm_test", "cuplot")]
     images, labels = _load_digits()
@@ -41,16 +44,38 @@ def run_demo(folder: Path) -> list[Path]:
     return [run_experiment(cfg) for cfg in configs]
 
 
-def write_photos(folder: Path) -> tuple[Path, list[str]]:
-    """Write the noisiest digits as files. Return their folder, and overrides for the model."""
+def write_photos(folder: Path) -> Path:
+    """Write the noisiest digits as files, and return their folder."""
     photos = folder / "photos"
     photos.mkdir(exist_ok=True)
     by_severity = np.split(np.load(folder / _DATA_FOLDER / "gaussian_noise.npy"), 5)
     for number, image in enumerate(by_severity[-1][:_PHOTOS]):
         Image.fromarray(image).save(photos / f"{number:03}.png")
+    return photos
+
+
+def write_class_folders(folder: Path, images: Tensor, labels: Tensor) -> Path:
+    for number, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        to_pil_image((255 * image).round().byte()).save(folder / str(label) / f"{number:03}.png")
+    return folder
+
+
+def scenes_and_usual_images() -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """Return two sets of clean images with their labels. The model was trained on neither."""
+    images, labels = _load_digits()
+    scenes, usual = slice(_TRAINING_IMAGES, -_USUAL), slice(-_USUAL, None)
+    return (images[scenes], labels[scenes]), (images[usual], labels[usual])
+
+
+def trained_model(folder: Path) -> nn.Module:
+    return load_model(model_request(_load_config("source", folder), 10))
+
+
+def model_overrides(folder: Path) -> list[str]:
     cfg = _load_config("source", folder)
     model = ["MODEL.ARCH", cfg.MODEL.ARCH, "MODEL.CKPT_PATH", cfg.MODEL.CKPT_PATH]
-    return photos, [*model, "TEST.NUM_WORKERS", "0"]
+    return [*model, "TEST.NUM_WORKERS", "0", "SOURCE.NUM_WORKERS", "0"]
 
 
 def _load_config(method: str, folder: Path) -> CfgNode:
