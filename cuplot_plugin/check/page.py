@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 from scipy.ndimage import median_filter
 from torch import Tensor
 
@@ -108,6 +109,9 @@ def _distance_plot(record: dict[str, Any]) -> Figure:
             ends, are_raised, step="post", transform=axes.get_xaxis_transform(), **style
         )
     axes.set(xlabel="Position among the sorted images", ylabel="Distance from usual", yscale="log")
+    axes.yaxis.set(
+        major_locator=LogLocator(2), major_formatter="{x:g}", minor_locator=NullLocator()
+    )
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False, markerscale=3)
     return figure

@@ -44,6 +44,10 @@ RUN_KEYS = {
     "SAVE_DIR": Option("./output", "Where each run gets its folder."),
     "DESC": Option("", "A note of yours, kept in the record."),
     "PRINT_EVERY": Option(-1, "Log the error so far every so many batches. -1: never.", least=-1),
+    "TENSORBOARD": Option(
+        True,
+        "If tensorboard is installed, write the running error and the method's own scalars for it.",
+    ),
     "DEVICE": Option(
         "auto",
         "Where to compute. auto is cuda where that works, and else cpu; any other is a demand.",
@@ -116,6 +120,11 @@ RUN_KEYS = {
     "CORRUPTION.CLASSES": Option(
         0, "Stream only so many of the classes, which RNG_SEED draws. 0: all.", least=0
     ),
+    "CORRUPTION.IMBALANCE": Option(
+        1.0,
+        "For a long tail: how many times as often the commonest class comes as the rarest.",
+        least=1,
+    ),
     "CORRUPTION.CLASS_ORDER": Option(
         "",
         "How class folders with numbers for names are labelled: by that number, or by their rank "
@@ -147,6 +156,16 @@ RUN_KEYS = {
     ),
     "TEST.KEEP_SAMPLES": Option(
         0, "For the report's t-SNE and image strips: keep so many images' features.", least=0
+    ),
+    "TEST.SAVE_LOGITS": Option(False, "Whether predictions.npz also has every sample's logits."),
+    "TEST.FORGETTING": Option(
+        0, "After each domain, test the frozen method on so many clean images.", least=0
+    ),
+    "TEST.BUDGET": Option(
+        0.0,
+        "For equal compute: the forward and backward passes that a method may spend on an image. "
+        "While it is over that, it predicts without adapting. 0: no limit.",
+        least=0,
     ),
     "TUNING.SELECTION": Option(
         "none",

@@ -85,3 +85,17 @@ def _divide_among_chunks(
         pieces.append(np.split(permuted, ends))
         sizes += np.diff([0, *ends, len(permuted)])
     return pieces, sizes
+
+
+def long_tailed(labels: Indices, ratio: float, seed: int) -> Indices:
+    """Return the most samples whose classes fall off exponentially, by `ratio` from first to last.
+
+    The seed ranks the classes, in the same way for every domain. Each keeps at least one sample.
+    """
+    classes, counts = np.unique(labels, return_counts=True)
+    draws = np.random.default_rng(seed).random(classes.max() + 1)[classes]
+    shares = ratio ** -(draws.argsort().argsort() / max(1, len(classes) - 1))
+    wanted = np.maximum(1, np.round(shares * (counts / shares).min())).astype(np.int64)
+    order = np.random.default_rng(seed).permutation(len(labels))
+    kept = [order[labels[order] == label][:n] for label, n in zip(classes, wanted, strict=True)]
+    return np.sort(np.concatenate(kept))

@@ -8,7 +8,13 @@ import numpy as np
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.noise_images import WithNoiseImages
-from cuplot_plugin.data.order import alternate_domains, arrange_in_runs, correlated, shuffled
+from cuplot_plugin.data.order import (
+    alternate_domains,
+    arrange_in_runs,
+    correlated,
+    long_tailed,
+    shuffled,
+)
 from cuplot_plugin.data.samples import Indices, Joined, Samples
 from cuplot_plugin.data.sets.image_set import Part
 
@@ -45,6 +51,7 @@ class Stream:
     classes: int = 0  # how many of the classes occur, or 0 for all
     noise_share: float = 0  # the fraction of images that are replaced by noise
     repeats: int = 1  # how many times in a row each image comes
+    imbalance: float = 1  # the ratio of the commonest class to the rarest
 
     def __post_init__(self) -> None:
         if self.limit == 0:
@@ -122,6 +129,8 @@ class Stream:
             raise InputError(
                 "A domain has no image of the classes that were drawn. Raise CORRUPTION.CLASSES."
             )
+        if self.imbalance > 1:
+            pool = pool[long_tailed(labels[pool], self.imbalance, self.seed)]
         limit = math.ceil(self.limit / self.repeats) if self.limit > 0 else -1
         if self.setting == "class_runs":
             # The limit comes last here, or a short stream of many classes would have short runs.

@@ -25,6 +25,7 @@ from cuplot_plugin.data.stream import Segment, Stream, streamed
 from cuplot_plugin.experiment import checks, class_checks, inputs
 from cuplot_plugin.experiment.code import code_record
 from cuplot_plugin.experiment.device import set_up_device
+from cuplot_plugin.experiment.passes import PassCounter
 from cuplot_plugin.models.checkpoint import weights_sha256
 from cuplot_plugin.models.load import ModelRequest, load_model
 from cuplot_plugin.models.preprocess import Preprocessed
@@ -49,6 +50,7 @@ class Experiment:
     source: SourceLoader | None
     reference: Reference | None
     fingerprint: dict[str, Any]  # These are the record's `data`, `model`, `source` and `code`.
+    passes: PassCounter  # It counts those of the model, and of the method's copies of it.
 
 
 def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
@@ -82,7 +84,9 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
         if to_run:
             source_frame = partial(data.frame_source, side=side)
             reference = inputs.measure_reference(cfg, model, reference_samples, source_frame)
+    passes = PassCounter()
     if to_run:
+        passes.attach(model, trial)
         method = build_method(cfg, model, cfg.MODEL.ADAPTATION, reference=reference)
     else:
         method = method_class("source")(model)
@@ -126,6 +130,7 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
         source,
         reference,
         fingerprint,
+        passes,
     )
 
 
@@ -141,6 +146,7 @@ def _stream(cfg: CfgNode, data: ImageSet) -> Stream:
         cfg.CORRUPTION.CLASSES,
         cfg.CORRUPTION.JUNK,
         cfg.CORRUPTION.REPEATS,
+        cfg.CORRUPTION.IMBALANCE,
     )
 
 
