@@ -1,7 +1,8 @@
 """Test-time adaptation of image classifiers, with CUPLOT's curriculum pseudo-labelling.
 
-The names in `__all__` are public, as are those in `blocks`, `cli.main` and `host.register`. All
-other modules may change in any release. To see how a method works, start with `core/__init__.py`.
+The names in `__all__` are public, as are `cli.main`, `host.register`, and those in `blocks` and in
+`benchmark`. All other modules may change in any release. To see how a method works, start with
+`core/__init__.py`.
 
 The source uses three terms throughout. The *host* is the benchmark code of RMT and ROID, which our
 methods plug into. A config *node* is a group of keys, such as OPTIM. To *hook* a method is to give
@@ -60,8 +61,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "blocks":
-        return _import_module(f"{__name__}.blocks")
+    if name in ("benchmark", "blocks"):
+        return _import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory, unknown
 from cuplot_plugin.base.local_imports import is_installed, local_imports, package_of
 from cuplot_plugin.base.paths import user_path
+from cuplot_plugin.base.syntax import syntax_sha256
 
 LOADED: dict[Path, ModuleType] = {}
 _added_to_path: set[str] = set()
@@ -31,6 +33,11 @@ class Code:
     @property
     def sha256(self) -> dict[str, str]:
         return {name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()}
+
+    @property
+    def syntax_sha256(self) -> dict[str, str]:
+        """Return hashes that comments, docstrings and layout do not change."""
+        return {name: syntax_sha256(content) for name, content in self.files.items()}
 
 
 def names_a_file(reference: str) -> bool:
@@ -126,15 +133,31 @@ def as_input_error(problem: str, remedy: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
-        raise InputError(f"{problem} ({describe_error(error)}). {remedy}") from error
+        if frames := _from_the_users_code(error):
+            shown = "".join(traceback.format_list(frames))
+            raise InputError(
+                f"{problem} ({describe_error(error)}).\n"
+                f"Traceback (most recent call last):\n{shown}{type(error).__name__}: {error}"
+            ) from error
+        raise InputError(f"{problem} ({first_line(error)}). {remedy}") from error
+
+
+def _from_the_users_code(error: BaseException) -> list[traceback.FrameSummary]:
+    """Return the traceback from the first frame in the user's own files, if it has one."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return list(dropwhile(lambda frame: not _is_the_users(frame), frames))
+
+
+def _is_the_users(frame: traceback.FrameSummary) -> bool:
+    file = Path(frame.filename)
+    return file.is_file() and not is_installed(file.resolve())
 
 
 def describe_error(error: BaseException) -> str:
     """Return the error, and the last line of the user's own code that led to it."""
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = Path(frame.filename)
-        if file.is_file() and not is_installed(file):
-            return f"{first_line(error)}, at {file.name}:{frame.lineno}"
+        if _is_the_users(frame):
+            return f"{first_line(error)}, at {Path(frame.filename).name}:{frame.lineno}"
     return first_line(error)
 
 

@@ -1,7 +1,10 @@
 """Choosing a candidate, either without labels or from the gains that labels measure."""
 
 from collections.abc import Collection, Sequence
+from statistics import fmean
 from typing import NamedTuple
+
+from torch import Tensor
 
 from cuplot_plugin.check.labels import Gain
 from cuplot_plugin.check.trial import WINDOW, Trial
@@ -18,6 +21,7 @@ _FEW_CHANGES = 0.005  # Changing this share of the predictions can gain little.
 _LEAD, _LEAD_WITHOUT_A_SHIFT = 0.03, 0.08
 # and it may be only so far behind in these.
 _CLARITY_SLACK, _SPREAD_SLACK = 0.02, 0.005
+_RUNS = 0.1  # This is beyond chance, even for the fewest images that are judged.
 _WORTHWHILE = 1  # points of accuracy
 _ASK = "Label to_label.csv to find out."
 _REMEDY = "Put the cause right, or train on some of the new images."
@@ -83,15 +87,27 @@ def _best(trials: Sequence[Trial], lead: float) -> int:
     auto = trials[AUTO]
     if count_classes(auto.logits) < MIN_CLASSES:  # Their score is only their confidence.
         return AUTO
+    has_runs = _comes_in_runs(auto.predicted)
     rivals = [
         index
         for index, trial in enumerate(trials)
         if index > AUTO
+        and (trial.candidate.cfg.ROBUST.ENABLED or not has_runs)
         and trial.score > auto.score + lead
         and trial.clarity >= auto.clarity - _CLARITY_SLACK
         and trial.spread >= auto.spread - _SPREAD_SLACK
     ]
     return max(rivals, key=lambda index: trials[index].score, default=AUTO)
+
+
+def _comes_in_runs(predicted: Tensor) -> bool:
+    """Return whether neighbours share a class far more often than images of one stretch do.
+
+    Methods without guards take each batch for a fair sample of the classes, which it then is not.
+    """
+    stretches = predicted.tensor_split(max(1, len(predicted) // (4 * WINDOW)))
+    by_chance = fmean(float((part[:, None] == part).float().mean()) for part in stretches)
+    return float((predicted[1:] == predicted[:-1]).float().mean()) > by_chance + _RUNS
 
 
 def judge_by_labels(

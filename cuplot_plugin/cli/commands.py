@@ -110,13 +110,14 @@ def tune(args: Namespace) -> int:
 
 def sweep(args: Namespace) -> int:
     """Run a study, and report it."""
+    from cuplot_plugin.experiment.table_metric import metric_named
     from cuplot_plugin.report.bundle import submit
     from cuplot_plugin.report.report import report
     from cuplot_plugin.sweep.jobs import look_up_runs
     from cuplot_plugin.sweep.launch import LaunchOptions, launch, preview, show_status, study_folder
     from cuplot_plugin.sweep.study import read_study
 
-    study = read_study(args.study, args.overrides)
+    study, metric = read_study(args.study, args.overrides), metric_named(args.metric)
     folder = study_folder(study.jobs, study.name)
     if args.status:
         return 1 if "failed" in show_status(look_up_runs(study.jobs, folder), every_job=True) else 0
@@ -131,7 +132,7 @@ def sweep(args: Namespace) -> int:
     finished = [run.folder for run in runs if run.folder and run.status()[0] == "finished"]
     if finished and not args.detach:
         job_folders = [run.folder for run in runs]
-        report(finished, folder, args.accuracy, plans=study.tables, job_folders=job_folders)
+        report(finished, folder, metric, plans=study.tables, job_folders=job_folders)
     if args.bundle and len(finished) == len(runs):
         submit(finished, folder, unofficial=True)
     counts = show_status(runs, every_job=False)
@@ -141,9 +142,10 @@ def sweep(args: Namespace) -> int:
 
 def report(args: Namespace) -> None:
     """Make tables and plots from records."""
+    from cuplot_plugin.experiment.table_metric import metric_named
     from cuplot_plugin.report.report import report
 
-    report(args.paths, _out_folder(args), args.accuracy, args.reference, args.features)
+    report(args.paths, _out_folder(args), metric_named(args.metric), args.reference, args.features)
 
 
 def submit(args: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
+from typing import Any
 
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.cli import commands
@@ -106,17 +107,25 @@ def _add_sweep(parser: ArgumentParser) -> None:
     add("--status", action="store_true", help="say how far each job has got")
     add("--detach", action="store_true", help="submit to Slurm, and do not wait")
     add("--bundle", action="store_true", help="end with `submit --unofficial`")
-    _add_flag(parser, "--accuracy", "report that instead of error")
+    _add_metric(parser)
     _add_launching(parser)
 
 
 def _add_report(parser: ArgumentParser) -> None:
     _add_records(parser)
-    _add_flag(parser, "--accuracy", "instead of error")
+    _add_metric(parser)
     meaning = "what to test against: a method, or a row's label or number; default: cuplot"
     parser.add_argument("--reference", help=meaning)
     meaning = "a row whose features to draw, named likewise; may be repeated; default: the last 3"
     parser.add_argument("--features", action="append", metavar="ROW", help=meaning)
+
+
+def _add_metric(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    meaning = "accuracy, ece, nll, balanced_error, clean_error or path/file.py:function"
+    add("--metric", default="error", help=f"what the tables show: {meaning}; {_DEFAULT}")
+    shorthand: Any = {"action": "store_const", "const": "accuracy", "dest": "metric"}
+    add("--accuracy", help="the same as --metric accuracy", **shorthand)
 
 
 def _add_images(parser: ArgumentParser, meaning: str) -> None:

@@ -13,8 +13,8 @@ from cuplot_plugin.config.own_keys import (
     METHOD,
     data_set_keys,
     defaults_for,
+    has_digest,
     method_keys,
-    tuning_digest,
 )
 from cuplot_plugin.config.schema import DEFAULTS, METHOD_KEYS, RUN_KEYS, SOURCE_KEYS
 from cuplot_plugin.core.adapter import Adapter, traits_of
@@ -107,4 +107,4 @@ def ignored_keys(cfg: CfgNode) -> list[str]:
 def is_as_tuned(cfg: CfgNode) -> bool:
     """Return whether the method and its options are those that the TUNING keys describe."""
     values = {METHOD: cfg.MODEL.ADAPTATION} | method_values(cfg, cfg.MODEL.ADAPTATION)
-    return cfg.TUNING.DIGEST in ("", tuning_digest(values))
+    return not cfg.TUNING.DIGEST or has_digest(values, cfg.TUNING.DIGEST)

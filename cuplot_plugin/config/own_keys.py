@@ -57,7 +57,12 @@ def portable(values: Mapping[str, Any]) -> dict[str, Any]:
     return {**values, METHOD: method, DATA_SET: data_set}
 
 
-def tuning_digest(values: Mapping[str, Any]) -> str:
+def has_digest(values: Mapping[str, Any], digest: str) -> bool:
+    """Return whether this is their digest. Release 0.1.0 hashed the bytes of a user's files."""
+    return digest in (tuning_digest(values), tuning_digest(values, by_bytes=True))
+
+
+def tuning_digest(values: Mapping[str, Any], by_bytes: bool = False) -> str:
     """Hash the method and its options. Defaults are left out, so a new key changes no digest."""
     method, defaults = values.get(METHOD, DEFAULTS[METHOD]), defaults_for(values)
     keys = method_keys(method).keys() - _NEVER_TUNED
@@ -65,8 +70,9 @@ def tuning_digest(values: Mapping[str, Any]) -> str:
     origin = METHODS.origin_of(split_hook(method)[0])
     # Stored digests of shipped methods were made against the common defaults.
     chosen = differing_from_released_defaults(options, defaults if origin else DEFAULTS)
-    code = [code_of(origin[0]).sha256] if origin else []
-    return short_hash([method_name(method), chosen, *code], 12)
+    files = [code_of(origin[0])] if origin else []
+    hashes = [code.sha256 if by_bytes else code.syntax_sha256 for code in files]
+    return short_hash([method_name(method), chosen, *hashes], 12)
 
 
 def with_released_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,11 +81,11 @@ def with_released_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     Such a config is known by its digest, which matches only under the earlier defaults.
     """
     digest = values.get("TUNING.DIGEST")
-    if not digest or digest == tuning_digest(values):
+    if not digest or has_digest(values, digest):
         return {}
     kind = method_class(values.get(METHOD, DEFAULTS[METHOD]))
     earlier = {"OPTIM.LR": DEFAULTS["OPTIM.LR"]} if is_shipped(kind) else {}
     if values.get("LAYERS.EARLY_LR"):
         earlier["LAYERS.EARLY_PATCHES"] = True
     unsaid = {key: value for key, value in earlier.items() if key not in values}
-    return unsaid if digest == tuning_digest({**values, **unsaid}) else {}
+    return unsaid if has_digest({**values, **unsaid}, digest) else {}

@@ -18,6 +18,7 @@ from cuplot_plugin.base.head import Head
 from cuplot_plugin.base.options import by_key, own_options, specs_of, values_by_key
 from cuplot_plugin.base.status import MONITOR_PREFIX, BatchResult, Status, StatusTracker
 from cuplot_plugin.blocks.batch_norm import use_source_statistics, warn_of_tiny_batch
+from cuplot_plugin.core.attributes import Originals, PlainAttributes
 from cuplot_plugin.core.traits import ProtocolOptions, Traits
 from cuplot_plugin.curriculum.batch import Difficulty, FiniteBatch
 from cuplot_plugin.curriculum.options import Curriculum
@@ -28,6 +29,10 @@ from cuplot_plugin.shift.reference import Reference
 from cuplot_plugin.storage.migrations import STATE_VERSION, migrate_state
 
 Review = Callable[[Tensor], Tensor]
+_MAX_NOTED = 1000  # This bounds the scalars of a method that only ever predicts.
+_OUR_ATTRIBUTES = {"options", "generator", "_option_groups", "_state_for_reset", "_scalars"}
+_OUR_ATTRIBUTES |= {"_cached_head", "_masked_classes", "_offered_source_logits", "_was_asked"}
+_OUR_ATTRIBUTES |= {"_attributes_for_reset", "_scored_parameters", "_batch_admissions"}
 # The runner or a session would pass over these.
 _NOT_FOR_OVERRIDING = {"forward": "forward_and_adapt", "export": "network_for_export"}
 
@@ -39,6 +44,9 @@ class _SnapshotAfterInit(type):
         with torch.inference_mode(False):
             adapter = super().__call__(*args, **kwargs)
             adapter._state_for_reset = modules.snapshot(nn.Module.state_dict(adapter))
+            adapter._attributes_for_reset = PlainAttributes.copy(
+                adapter, adapter.model, _OUR_ATTRIBUTES
+            )
         return adapter
 
 
@@ -64,6 +72,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
     options: Any  # An instance of the subclass's inner class `Options`, if it has one.
     _traits: ClassVar[Traits] = Traits()
     _state_for_reset: dict[str, Any]
+    _attributes_for_reset: Originals
 
     def __init_subclass__(cls, takes: Any = (), **keywords: Any) -> None:
         defaults, fixed = keywords.pop("defaults", {}), keywords.pop("fixed", {})
@@ -100,6 +109,8 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         self._cached_head: Head | None = None
         self._masked_classes: Tensor | None = None
         self._offered_source_logits: Tensor | None = None  # See `forward_finite`.
+        self._scalars: dict[str, list[Tensor | float]] = {}  # These are the latest batch's.
+        self._was_asked = False  # This is set by the calls that can tell a method its timing.
         restore = protocol.restore and not traits.restores
         if restore and reference_images is None and not protocol.assume_photos:
             raise InputError(
@@ -116,7 +127,8 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     def configure_model(self) -> None:
         """Set the model's modes, and what requires grad. By default it is frozen, in eval mode."""
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         use_source_statistics(self.model)
 
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:
@@ -144,6 +156,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     def setting(self, key: str) -> Any:
         """Return the value of a config key that the method takes, such as "OPTIM.LR"."""
+        self._was_asked |= key == "TEST.PREDICT"
         values = values_by_key([Curriculum(stages=1), *self._option_groups.values()])
         if key not in values:
             raise unknown("setting", key, values)
@@ -175,7 +188,15 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     def status(self) -> Status:
         """Return the counts of samples so far, and whether the predictions have collapsed."""
+        self._was_asked = True
         return self._status_tracker.status
+
+    def log_scalar(self, name: str, value: Tensor | float) -> None:
+        """Note a number, such as a loss. A run writes its mean over each batch for TensorBoard."""
+        if isinstance(value, Tensor) and value.numel() != 1:
+            raise InputError(f"log_scalar got {modules.describe(value)} for {name}. Pass its mean.")
+        noted = value.detach().clone() if isinstance(value, Tensor) else float(value)
+        self._scalars[name] = [*self._scalars.get(name, ())[-_MAX_NOTED:], noted]
 
     # The method's user calls these.
 
@@ -193,6 +214,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         """Return to the state that the method had when it was built."""
         with torch.inference_mode(False):
             super().load_state_dict(self._state_for_reset)
+            self.plain_attributes().restore()
 
     def train(self, mode: bool = True) -> Self:
         """Do nothing, since `configure_model` owns the modes. To stop learning, use `predict`."""
@@ -222,10 +244,11 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         A monitor passes the last two. `review` may replace the method's logits, and comes before
         the temporal prior. `source_logits` are the unadapted model's, and save cuplot_auto a pass.
         """
-        mode, status = self._stream_mode, self.status()
+        mode, status, self._scalars = self._stream_mode, self.status(), {}
         with self.running_on(batch), self._offering(source_logits):
             if self._option_groups[ProtocolOptions].episodic:
                 self.reset_learning()
+                self.plain_attributes().restore()
             if len(batch.images):
                 if not status.seen and not mode.pools_samples:
                     warn_of_tiny_batch(self.model, len(batch.images))
@@ -234,14 +257,15 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
                 result = mode(self._calls_for_mode(), restored)  # By default: `adapt_and_report`.
             else:
                 result = BatchResult(self._empty_logits(batch))
-        result = replace(result, logits=self._finished(result.logits, review)).with_cpu_copies()
+        logits = self._finished(result.logits, review)
+        result = replace(result, logits=logits, scalars=self._scalars).with_cpu_copies()
         self._status_tracker.update(result, batch.count)
         return result
 
     def adapt_and_report(self, images: Tensor, difficulty: Tensor | None) -> BatchResult:
         """Run `forward_and_adapt`, and return its logits with a count of what was learned."""
         learned = len(images) if self._traits.learns else 0
-        return BatchResult(self.forward_and_adapt(images, difficulty), learned)
+        return BatchResult(self._adapt_with_timing(images, difficulty), learned)
 
     @contextmanager
     def without_learning(self) -> Iterator[None]:
@@ -270,6 +294,29 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         if name in ("export", "unwrap"):
             raise AttributeError(f"For {name}(), build the method as adapt(model, its_class).")
         return super().__getattr__(name)
+
+    def _adapt_with_timing(self, images: Tensor, difficulty: Tensor | None) -> Tensor:
+        """Obey TEST.PREDICT, also if a user's `forward_and_adapt` knows only its own timing."""
+        wanted, own = self._status_tracker.status.predicts, self._traits.predicts
+        is_ours = self.forward_and_adapt.__module__.startswith("cuplot_plugin.")
+        if wanted == own or is_ours or not self._traits.learns:
+            return self.forward_and_adapt(images, difficulty)
+        if self._has_custom_prediction():
+            before = self._predict_unchanged(images) if wanted == "before" else None
+            self.forward_and_adapt(images, difficulty)
+            return self._predict_unchanged(images) if before is None else before
+        self._was_asked = False
+        logits = self.forward_and_adapt(images, difficulty)
+        if not self._was_asked:
+            raise InputError(
+                f"TEST.PREDICT is {wanted}, and {type(self).__name__}.forward_and_adapt returns "
+                f"logits from {own} the update. Define predict_as_is(self, images), or unset that."
+            )
+        return logits
+
+    def _predict_unchanged(self, images: Tensor) -> Tensor:
+        with modules.buffers_preserved(self, copies=False), torch.no_grad():
+            return self.predict_as_is(images)
 
     def _calls_for_mode(self) -> MethodCalls:
         return MethodCalls(
@@ -309,6 +356,10 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         return modules.compute_logits(self.model, blank)[:0]
 
     # Saving and loading.
+
+    def plain_attributes(self) -> PlainAttributes:
+        """Return what keeps a user's attributes that are no buffers, and so are in no state."""
+        return PlainAttributes(self, _OUR_ATTRIBUTES, self._attributes_for_reset)
 
     def state_as_built(self) -> dict[str, Any]:
         """Return a copy of the state that `reset` returns to."""

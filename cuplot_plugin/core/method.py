@@ -72,7 +72,8 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
 
     def configure_model(self) -> None:
         """Set the model's modes. By default only norm layers learn, with batch statistics."""
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         use_batch_statistics(self.model)
         for parameter in norm_parameters(self.model):
             parameter.requires_grad_()

@@ -11,7 +11,7 @@ from cuplot_plugin.config.own_keys import method_keys
 from cuplot_plugin.core.adapter import traits_of
 from cuplot_plugin.core.registry import method_class, split_hook
 from cuplot_plugin.storage.files import replacing
-from cuplot_plugin.storage.results import CODE
+from cuplot_plugin.storage.results import CODE, distinguishing_code
 
 
 def code_record(cfg: CfgNode) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def code_record(cfg: CfgNode) -> dict[str, Any]:
 
 def classes_code(cfg: CfgNode) -> dict[str, Any]:
     """Return the part of `code` for the user's method and data set, which needs no model."""
-    return _describe(_user_files(cfg, with_model=False))
+    return distinguishing_code({"code": _describe(_user_files(cfg, with_model=False))})
 
 
 def keep_code(cfg: CfgNode, folder: Path) -> None:
@@ -40,7 +40,11 @@ def keep_code(cfg: CfgNode, folder: Path) -> None:
 
 def _describe(files: dict[str, tuple[Path, str]]) -> dict[str, Any]:
     return {
-        role: {"reference": f"{code_of(path).entry}:{member}", "sha256": code_of(path).sha256}
+        role: {
+            "reference": f"{code_of(path).entry}:{member}",
+            "sha256": code_of(path).sha256,
+            "syntax_sha256": code_of(path).syntax_sha256,
+        }
         for role, (path, member) in files.items()
     }
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 from yacs.config import CfgNode
 
+from cuplot_plugin.base.local_imports import is_installed
 from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.config.build import ignored_keys, is_as_tuned
 from cuplot_plugin.experiment.prepare import Experiment
@@ -32,18 +33,31 @@ class _AboveProgressBar(logging.Handler):
 
 @contextmanager
 def logging_to(path: Path | None, append: bool = False) -> Iterator[None]:
-    """Send the package's log to a file, or without a path to standard output."""
+    """Send the log to a file, or without a path to standard output.
+
+    A file gets every logger's lines. The terminal gets ours and the user's, and others' warnings.
+    """
     mode = "a" if append else "w"
     handler = _AboveProgressBar() if path is None else logging.FileHandler(path, mode, "utf-8")
     handler.setFormatter(_FORMAT)
-    logger = logging.getLogger("cuplot_plugin")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
+    handler.setLevel(logging.INFO)
+    if path is None:
+        handler.addFilter(_is_for_the_terminal)
+    root = logging.getLogger()
+    level = root.level
+    root.setLevel(min(level, logging.INFO))
+    root.addHandler(handler)
     try:
         with closing(handler):
             yield
     finally:
-        logger.removeHandler(handler)
+        root.removeHandler(handler)
+        root.setLevel(level)
+
+
+def _is_for_the_terminal(record: logging.LogRecord) -> bool:
+    is_ours = record.name.partition(".")[0] == "cuplot_plugin"
+    return is_ours or record.levelno >= logging.WARNING or not is_installed(Path(record.pathname))
 
 
 def log_start(experiment: Experiment) -> None:

@@ -34,6 +34,7 @@ class Metrics(LazyModule):
         self.totals: dict[str, Any] = dict.fromkeys(
             ("skipped_updates", "unlearned_samples", "resumed", "peak_memory_bytes"), 0
         )
+        self.totals |= {"forward_passes": 0, "backward_passes": 0, "clean_errors": []}
         parts = max(len(segment.parts) for segment in segments)
         classes = 1 + max(int(segment.samples.labels.max()) for segment in segments)
         count, classes = len(segments), classes if classes <= _MAX_CLASSES else 0
@@ -99,7 +100,9 @@ class Metrics(LazyModule):
 
     def summary(self) -> dict[str, Any]:
         """Return the fields of the record that this has counted."""
-        summary = {key: value for key, value in self.totals.items() if key != "shift"}
+        summary = {
+            key: value for key, value in self.totals.items() if key not in ("shift", "clean_errors")
+        }
         domains = [self.domain(index) for index in range(len(self._segments))]
         return summary | {"domains": domains, "seconds": round(float(self.batches[:, 3].sum()), 3)}
 

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.find_head import find_head
+from cuplot_plugin.core.method import Method
 
 
 class PassCounter:
-    """A backward pass counts once it reaches the features, so one through the head alone is free."""
+    """A backward pass counts once it reaches the features, so one through the head is free."""
 
     def __init__(self) -> None:
         self.forward = self.backward = 0
@@ -45,3 +46,10 @@ class PassCounter:
         yield
         totals["forward_passes"] += self.forward
         totals["backward_passes"] += self.backward
+
+
+def count_trainable(method: nn.Module) -> int:
+    """Return the number of values that the method's optimiser holds, or else that require grad."""
+    if isinstance(method, Method):
+        return sum(parameter.numel() for parameter in method.get_updater().adapted)
+    return sum(parameter.numel() for parameter in method.parameters() if parameter.requires_grad)

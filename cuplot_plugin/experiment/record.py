@@ -1,7 +1,9 @@
 """Making a run's results.json, and naming its folder. docs/formats.md describes both."""
 
+import glob
 import platform
 import sys
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.registry import DATA_SETS
 from cuplot_plugin.base.text import short_hash
@@ -21,8 +24,11 @@ from cuplot_plugin.storage.migrations import differing_from_released_defaults
 from cuplot_plugin.storage.packages import library_versions
 from cuplot_plugin.storage.results import (
     FORMAT_VERSION,
+    RESULTS,
     distinguishing_code,
     error_rate,
+    model_identity,
+    read_results,
     streamed_names,
 )
 from cuplot_plugin.version import __version__
@@ -31,6 +37,7 @@ from cuplot_plugin.version import __version__
 _LOCAL_KEYS = {
     *("DATA_DIR", "CKPT_DIR", "SAVE_DIR", "SOURCE.DIR", "MODEL.CKPT_PATH", "MODEL.CKPT_KEY"),
     *("DEVICE", "TEST.NUM_WORKERS", "SOURCE.NUM_WORKERS", "DESC", "TUNING.DIGEST", "PRINT_EVERY"),
+    "TENSORBOARD",
 }
 
 
@@ -46,13 +53,32 @@ def settings_of(cfg: CfgNode) -> dict[str, Any]:
 
 def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
     """Return the run's folder. Only changed settings enter its name, so new keys rename no run."""
-    data, model, settings = fingerprint["data"], fingerprint["model"], settings_of(cfg)
+    folder = _folder_named_by(cfg, fingerprint, by_bytes=False)
+    if folder.exists() or not fingerprint["code"].keys() - {"revision"}:
+        return folder
+    # Release 0.1.0 named a run by the bytes of the user's files, whose comments may have changed.
+    if (unchanged := _folder_named_by(cfg, fingerprint, by_bytes=True)).exists():
+        return unchanged
+    for path in folder.parent.glob(f"{glob.escape(folder.name.rpartition('-')[0])}-*/{RESULTS}"):
+        with suppress(InputError):
+            record = read_results(path)
+            then = fingerprint | {"code": record.get("code", {})}
+            then["model"] = then["model"] | {"code_sha256": record["model"].get("code_sha256")}
+            is_same_code = _folder_named_by(cfg, then, by_bytes=False) == folder
+            if is_same_code and _folder_named_by(cfg, then, by_bytes=True) == path.parent:
+                return path.parent
+    return folder
+
+
+def _folder_named_by(cfg: CfgNode, fingerprint: dict[str, Any], by_bytes: bool) -> Path:
+    data, settings = fingerprint["data"], settings_of(cfg)
+    model = fingerprint["model"] if by_bytes else model_identity(fingerprint)
     identity = [
         differing_from_released_defaults(settings, DEFAULTS),
         [data["sha256"], data.get("images_sha256"), data["origin"], fingerprint["source"]],
         [model[key] for key in ("sha256", "code_sha256", "input_size", "mean", "std")],
     ]
-    if code := distinguishing_code(fingerprint):
+    if code := distinguishing_code(fingerprint, by_bytes):
         identity.append(code)
     digest = short_hash(identity, 10)
     parts = [settings[key] for key in ("MODEL.ADAPTATION", "CORRUPTION.DATASET", "SETTING")]

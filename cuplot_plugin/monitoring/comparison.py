@@ -66,11 +66,15 @@ class Comparison(CpuState):
         chances[:, 1] *= adapted.isfinite().all(1)
         self.chances = torch.cat([self.chances, chances])[-WINDOW:]
 
-    def changed_share(self, window: int = WINDOW) -> float | None:
-        return float(self.is_changed[-window:].mean()) if len(self.is_changed) else None
+    def changed_share(self) -> float | None:
+        return float(self.is_changed.mean()) if len(self.is_changed) else None
 
-    def changes_answers(self) -> bool:
-        return bool(self.changed_share(_EVIDENCE_WINDOW))
+    def keeps_changing_answers(self) -> bool:
+        """Return whether both halves of the evidence have a changed answer.
+
+        A method may notice a drift a few images before the detector does, and that is no fault.
+        """
+        return all(half.any() for half in self.is_changed[-_EVIDENCE_WINDOW:].chunk(2))
 
     def accuracies(self) -> tuple[float | None, float | None]:
         """Return the estimates for the source and for the method."""

@@ -88,11 +88,12 @@ class Monitor(CpuState):
         }
 
     def _decide(self, reference: Reference) -> None:
-        """Fall back if the method changes answers, and either scores worse or has no cause to."""
+        """Fall back if the method scores worse, or if it changes answers on usual images."""
         had = self.falls_back
-        falls_back = self.comparison.changes_answers() and (
-            self.comparison.method_is_worse(had)
-            or (reference.detects_drift and self.detector.looks_usual(reference))
+        falls_back = self.comparison.method_is_worse(had) or (
+            reference.detects_drift
+            and self.comparison.keeps_changing_answers()
+            and self.detector.looks_usual(reference)
         )
         self.has_fallen_back = torch.tensor(falls_back)
         if falls_back and not had:

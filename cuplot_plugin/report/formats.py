@@ -11,7 +11,9 @@ from cuplot_plugin.base.text import csv_cell, csv_text, printable
 from cuplot_plugin.report.protocol import describe_tuning
 from cuplot_plugin.report.rendered_table import RenderedTable
 from cuplot_plugin.report.statistics import Summary, row_mean
+from cuplot_plugin.report.summary import SummaryTable
 
+AnyTable = RenderedTable | SummaryTable
 _NAME_COLUMNS = (0, 1)  # These hold a row's number and its label.
 _MIN_COLUMNS = 5  # A part of a split table has this many, even if it is then too wide.
 _CSV_COLUMNS = (
@@ -20,7 +22,7 @@ _CSV_COLUMNS = (
 )
 
 
-def to_terminal(tables: Sequence[RenderedTable], width: int) -> str:
+def to_terminal(tables: Sequence[AnyTable], width: int) -> str:
     """Return the tables as plain text. One that is wider than `width` is split by columns."""
     parts = []
     for table in tables:
@@ -34,7 +36,7 @@ def to_terminal(tables: Sequence[RenderedTable], width: int) -> str:
     return "\n\n".join(parts)
 
 
-def _split_columns(table: RenderedTable, width: int) -> Iterator[list[int]]:
+def _split_columns(table: AnyTable, width: int) -> Iterator[list[int]]:
     """Yield groups of columns that fit in `width` characters. Each group names the rows again."""
     widths = [
         2 + max(len(title) + 2, *map(len, cells))  # tabulate pads a title by two spaces.
@@ -59,7 +61,7 @@ def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#!:@])", r"\\\1", printable(text))
 
 
-def to_markdown(tables: Sequence[RenderedTable]) -> str:
+def to_markdown(tables: Sequence[AnyTable]) -> str:
     parts = []
     for table in tables:
         header = [escape_markdown(title) for title in table.header]
@@ -75,11 +77,23 @@ def to_markdown(tables: Sequence[RenderedTable]) -> str:
 
 def to_csv(tables: Sequence[RenderedTable]) -> str:
     """Return a line for each cell, with unrounded numbers. A missing cell has no numbers."""
-    lines: list[list[object]] = [[tables[0].metric if c == "error" else c for c in _CSV_COLUMNS]]
+    lines: list[list[object]] = [
+        [tables[0].metric.name if c == "error" else c for c in _CSV_COLUMNS]
+    ]
     for table in tables:
         for index in range(len(table.lines)):
             for fields in _csv_lines(table, index):
                 lines.append([csv_cell(fields.get(name, "")) for name in _CSV_COLUMNS])
+    return csv_text(lines)
+
+
+def summaries_to_csv(tables: Sequence[SummaryTable]) -> str:
+    lines: list[list[object]] = [["table", "row", "method", "column", "value", "std"]]
+    for table in tables:
+        for number, (row, cells) in enumerate(zip(table.rows, table.numbers, strict=True), 1):
+            for column, cell in zip(table.columns, cells, strict=True):
+                numbers = [cell.value, cell.deviation] if cell else ["", ""]
+                lines.append([*map(csv_cell, [table.title, number, row.label, column]), *numbers])
     return csv_text(lines)
 
 
@@ -104,8 +118,9 @@ def _csv_lines(table: RenderedTable, index: int) -> Iterator[dict[str, Any]]:
     def numbers(cell: Summary | None) -> dict[str, Any]:
         if cell is None:
             return {"seeds": 0}
-        return {"error": table.to_metric(cell.mean), "std": cell.deviation, "seeds": cell.seeds}
+        return {"error": table.metric.shown(cell.mean), "std": cell.deviation, "seeds": cell.seeds}
 
     for domain, cell in zip(table.table.columns, table.errors[index], strict=False):
         yield shared | numbers(cell) | {"domain": domain}
-    yield shared | numbers(row_mean(row)) | comparisons | {"domain": f"mean of {len(row.cells)}"}
+    mean = row_mean(row) if row.cells else None
+    yield shared | numbers(mean) | comparisons | {"domain": f"mean of {len(row.cells)}"}

@@ -15,14 +15,21 @@ from statistics import fmean
 
 from cuplot_plugin.base.text import csv_cell, printable
 from cuplot_plugin.config.build import changed
-from cuplot_plugin.report.rows import Row, Run, Table, label_rows, stream_kinds
+from cuplot_plugin.report.rows import Row, Run, Table, label_rows
+from cuplot_plugin.report.streams import (
+    STREAM_KEYS,
+    describe_domains,
+    describe_stream,
+    domains_of,
+    method_key,
+    without_inputs,
+)
 from cuplot_plugin.storage.files import write_text
-from cuplot_plugin.storage.results import distinguishing_code, name_of
+from cuplot_plugin.storage.results import distinguishing_code, model_identity
 
 HARM = 1.0  # A rise in error of more points than this counts as harm.
 STRONGEST = 10  # A change of this many points gets the strongest colour.
-_STREAM_KEYS = ("SETTING", "CORRUPTION.", "TEST.DELTA_DIRICHLET", "TEST.SPLIT")
-_METHOD_KEYS_IN_MODEL = ("MODEL.ADAPTATION", "MODEL.EPISODIC", "MODEL.RESET_AFTER_NUM_UPDATES")
+HARM_FILES = ("harm.csv", "recall.csv")
 _EVEN_DATA_SETS = ("cifar10_c", "cifar100_c", "cifar10_m35", "digits_c")
 
 Column = tuple[str, str]  # This is a model, and the domains that it was tested on.
@@ -124,12 +131,9 @@ def harm_maps(tables: Sequence[Table]) -> list[HarmMap]:
             continue
         precision = run.settings["MIXED_PRECISION"]
         same_precision = [one for one in candidates if one.settings["MIXED_PRECISION"] == precision]
-        facts = [changed(_method_settings(run)), _method_code(run), run.record["tuning"]]
-        by_method[json.dumps(facts, sort_keys=True)].append(
-            ((same_precision or candidates)[0], run)
-        )
+        by_method[method_key(run)].append(((same_precision or candidates)[0], run))
 
-    rows = [Row([_without_inputs(pairs[0][1])]) for pairs in by_method.values()]
+    rows = [Row([without_inputs(pairs[0][1])]) for pairs in by_method.values()]
     label_rows(rows)
     maps = [
         HarmMap(printable(row.label), _make_cells(pairs))
@@ -163,11 +167,20 @@ def _make_cells(pairs: list[_Pair]) -> dict[tuple[str, Column], Cell]:
     data_sets = {run.settings["CORRUPTION.DATASET"] for _, run in pairs}
     places: dict[tuple[str, str, str], dict[str, list[_Pair]]] = defaultdict(dict)
     for source, run in pairs:
-        domains = _describe_domains(run)
+        domains = describe_domains(run)
         if len(data_sets) > 1:
             domains = f"{run.settings['CORRUPTION.DATASET']}: {domains}"
-        place = _describe_stream(run), printable(run.settings["MODEL.ARCH"]), printable(domains)
-        facts = [run.settings, _domains(run), run.record["model"], run.record["data"]["sha256"]]
+        place = (
+            ", ".join(describe_stream(run)),
+            printable(run.settings["MODEL.ARCH"]),
+            printable(domains),
+        )
+        facts = [
+            run.settings,
+            domains_of(run),
+            model_identity(run.record),
+            run.record["data"]["sha256"],
+        ]
         places[place].setdefault(json.dumps(facts, sort_keys=True), []).append((source, run))
 
     cells = {}
@@ -186,7 +199,9 @@ def _compare_recalls(seeds: list[_Pair]) -> list[Recall]:
     """Return the recall of each class that occurs, over all of a cell's domains and seeds."""
     sources, runs = zip(*seeds, strict=True)
     has_counts = all("class_samples" in run.record["domains"][0] for run in (*sources, *runs))
-    if not has_counts or runs[0].settings["CORRUPTION.DATASET"] in _EVEN_DATA_SETS:
+    settings = runs[0].settings
+    is_even = settings["CORRUPTION.DATASET"] in _EVEN_DATA_SETS
+    if not has_counts or (is_even and settings.get("CORRUPTION.IMBALANCE", 1) == 1):
         return []
     names = dict(enumerate(runs[0].record.get("class_names", ())))
     unadapted_errors = _sum_by_class(sources, "class_errors")
@@ -213,61 +228,7 @@ def _sum_by_class(runs: Iterable[Run], field: str) -> Counter[int]:
 
 def _inputs_key(run: Run) -> str:
     """Return all that the unadapted model's error depends on, which excludes the batch size."""
-    stream = {k: v for k, v in changed(run.settings).items() if k.startswith(_STREAM_KEYS)}
+    stream = {k: v for k, v in changed(run.settings).items() if k.startswith(STREAM_KEYS)}
     record, code = run.record, distinguishing_code(run.record)
-    facts = [stream, _domains(run), record["seed"], record["model"], record["data"]]
+    facts = [stream, domains_of(run), record["seed"], model_identity(record), record["data"]]
     return json.dumps([*facts, code.get("model"), code.get("data")], sort_keys=True)
-
-
-def _method_settings(run: Run) -> dict[str, object]:
-    """Return the settings that belong to the method, and not to its stream or model."""
-    others: tuple[str, ...] = (*_STREAM_KEYS, "TEST.BATCH_SIZE", "MODEL.")
-    if not run.record["used_source_data"]:
-        others += ("SOURCE.",)  # Any run on validation images records these keys.
-    settings = {
-        key: value
-        for key, value in run.settings.items()
-        if key in _METHOD_KEYS_IN_MODEL or not key.startswith(others)
-    }
-    return settings | {"SOURCE.ENABLED": run.record["used_source_data"]}
-
-
-def _method_code(run: Run) -> dict[str, object]:
-    return {k: v for k, v in distinguishing_code(run.record).items() if k not in ("model", "data")}
-
-
-def _without_inputs(run: Run) -> Run:
-    """Return the run without its stream and model, so that its label names neither."""
-    settings = _method_settings(run) | {"MODEL.ARCH": "", "SETTING": "reset_each_shift"}
-    config = run.record["config"] | {"DATA_DIR": "", "MODEL": {"CKPT_PATH": ""}}
-    stripped = {"settings": settings, "config": config, "model": {}, "code": _method_code(run)}
-    return Run(run.path, run.record | stripped)
-
-
-def _describe_stream(run: Run) -> str:
-    settings, setting = run.settings, run.settings["SETTING"]
-    kinds = [kind for kind in stream_kinds(run) if kind != "source validation"]
-    if "correlated" in setting:
-        order = "correlated classes" if settings["TEST.DELTA_DIRICHLET"] else "sorted by class"
-        kinds.insert(0, order)
-    elif setting == "class_runs":
-        kinds.insert(0, "classes in runs")
-    elif setting == "mixed_domains_alternating":
-        kinds[kinds.index("mixed_domains")] = "alternating domains"
-    kinds = kinds or ["shuffled"]
-    if "reset_each_shift" in setting and len(run.record["domains"]) > 1:
-        kinds.append("reset for each domain")
-    return ", ".join([*kinds, f"batch {settings['TEST.BATCH_SIZE']}"])
-
-
-def _describe_domains(run: Run) -> str:
-    if run.settings["TEST.SPLIT"] == "validation":
-        return "source validation"
-    names = list(dict.fromkeys(_domains(run)))
-    return " and ".join(names) if len(names) < 3 else f"{len(names)} domains"
-
-
-def _domains(run: Run) -> list[str]:
-    """Return the names of the domains in the stream, including the parts of a mixed one."""
-    domains = run.record["domains"]
-    return [name_of(part) for domain in domains for part in domain.get("parts", [domain])]

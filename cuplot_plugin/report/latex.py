@@ -10,6 +10,7 @@ from cuplot_plugin.report.names import short_columns, short_label
 from cuplot_plugin.report.rendered_table import FIRST_DOMAIN, RenderedTable
 from cuplot_plugin.report.rows import NON_LEARNING
 from cuplot_plugin.report.statistics import TOO_FEW, Wilcoxon
+from cuplot_plugin.report.summary import Number, SummaryTable
 
 _CROWDED = 9  # From this many columns on, they are set closer together.
 # A table must compile in any paper, so it uses only characters of LaTeX's default font encoding.
@@ -20,6 +21,7 @@ _CHARACTERS = {
     if code < 256 and chr(code) not in "ÐðÞþ«»"
 }
 _CHARACTERS |= {ord("|"): r"\textbar", ord("`"): r"\textasciigrave"}
+_CHARACTERS |= {ord("δ"): r"\ensuremath{\delta}", ord("–"): r"\textendash"}
 # Braces keep [ and * from being read as options of \\, and -- or '' from becoming ligatures.
 _IN_BRACES = [(re.compile(r"[][*]|([-,'])(?=\1)"), r"{\g<0>}")]
 _ENCODER = latexencode.UnicodeToLatexEncoder(
@@ -32,9 +34,10 @@ _ENCODER = latexencode.UnicodeToLatexEncoder(
 )
 
 
-def to_latex(table: RenderedTable) -> str:
+def to_latex(table: RenderedTable | SummaryTable) -> str:
     """Return a booktabs tabular, after comments that give its protocol for the caption."""
-    columns = [(title, cells) for title, cells in _make_columns(table) if any(cells)]
+    made = _make_columns(table) if isinstance(table, RenderedTable) else _summary_columns(table)
+    columns = [(title, cells) for title, cells in made if any(cells)]
     tabular = tabulate(
         zip(*(cells for _, cells in columns), strict=True),
         [title for title, _ in columns],
@@ -67,7 +70,8 @@ def _make_columns(table: RenderedTable) -> list[tuple[str, list[str]]]:
     def format_errors(index: int, is_mean: bool) -> list[str]:
         texts = []
         for line, cell in enumerate(errors[index] for errors in table.errors):
-            text = f"{table.to_metric(cell.mean):.{2 if is_mean else 1}f}" if cell else "--"
+            decimals = table.metric.decimals - (not is_mean)
+            text = f"{table.metric.shown(cell.mean):.{decimals}f}" if cell else "--"
             if (line, FIRST_DOMAIN + index) in table.best:
                 text = rf"\textbf{{{text}}}"
             texts.append(text + _plus_minus(cell.deviation) if cell and is_mean else text)
@@ -83,6 +87,20 @@ def _make_columns(table: RenderedTable) -> list[tuple[str, list[str]]]:
     ]
     p_values = [_format_p(test) for test in table.tests]
     return [*columns, ("Mean", means), (r"$\Delta$", differences), ("$p$", p_values)]
+
+
+def _summary_columns(table: SummaryTable) -> list[tuple[str, list[str]]]:
+    def format_cell(number: Number | None, is_bold: bool) -> str:
+        if number is None:
+            return "--"
+        text = number.format(number.value)
+        return (rf"\textbf{{{text}}}" if is_bold else text) + _plus_minus(number.deviation)
+
+    columns = [("Method", [*map(_escape, table.short_labels)])]
+    for j, title in enumerate(table.columns):
+        cells = [format_cell(row[j], (i, j) in table.bold) for i, row in enumerate(table.numbers)]
+        columns.append((_escape(title), cells))
+    return columns
 
 
 def _plus_minus(deviation: float | None) -> str:

@@ -12,16 +12,20 @@ import numpy as np
 from matplotlib.ticker import LogLocator
 from numpy.typing import NDArray
 
-from cuplot_plugin.base.text import printable
+from cuplot_plugin.base.text import format_value, printable
+from cuplot_plugin.experiment.scores import BINS, confidence_bins
+from cuplot_plugin.report.costs import count_images
 from cuplot_plugin.report.figures import Plot, add_legend, new_axes
 from cuplot_plugin.report.names import short_columns, short_label
 from cuplot_plugin.report.rendered_table import RenderedTable
 from cuplot_plugin.report.rows import Row, Run, varying_keys
 from cuplot_plugin.report.statistics import row_mean
+from cuplot_plugin.storage.results import model_identity
 
 _MAX_POINTS = 45  # A curve along the stream has about this many.
 _MAX_CURVES = 20
 _MAX_TICKS = 19
+_MIN_BIN_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class _Series:
 
 def plot_errors(table: RenderedTable) -> Iterator[Plot]:
     """Yield the table's figures. Of many rows, only the best are drawn."""
-    rows = table.table.rows
+    rows = [row for row in table.table.rows if row.cells]
     best = sorted(range(len(rows)), key=lambda index: row_mean(rows[index]).mean)[:_MAX_CURVES]
     series = []
     for number, index in enumerate(sorted(best)):
@@ -43,7 +47,12 @@ def plot_errors(table: RenderedTable) -> Iterator[Plot]:
         traces = [(run, trace) for run in row.runs if (trace := run.read_trace())]
         series.append(_Series(row, _line_style(number, short_label(row)), traces))
     remark = f" The best {len(series)} of {len(rows)} rows." if len(series) < len(rows) else ""
-    for plot in (_plot_stream(table, series), _plot_time(table, series), _plot_stages(series)):
+    plots: list[Plot | None] = [_plot_time(table, series)] if series else []
+    if table.metric.is_error:
+        plots = [_plot_stream(table, series), *plots, _plot_stages(series)]
+    if table.metric.is_error or table.metric.name == "ece":
+        plots.append(_plot_reliability(series))
+    for plot in plots:
         if plot:
             yield replace(plot, caption=plot.caption + remark)
     yield from _plot_sensitivities(table)
@@ -62,11 +71,11 @@ def _plot_stream(table: RenderedTable, all_series: list[_Series]) -> Plot | None
         return None
     columns = table.table.columns
     bins = max(1, _MAX_POINTS // len(columns))
-    figure, axes = new_axes("", f"{table.metric}, %")
+    figure, axes = new_axes("", printable(table.metric.label))
     for series in traced:
         samples, errors = _count_in_bins(series, columns, bins)
         filled = np.flatnonzero(samples)
-        values = [table.to_metric(100 * errors[index] / samples[index]) for index in filled]
+        values = [table.metric.shown(100 * errors[index] / samples[index]) for index in filled]
         axes.plot((filled + 0.5) / bins, values, markersize=2, **series.style)
     ticks = np.arange(0, len(columns), math.ceil(len(columns) / _MAX_TICKS))
     names = short_columns(columns)
@@ -99,12 +108,12 @@ def _count_in_bins(series: _Series, columns: list[str], bins: int) -> NDArray[np
 
 def _plot_time(table: RenderedTable, all_series: list[_Series]) -> Plot:
     """Plot each row's mean error against its time for an image."""
-    figure, axes = new_axes("milliseconds for an image", f"{table.metric}, %")
+    figure, axes = new_axes("milliseconds for an image", printable(table.metric.label))
     devices = set()
     for series in all_series:
         records = [run.record for run in series.row.runs]
-        seconds = fmean(r["seconds"] / sum(d["samples"] for d in r["domains"]) for r in records)
-        x, y = max(1000 * seconds, 1e-3), table.to_metric(row_mean(series.row).mean)
+        seconds = fmean(record["seconds"] / count_images(record) for record in records)
+        x, y = max(1000 * seconds, 1e-3), table.metric.shown(row_mean(series.row).mean)
         axes.plot(x, y, linestyle="", markersize=5, **series.style)
         devices |= {f"{r['device']['name']} (threads: {r['device']['threads']})" for r in records}
     axes.set_xscale("log")
@@ -139,6 +148,27 @@ def _plot_stages(all_series: list[_Series]) -> Plot | None:
     return Plot("stages", "Pseudo-labels by stage", caption, figure)
 
 
+def _plot_reliability(all_series: list[_Series]) -> Plot | None:
+    """Plot accuracy against confidence. A calibrated method lies on the diagonal."""
+    figure, axes = new_axes("confidence, %", "accuracy, %")
+    for series in all_series:
+        arrays = filter(None, (run.read_predictions() for run in series.row.runs))
+        if bins := [confidence_bins(predictions) for predictions in arrays]:
+            samples, correct, confidence = np.sum(bins, 0)
+            shown = samples >= _MIN_BIN_SHARE * samples.sum()
+            x, y = (100 * values[shown] / samples[shown] for values in (confidence, correct))
+            axes.plot(x, y, **series.style)
+    if not axes.lines:
+        return None
+    add_legend(figure, axes)
+    axes.plot([0, 100], [0, 100], color="0.6", linestyle="--", zorder=0)
+    caption = (
+        f"In {BINS} bins of confidence, pooled over domains and seeds. A bin with under "
+        f"{_MIN_BIN_SHARE:.0%} of the samples is left out. Below the diagonal is overconfident."
+    )
+    return Plot("reliability", "Reliability", caption, figure)
+
+
 def _plot_sensitivities(table: RenderedTable) -> Iterator[Plot]:
     """Yield a figure for each numeric key. A curve joins the rows that differ in it alone."""
     rows = table.table.rows
@@ -148,8 +178,8 @@ def _plot_sensitivities(table: RenderedTable) -> Iterator[Plot]:
     for index, row in enumerate(rows):
         settings = {key: value for key, value in row.settings.items() if key in varying}
         for key, value in settings.items():
-            if type(value) in (int, float):
-                rest = [settings | {key: None}, list(row.cells), row.record["model"]]
+            if type(value) in (int, float) and row.cells:
+                rest = [settings | {key: None}, list(row.cells), model_identity(row.record)]
                 groups[key][json.dumps(rest, sort_keys=True)].append(index)
     for key, by_rest in groups.items():
         curves = [
@@ -159,17 +189,32 @@ def _plot_sensitivities(table: RenderedTable) -> Iterator[Plot]:
             yield _plot_sensitivity(table, key, curves)
 
 
+def _name_curves(rows: list[Row], key: str) -> list[str]:
+    """Name each curve by its method, and by the settings that tell it from that method's others."""
+    names = []
+    for row in rows:
+        varying = varying_keys([other for other in rows if other.method == row.method]) - {key}
+        details = [(k, format_value(v)) for k, v in row.settings.items() if k in varying]
+        names.append(short_label(replace(row, name="", details=details)))
+    return names
+
+
 def _plot_sensitivity(table: RenderedTable, key: str, curves: list[list[int]]) -> Plot:
     all_rows = table.table.rows
-    figure, axes = new_axes(printable(key), f"{table.metric}, %")
+    figure, axes = new_axes(printable(key), printable(table.metric.label))
+    # If `key` turns on an extra layer, a curve's last row is sure to have it.
+    ends = [max(indices, key=lambda index: all_rows[index].settings[key]) for indices in curves]
+    names = _name_curves([all_rows[index] for index in ends], key)
     for number, indices in enumerate(curves[:_MAX_CURVES]):
         rows = sorted((all_rows[index] for index in indices), key=lambda row: row.settings[key])
         means = [row_mean(row) for row in rows]
-        # If `key` turns on an extra layer, the last row is sure to have it.
-        name = rows[-1].format_label(rows[-1].method, [])
-        if len(curves) > 1:
+        name = names[number]
+        if names.count(name) > 1:  # They differ in their weights or their domains.
             name += f", from row {indices[0] + 1}"
-        x, y = [row.settings[key] for row in rows], [table.to_metric(cell.mean) for cell in means]
+        x, y = (
+            [row.settings[key] for row in rows],
+            [table.metric.shown(cell.mean) for cell in means],
+        )
         bars = [cell.deviation or 0 for cell in means]
         axes.errorbar(x, y, bars, capsize=2, **_line_style(number, name))
     values = sorted({all_rows[index].settings[key] for indices in curves for index in indices})

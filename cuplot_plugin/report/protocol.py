@@ -8,7 +8,7 @@ from cuplot_plugin.base.text import format_value, short_hash
 from cuplot_plugin.config.extra_layers import EXTRA_LAYERS, extra_layer_keys
 from cuplot_plugin.config.schema import DEFAULTS
 from cuplot_plugin.report.rows import NON_LEARNING, Row, Table, hashes_agree
-from cuplot_plugin.storage.results import distinguishing_code
+from cuplot_plugin.storage.results import distinguishing_code, model_identity
 
 _PROTOCOL_KEYS = (
     "SETTING",
@@ -17,6 +17,7 @@ _PROTOCOL_KEYS = (
     "CORRUPTION.NUM_EX",
     "CORRUPTION.SEVERITY",
     "TEST.DELTA_DIRICHLET",
+    "TEST.BUDGET",
     "TEST.WINDOW_LENGTH",
     "TEST.FLIP_AVERAGE",
     "ROBUST.ENABLED",
@@ -135,7 +136,7 @@ def _describe_row(row: Row, weights: str, data: str) -> dict[str, str]:
     if ".py:" in settings["MODEL.ARCH"]:
         imports = distinguishing_code(row.record).get("model")
         facts["the model's imports"] = short_hash(imports) if imports else "none recorded"
-    if data_code := row.record.get("code", {}).get("data"):
+    if data_code := distinguishing_code(row.record).get("data"):
         facts["the data set's code"] = short_hash(data_code)
     if row.method not in NON_LEARNING:
         facts["prediction timing"] = row.record["predict"]
@@ -191,7 +192,7 @@ def _weight_hashes(row: Row) -> dict[Any, str]:
     """Return a hash of the row's model, or one for each domain if each has its own model."""
     hashes: dict[Any, str] = {}
     for run in row.runs:
-        model = run.record["model"]
+        model = model_identity(run.record)
         domains = ["all"] if run.has_one_model else list(run.errors)
         hashes |= dict.fromkeys(domains, short_hash([model["sha256"], model.get("code_sha256")]))
     return hashes

@@ -1,6 +1,6 @@
 """A table as cells and notes of plain text. Each output format only escapes and arranges these."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from cuplot_plugin.base.errors import unknown
 from cuplot_plugin.base.text import format_value, printable
@@ -8,8 +8,10 @@ from cuplot_plugin.config.build import changed
 from cuplot_plugin.report import protocol, statistics
 from cuplot_plugin.report.rows import Row, Table
 from cuplot_plugin.report.statistics import MIN_PAIRS, SIGNIFICANCE, TOO_FEW, Summary, row_mean
+from cuplot_plugin.report.summary import DASH, Number
 
 MISSING = "missing"
+_OF_A_SETTING = ("MODEL.ARCH", "SETTING", "TEST.DELTA_DIRICHLET", "TEST.BATCH_SIZE", "TEST.BUDGET")
 _LEADING_COLUMNS = ("#", "Method", "Predicts", "Source data", "Seeds")
 FIRST_DOMAIN = len(_LEADING_COLUMNS)  # This is the index of the first column of errors.
 
@@ -21,11 +23,11 @@ class RenderedTable:
     or else cuplot.
     """
 
-    def __init__(self, table: Table, accuracy: bool = False, reference: str | None = None) -> None:
+    def __init__(self, table: Table, reference: str | None = None) -> None:
         rows = table.rows
-        self.table, self.metric = table, "accuracy" if accuracy else "error"
+        self.table, self.metric = table, rows[0].metric
         self.reference = _choose_reference(table, reference)
-        self.differences = [statistics.paired_difference(self.reference, r, accuracy) for r in rows]
+        self.differences = [statistics.paired_difference(self.reference, r) for r in rows]
         self.tests = [statistics.compare_by_domain(self.reference, row) for row in rows]
         # Each row has its errors by domain, and then its mean, unless it lacks a domain.
         self.errors = [[statistics.summarise_cell(r, name) for name in table.columns] for r in rows]
@@ -33,42 +35,49 @@ class RenderedTable:
             cells.append(row_mean(row) if all(cells) else None)
 
         self.title = printable(table.title)
-        spread = f"{self.metric.title()} in %, mean ± standard deviation over seeds."
+        what = f"{self.metric.title} in %" if self.metric.unit else self.metric.title
+        spread = f"{what[0].upper()}{what[1:]}, mean ± standard deviation over seeds."
         self.caption = printable(f"{spread} {protocol.describe_shared(table)}.")
         self.header = [*_LEADING_COLUMNS, *map(printable, table.columns), "Mean"]
         self.lines = [self._format_row(index) for index in range(len(rows))]
-        self.best = self._find_best_cells() if len(rows) > 1 else set()
+        self.best = self._find_best_cells()
         self.notes = [printable(note) for note in protocol.list_notes(table)]
+        if any(DASH in line for line in self.lines):
+            self.notes.append(f"{DASH}: the run did not record this, or it was not finite.")
         if self.reference:
             self._add_comparisons(rows.index(self.reference) + 1)
-
-    def to_metric(self, error: float) -> float:
-        """Return an error in percent as the table shows it."""
-        return 100 - error if self.metric == "accuracy" else error
 
     def _format_row(self, index: int) -> list[str]:
         row = self.table.rows[index]
 
         def format_cell(cell: Summary) -> str:
-            text = f"{self.to_metric(cell.mean):.2f}"
-            if cell.deviation is not None:
-                text += f" ± {cell.deviation:.2f}"
+            text = str(Number(self.metric.shown(cell.mean), self.metric.decimals, cell.deviation))
             return f"{text} (n={cell.seeds})" if cell.seeds < len(row.seeds) else text
 
         *cells, full_mean = self.errors[index]
-        mean = format_cell(row_mean(row))
-        if full_mean is None:
+        mean = format_cell(row_mean(row)) if row.cells else DASH
+        if full_mean is None and row.cells:
             mean += f" ({len(row.cells)} domains)"
         source_data = "yes" if row.record["used_source_data"] else "no"
         facts = [printable(row.label), row.record["predict"], source_data, str(len(row.seeds))]
-        return [str(index + 1), *facts, *(format_cell(c) if c else MISSING for c in cells), mean]
+        was_run = {column for run in row.runs for column in run.errors}
+        texts = [
+            format_cell(cell) if cell else DASH if column in was_run else MISSING
+            for column, cell in zip(self.table.columns, cells, strict=True)
+        ]
+        return [str(index + 1), *facts, *texts, mean]
 
     def _find_best_cells(self) -> set[tuple[int, int]]:
-        """Return the (line, column) of each column's lowest errors, which are set in bold."""
+        """Return the (line, column) of each column's best cells. Only like streams compete."""
+        rivals: dict[tuple[object, ...], list[int]] = defaultdict(list)
+        for index, row in enumerate(self.table.rows):
+            rivals[tuple(row.settings.get(key) or None for key in _OF_A_SETTING)].append(index)
         best = set()
-        for column, cells in enumerate(zip(*self.errors, strict=True), start=FIRST_DOMAIN):
-            lowest = min((cell.mean for cell in cells if cell), default=None)
-            best |= {(i, column) for i, cell in enumerate(cells) if cell and cell.mean == lowest}
+        for lines in (lines for lines in rivals.values() if len(lines) > 1):
+            for column in range(len(self.errors[0])):
+                means = {i: cell.mean for i in lines if (cell := self.errors[i][column])}
+                lowest = min(means.values(), default=None)
+                best |= {(i, FIRST_DOMAIN + column) for i in means if means[i] == lowest}
         return best
 
     def _add_comparisons(self, reference_number: int) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,17 @@ from cuplot_plugin.base.text import format_value, short_hash
 from cuplot_plugin.config.build import changed
 from cuplot_plugin.config.extra_layers import with_extra_layers
 from cuplot_plugin.config.schema import DEFAULTS
+from cuplot_plugin.experiment.scores import Predictions, select
+from cuplot_plugin.experiment.table_metric import ERROR, Metric
 from cuplot_plugin.storage import results
-from cuplot_plugin.storage.results import RESULTS, TRACE, distinguishing_code, read_results
+from cuplot_plugin.storage.results import (
+    PREDICTIONS,
+    RESULTS,
+    TRACE,
+    distinguishing_code,
+    model_identity,
+    read_results,
+)
 from cuplot_plugin.storage.versions import read_versioned
 from cuplot_plugin.sweep.tables import TablePlan
 
@@ -26,6 +35,7 @@ BUNDLE = "bundle.json"
 NON_LEARNING = ("source", "norm_test")  # These methods make no update.
 # The runs of one row may differ in these keys: a row spans them, or they change no prediction.
 _WITHIN_A_ROW = {"RNG_SEED", "CORRUPTION.TYPE", "TEST.KEEP_SAMPLES", "CUDNN.BENCHMARK"}
+_WITHIN_A_ROW |= {"TEST.SAVE_LOGITS", "TEST.FORGETTING"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,18 @@ class Run:
             column = name if visits[name] == 1 else f"{name} ({visits[name]})"
             errors[column] = 100 * results.error_rate(domain)
         return errors
+
+    def values(self, metric: Metric) -> dict[str, float]:
+        """Return the metric for each column that the run has it for."""
+        if metric.is_error:
+            return self.errors
+        values = [domain.get(metric.name) for domain in self.record.get("domain_metrics", ())]
+        if metric.function:
+            arrays = self.read_predictions()
+            domains = range(len(self.errors) if arrays else 0)
+            values = [metric.compute(select(arrays, domain)) for domain in domains]
+        pairs = zip(self.errors, values, strict=False)
+        return {column: value for column, value in pairs if value is not None}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -89,11 +111,22 @@ class Run:
         remedy = "Remove it to go without its plots, or repeat its run with --rerun."
         return read_versioned(path, remedy, load=_load_arrays) if path.exists() else {}
 
+    def read_predictions(self) -> Predictions:
+        """Return the run's outputs for each sample, or none if its record came without them."""
+        path = self.path.with_name(PREDICTIONS)
+        if not ("metrics" in self.record and path.exists()):
+            return {}
+        remedy = "Remove it to go without its figures, or repeat its run with --rerun."
+        arrays = read_versioned(path, remedy, load=_load_arrays)
+        return {name: values for name, values in arrays.items() if name != "format_version"}
+
     def can_share_row(self, other: "Run") -> bool:
         """Return whether two runs with one `row_key` also had the same weights and data."""
         mine, theirs = self.record, other.record
         shared_columns = self.errors.keys() & other.errors.keys()
-        if (shared_columns or self.has_one_model) and mine["model"] != theirs["model"]:
+        if (shared_columns or self.has_one_model) and model_identity(mine) != model_identity(
+            theirs
+        ):
             return False
         if not hashes_agree(mine["data"]["sha256"], theirs["data"]["sha256"]):
             return False
@@ -115,6 +148,7 @@ class Row:
     # What tells it from its method's other rows, as (config key or "", value).
     details: list[tuple[str, str]] = field(default_factory=list)
     name: str = ""  # A study's table may give it one.
+    metric: Metric = ERROR
 
     @property
     def record(self) -> dict[str, Any]:
@@ -138,10 +172,10 @@ class Row:
 
     @cached_property
     def cells(self) -> dict[str, dict[int, float]]:
-        """Return the errors by column, and then by seed."""
+        """Return the metric by column, and then by seed."""
         cells: dict[str, dict[int, float]] = defaultdict(dict)
         for run in self.runs:
-            for column, error in run.errors.items():
+            for column, error in run.values(self.metric).items():
                 cells[column][run.record["seed"]] = error
         return dict(cells)
 
@@ -167,6 +201,14 @@ class Table:
     rows: list[Row] = field(default_factory=list)
     plan: TablePlan | None = None  # This is set if a study chose the rows.
 
+    file_name: str = ""
+
+    def __post_init__(self) -> None:
+        self.file_name = self.file_name or self.title
+
+    def with_metric(self, metric: Metric) -> "Table":
+        return replace(self, rows=[replace(row, metric=metric) for row in self.rows])
+
     @cached_property
     def columns(self) -> list[str]:
         runs = [run for row in self.rows for run in row.runs]
@@ -190,7 +232,8 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
     for path in paths:
         for file in _find_record_files(path):
             run = Run(file, read_results(file))
-            facts = [run.record[key] for key in ("seed", "domains", "data", "model")]
+            facts = [run.record[key] for key in ("seed", "domains", "data")]
+            facts.append(model_identity(run.record))
             copies[json.dumps([run.row_key, *facts], sort_keys=True)].append(run)
     if not copies:
         raise InputError(
@@ -199,11 +242,17 @@ def find_runs(paths: Sequence[Path]) -> list[Run]:
         )
     runs = []
     for equal in copies.values():
-        with_samples = [run for run in equal if run.record["settings"].get("TEST.KEEP_SAMPLES")]
-        kept = with_samples[-1] if with_samples else equal[0]
+        kept = max(equal, key=_richness)
         kept.folders.extend(run.path.parent for run in equal)
         runs.append(kept)
     return runs
+
+
+def _richness(run: Run) -> tuple[int, bool, bool]:
+    """Rank copies of one result by how much else they have measured."""
+    settings = run.record["settings"]
+    extras = bool(settings.get("TEST.KEEP_SAMPLES")), bool(settings.get("TEST.SAVE_LOGITS"))
+    return len(run.record.get("metrics", ())), *extras
 
 
 def _find_record_files(path: Path) -> Iterator[Path]:
@@ -227,7 +276,7 @@ def tables_of(runs: Sequence[Run]) -> list[Table]:
         title = ", ".join([run.settings["CORRUPTION.DATASET"], *stream_kinds(run)])
         table = tables.setdefault(title, Table(title))
         any_model = (title, run.row_key)
-        this_model = (*any_model, json.dumps(run.record["model"], sort_keys=True))
+        this_model = (*any_model, json.dumps(model_identity(run.record), sort_keys=True))
         for row in candidates[this_model if run.has_one_model else any_model]:
             if all(run.can_share_row(other) for other in row.runs):
                 row.runs.append(run)
@@ -250,6 +299,8 @@ def stream_kinds(run: Run) -> list[str]:
         kinds.append("mixed severities")
     if classes := settings.get("CORRUPTION.CLASSES"):
         kinds.append(f"{classes} classes")
+    if (ratio := settings.get("CORRUPTION.IMBALANCE", 1)) > 1:
+        kinds.append(f"imbalance {ratio:g}")
     if share := settings.get("CORRUPTION.JUNK"):
         kinds.append(f"{100 * share:g}% junk")
     if (repeats := settings.get("CORRUPTION.REPEATS", 1)) > 1:
@@ -302,7 +353,9 @@ def _label_rows_of_one_method(rows: Sequence[Row]) -> None:
 
 def _code_hash(row: Row) -> str:
     """Return a short hash of the method's revision and of the user's code."""
-    return short_hash([distinguishing_code(row.record), row.record["model"].get("code_sha256")], 6)
+    return short_hash(
+        [distinguishing_code(row.record), model_identity(row.record).get("code_sha256")], 6
+    )
 
 
 def _input_paths(row: Row) -> dict[str, str]:

@@ -57,8 +57,8 @@ def row_mean(row: Row) -> Summary:
     return summarise(fmean(cell[seed] for cell in cells) for seed in complete_seeds)
 
 
-def paired_difference(reference: Row | None, row: Row, accuracy: bool) -> Difference | None:
-    """Return the row's mean error, or accuracy, minus the reference's, paired by seed.
+def paired_difference(reference: Row | None, row: Row) -> Difference | None:
+    """Return the row's mean, as it is shown, minus the reference's, paired by seed.
 
     It is None unless both rows have the same domains, in full for two seeds or more.
     """
@@ -66,10 +66,11 @@ def paired_difference(reference: Row | None, row: Row, accuracy: bool) -> Differ
         return None
     pairs = [(cell, reference.cells[column]) for column, cell in row.cells.items()]
     seeds = [seed for seed in row.seeds if all(seed in a and seed in b for a, b in pairs)]
-    if len(seeds) < 2:
+    if len(seeds) < 2 or not pairs:
         return None
     gaps = [fmean(a[seed] - b[seed] for a, b in pairs) for seed in seeds]
-    return Difference(-fmean(gaps) if accuracy else fmean(gaps), stdev(gaps) / len(gaps) ** 0.5)
+    sign = -1 if row.metric.higher_is_better else 1
+    return Difference(sign * fmean(gaps), stdev(gaps) / len(gaps) ** 0.5)
 
 
 def signed_rank_test(reference: Sequence[float], other: Sequence[float]) -> Wilcoxon:

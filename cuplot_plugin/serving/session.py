@@ -1,16 +1,19 @@
 """A session: a method with the safeguards that serving needs, and that a benchmark does not."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from functools import partial
 from threading import RLock
 from typing import Any, Self
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import InputError, memory_advice
-from cuplot_plugin.base.modules import check_batch, snapshot
+from cuplot_plugin.base.modules import check_batch, snapshot, unwrapped
 from cuplot_plugin.base.status import MONITOR_PREFIX, Status
 from cuplot_plugin.blocks.batch_norm import (
     MIN_BATCH_SIZE,
@@ -35,6 +38,7 @@ from cuplot_plugin.serving.watcher import Watcher
 from cuplot_plugin.shift.reference import Reference
 
 _CONTEXT_IMAGES = 63  # So many recent images lend a tiny batch their statistics in `predict`.
+_SESSIONS: "WeakSet[Session]" = WeakSet()
 
 
 class Session(nn.Module):
@@ -66,6 +70,7 @@ class Session(nn.Module):
     ) -> None:
         super().__init__()
         self._lock, self._is_unwrapped, self._has_checked_model = RLock(), False, False
+        _free_from_earlier_sessions(model)
         self._original = ModelSnapshot(model)
         self._validator, self._recent = InputValidator(), RecentImages()
         self._source: SourceModel | None = None
@@ -78,6 +83,7 @@ class Session(nn.Module):
         except BaseException:
             self._original.restore()
             raise
+        _SESSIONS.add(self)
 
     def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
         """Adapt to a batch, and return its (n, c) logits.
@@ -281,6 +287,25 @@ class Session(nn.Module):
     def _mode(self) -> Mode:
         return next(child for child in self._method.children() if isinstance(child, Mode))
 
+    def _adapts_any_of(self, tensors: set[Tensor]) -> bool:
+        return not self._is_unwrapped and not tensors.isdisjoint(self._method.model.parameters())
+
+    def _move_to_a_copy(self) -> None:
+        """Go on with a private copy of the model, unless it has been changed by learning."""
+        name = type(self._method).__name__
+        refusal = InputError(
+            f"An earlier session, of {name}, is adapting this model in place. Call its unwrap() "
+            "first, or give each session a copy.deepcopy of the model."
+        )
+        with self._exclusive():
+            if self._method.status().seen and self._routes_exports():
+                raise refusal
+            try:
+                copy = deepcopy(self)
+            except (TypeError, RuntimeError) as error:
+                raise refusal from error
+            vars(self).update(vars(copy) | {"_lock": self._lock})
+
     def _start_watching(self, false_alarm_rate: float, fallback: bool | None) -> None:
         restores = traits_of(type(self._method)).restores
         monitor = Monitor(false_alarm_rate, restores if fallback is None else fallback)
@@ -333,6 +358,15 @@ class Session(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": RLock()})  # A copy has a lock of its own.
+
+
+def _free_from_earlier_sessions(model: nn.Module) -> None:
+    """Keep two sessions from changing each other's weights and modes."""
+    tensors = set(unwrapped(model).parameters())
+    if any(session._adapts_any_of(tensors) for session in _SESSIONS):
+        gc.collect()  # A session that nobody holds any more may not have been freed yet.
+    for session in [session for session in _SESSIONS if session._adapts_any_of(tensors)]:
+        session._move_to_a_copy()
 
 
 def _refresh_status(session: Session, _: Any) -> None:

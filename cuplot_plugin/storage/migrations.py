@@ -55,8 +55,10 @@ def migrate_state(state: dict[str, Any], prefix: str, method: Any) -> None:
     state.update({prefix + key: value for key, value in old.items()})
 
 
-def migrate_run_state(tensors: dict[str, Any]) -> None:
-    """Let a run whose state has no counts by class continue without them."""
+def migrate_run_state(tensors: dict[str, Any], no_outputs: Mapping[str, Any]) -> None:
+    """Let a run whose state has no counts by class, or no outputs, continue without them."""
+    for key, value in no_outputs.items():
+        tensors.setdefault(key, value)
     counts = tensors["tally.counts"]
     tensors.setdefault("tally.class_counts", counts.new_zeros(len(counts), 0, 2))
 

@@ -30,7 +30,7 @@ MAX_JOBS = 10_000
 MANIFEST = "study.json"
 CONFIG, OUTPUT, FAILURE = "config.yaml", "output.txt", "failure.txt"  # A run's folder has these.
 # These keys say where and how a job runs, and not which job it is.
-MACHINE_KEYS = {"SAVE_DIR", "DEVICE", "PRINT_EVERY", "TEST.NUM_WORKERS"}
+MACHINE_KEYS = {"SAVE_DIR", "DEVICE", "PRINT_EVERY", "TENSORBOARD", "TEST.NUM_WORKERS"}
 _NOT_IN_A_JOB_KEY = {*MACHINE_KEYS, "SOURCE.NUM_WORKERS", "TUNING.DIGEST"}
 _NOT_INPUTS = {*METHOD_KEYS, METHOD} - {"RNG_SEED"}  # These change neither data nor weights.
 

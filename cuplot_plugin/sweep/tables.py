@@ -10,10 +10,20 @@ from cuplot_plugin.base.options import Option
 from cuplot_plugin.base.text import format_value
 from cuplot_plugin.config.load import resolve
 from cuplot_plugin.config.yaml_files import Value, as_dict, as_list, as_text, errors_at
+from cuplot_plugin.experiment.table_metric import Metric, metric_named
 from cuplot_plugin.sweep.grids import Point, read_point
 from cuplot_plugin.sweep.jobs import Job
 
-_PARTS = ("rows", "where", "reference", "domains", "features")
+_PARTS = ("rows", "where", "reference", "domains", "features", "metric", "columns")
+_COLUMNS = Option("domains", "", choices=("domains", "cost", "settings"))
+_OF_A_SETTING: tuple[str, ...] = (
+    "SETTING",
+    "CORRUPTION.",
+    "MODEL.ARCH",
+    "MODEL.CKPT_PATH",
+    "TEST.DELTA_DIRICHLET",
+)
+_OF_A_SETTING += ("TEST.BATCH_SIZE", "TEST.BUDGET")
 _HINT = "as in `Tent: {method: tent}`."
 
 
@@ -26,6 +36,8 @@ class TablePlan:
     reference: str
     domains: bool  # Whether its LaTeX has a column for each domain.
     features: list[str] | None  # The features of these rows are drawn.
+    metric: Metric | None  # By default it is the report's.
+    columns: str
 
 
 def read_table(
@@ -45,14 +57,19 @@ def read_table(
     parts = as_dict(mapping, "a table", _PARTS)
     names = {*placeholders, "base"}
     shared = read_point(parts.get("where", ""), "where", names)
+    columns = _COLUMNS.parse(f"`columns` of the table {name}", parts.get("columns", "domains"))
+    metric = metric_named(as_text(parts["metric"])) if "metric" in parts else None
+    free = ("RNG_SEED", *(_OF_A_SETTING if columns == "settings" else ()))
     rows = {}
     for row, choice in as_dict(parts.get("rows", ""), "rows").items():
         with errors_at(row):
             if isinstance(choice, str):
                 candidates = [(point, job) for point, job in points if _has_word(point, choice)]
-                rows[row] = _match_jobs(shared, candidates, jobs)
+                rows[row] = _match_jobs(shared, candidates, jobs, free)
             else:
-                rows[row] = _match_jobs(shared | read_point(choice, "a row", names), points, jobs)
+                rows[row] = _match_jobs(
+                    shared | read_point(choice, "a row", names), points, jobs, free
+                )
             if not row or not (rows[row] or allow_empty_rows):
                 raise InputError(
                     f"the row {row!r} is no job of the study. Give it a name, and values that its "
@@ -75,7 +92,7 @@ def read_table(
                 f"the table asks for the features of {row!r}, whose runs keep none. Add "
                 "TEST.KEEP_SAMPLES: 500 to `set`."
             )
-    return TablePlan(name, rows, reference, domains, features)
+    return TablePlan(name, rows, reference, domains, features, metric, columns)
 
 
 def _has_word(point: Point, word: str) -> bool:
@@ -84,14 +101,18 @@ def _has_word(point: Point, word: str) -> bool:
 
 
 def _match_jobs(
-    wanted: Point, points: Sequence[tuple[Point, int]], jobs: Sequence[Job]
+    wanted: Point, points: Sequence[tuple[Point, int]], jobs: Sequence[Job], free: tuple[str, ...]
 ) -> list[int]:
-    """Of the jobs with the wanted values, return those whose grid sets the fewest other keys."""
+    """Of the jobs with the wanted values, return those whose grid sets the fewest other keys.
+
+    Keys that start with any of `free` do not count.
+    """
     matches = []
     for point, index in points:
         if wanted.keys() <= point.keys():
             parsed = resolve(jobs[index].values | wanted)  # The job's method may declare a key.
             if all(point[key] == parsed[key] for key in wanted):
-                matches.append((len(point.keys() - wanted.keys() - {"RNG_SEED"}), index))
+                others = sum(not key.startswith(free) for key in point.keys() - wanted.keys())
+                matches.append((others, index))
     fewest = min((other_keys for other_keys, _ in matches), default=0)
     return list(dict.fromkeys(index for other_keys, index in matches if other_keys == fewest))

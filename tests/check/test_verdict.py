@@ -63,3 +63,13 @@ def test_a_candidate_that_finds_far_fewer_defects_is_passed_over():
         {"label": 1, "images": 30, "found": [25, 10, 24]},
     ]
     assert [gives_up_a_rare_class(record, index) for index in range(3)] == [False, True, False]
+
+
+def test_a_method_that_trusts_each_batch_is_passed_over_when_classes_come_in_runs():
+    status, predicted = Status("before", 200, shift=0, drifted=True), torch.arange(200) // 10 % 10
+    every, logits = candidates((), [], has_batch_norm=True), F.one_hot(predicted).float()
+    trials = [
+        Trial(candidate, logits, predicted, [status], 0.5, 0, 0, score, 0)
+        for candidate, score in zip(every, (0, 0, 0.3, 0.3, 0.1), strict=True)
+    ]
+    assert every[judge(trials).chosen].config == "folder/cuplot_robust.yaml"

@@ -160,7 +160,8 @@ def test_the_docs_mean_teacher_learns_and_serves_with_its_teacher():
         expected = tta.predict(images)
         assert_same(tta(images), expected)
     assert not torch.allclose(tta.predict(images), unadapted.predict(images), atol=1e-3)
-    assert 0 < tta.teacher[1].bias.norm() < 0.1 * tta.model[1].bias.norm()
+    assert 0 < tta.teacher[0].colour.norm() < 0.1 * tta.model[0].colour.norm()
+    assert tta.log_scale != 0
     assert_close(tta.export(images)(images), tta.predict(images), atol=1e-4, rtol=0)
 
 
