@@ -88,6 +88,12 @@ def class_samples(
     return FileSamples(folder, paths, [labels[path.partition("/")[0]] for path in paths], upright)
 
 
+def classes_without_images(samples: FileSamples, labels: Mapping[str, int]) -> list[str]:
+    """Return the sorted names of the class folders whose label no sample has."""
+    present = set(samples.labels.tolist())
+    return sorted(name for name, label in labels.items() if label not in present)
+
+
 def list_images(folder: Path, classes: Iterable[str], without: Container[str] = ()) -> list[str]:
     """Return the paths <class>/<image> in these class folders, and warn of files left out."""
     paths, skipped = [], []

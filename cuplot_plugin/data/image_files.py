@@ -8,12 +8,22 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageFile, PngImagePlugin
 from torch import Tensor
 
-from cuplot_plugin.base.errors import InputError, first_line
+from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.text import printable
-from cuplot_plugin.data.pixels import WHITE_16, WhiteLevels, depth_of, has_transparency, to_rgb
+from cuplot_plugin.data.colour_profiles import needs_conversion
+from cuplot_plugin.data.image_errors import naming_errors
+from cuplot_plugin.data.own_images import find_doubts, find_unread_pages, to_viewed_rgb
+from cuplot_plugin.data.pixels import (
+    WHITE_16,
+    WhiteLevels,
+    depth_of,
+    has_transparency,
+    is_inverted,
+    to_rgb,
+)
 
 # A file with one of these suffixes counts as an image, so it is an error if Pillow cannot read it.
 _EXTENSIONS = {
@@ -24,6 +34,7 @@ _EXTENSIONS = {
 _FORMATS = ("JPEG", "PNG", "AVIF", "BMP", "GIF", "JPEG2000", "PPM", "TIFF", "WEBP")
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__", "Thumbs.db", "desktop.ini"}
 _MAX_PIXELS = 80_000_000
+_MAX_PNG_CHUNK = 2**25  # Pillow's own limit is 1 MB, which colour profiles and XMP can exceed.
 _logger = logging.getLogger(__name__)
 
 
@@ -73,15 +84,15 @@ def log_skipped(folder: Path, names: Sequence[str]) -> None:
 def read_image(path: Path, upright: bool = False, whites: WhiteLevels | None = None) -> Tensor:
     """Return uint8 RGB of shape (3, H, W). A truncated file is read as far as it goes.
 
-    `upright` rotates a photo as its EXIF tag says. `whites` are those of the image's data set.
+    `upright` is for a user's own image, whose EXIF orientation and colour profile are applied.
+    `whites` are those of the image's data set.
     """
     whites = whites or WhiteLevels(partial(open_each, [path]), path)
     before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
     try:
         with _open(path) as opened:
             white = whites.of(opened)
-            image = (ImageOps.exif_transpose(opened) or opened) if upright else opened
-            pixels = to_rgb(image, white)
+            pixels = to_viewed_rgb(opened, white, path) if upright else to_rgb(opened, white)
         if pixels.equal(pixels[:, :1, :1].expand_as(pixels)):
             # A uniform image is either blank, or truncated before its first pixel.
             ImageFile.LOAD_TRUNCATED_IMAGES = False
@@ -99,22 +110,33 @@ def open_each(paths: Iterable[Path]) -> Iterator[Image.Image]:
             yield image
 
 
-def checked_digest(path: Path, whites: WhiteLevels | None = None) -> bytes:
-    """Check the file's header, and return its SHA-256.
+def checked_digest(
+    path: Path, whites: WhiteLevels | None = None, upright: bool = False
+) -> tuple[bytes, dict[str, str]]:
+    """Check the file's header. Return its SHA-256, and warnings by kind if it is a user's own.
 
-    An unusual white level or transparency is appended. These change the pixels that the model gets,
-    so a run that read them differently must not count as the same run.
+    An unusual white level, inversion, transparency or a colour conversion is appended to the hash.
+    These change the pixels that the model gets, so a run that read them differently must not count
+    as the same run.
     """
     whites = whites or WhiteLevels(partial(open_each, [path]), path)
     with _open(path) as image, path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
         if depth_of(image):
             white, usual = whites.of(image), 255 if image.mode == "F" else WHITE_16
-            return digest if white == usual else digest + f"white {white}".encode()
-        with suppress(OSError):  # A truncated file is no error.
-            if has_transparency(image):
-                digest += b"on a backdrop"
-        return digest
+            if white != usual:
+                digest += f"white {white}".encode()
+            if is_inverted(image):
+                digest += b"inverted"
+        else:
+            with suppress(OSError):  # A truncated file is no error.
+                if has_transparency(image):
+                    digest += b"on a backdrop"
+        if not upright:
+            return digest, {}
+        if needs_conversion(image):
+            digest += b"in sRGB"
+        return digest, find_doubts(image, path) | find_unread_pages(image, path)
 
 
 @contextmanager
@@ -123,20 +145,17 @@ def _open(path: Path) -> Iterator[Image.Image]:
     # TGA has no signature, so other files could pass for it.
     formats = (*_FORMATS, "TGA") if path.suffix.lower() == ".tga" else _FORMATS
     Image.init()
-    try:
-        with Image.open(path, formats=[name for name in formats if name in Image.OPEN]) as image:
-            if image.width * image.height > _MAX_PIXELS:
-                raise too_large
-            yield image
-    except InputError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(
-            f"Cannot read the image {path} ({first_line(error)}). Copy it again, convert it to "
-            "JPEG or PNG, or remove it."
-        ) from error
+    formats = tuple(name for name in formats if name in Image.OPEN)
+    # The limit is never put back, because other threads may be opening files.
+    PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MAX_PNG_CHUNK)
+    with naming_errors(path):
+        try:
+            with Image.open(path, formats=formats) as image:
+                if image.width * image.height > _MAX_PIXELS:
+                    raise too_large
+                yield image
+        except Image.DecompressionBombError as error:
+            raise too_large from error
 
 
 def _is_hidden(name: str) -> bool:

@@ -16,7 +16,9 @@ from torch import Tensor
 from cuplot_plugin.base import user_code
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.base.modules import describe
-from cuplot_plugin.data.pixels import WhiteLevels, to_rgb
+from cuplot_plugin.data.image_errors import naming_errors
+from cuplot_plugin.data.own_images import WarningsByKind, find_doubts, to_viewed_rgb
+from cuplot_plugin.data.pixels import WhiteLevels
 from cuplot_plugin.data.samples import FileSamples, Indices, Samples
 
 _REMEDY = (
@@ -49,11 +51,16 @@ class _Pairs(Samples):
     def __init__(self, pairs: Any, labels: Indices) -> None:
         self._pairs, self.labels = pairs, labels
         self._whites = WhiteLevels(self._pil_images, "your data set")
+        self._warnings = WarningsByKind()
 
     def read(self, at: int) -> Tensor:
-        image = self._pairs[int(at)][0]
+        return self._to_tensor(self._pairs[int(at)][0], at)
+
+    def _to_tensor(self, image: Any, at: int) -> Tensor:
         if isinstance(image, Image.Image):
-            return to_rgb(image, self._whites.of(image))
+            name = _name_of(image, at)
+            with naming_errors(name):
+                return to_viewed_rgb(image, self._whites.of(image), name)
         if isinstance(image, np.ndarray):
             image = torch.from_numpy(np.atleast_3d(image).copy()).movedim(-1, 0)
         if not isinstance(image, Tensor) or image.dim() != 3 or len(image) not in (1, 3):
@@ -69,7 +76,11 @@ class _Pairs(Samples):
 
     def digest(self, index: Indices) -> str:
         digest = hashlib.sha256()
-        for image in map(self.read, index):
+        for at in index:
+            given = self._pairs[int(at)][0]
+            image = self._to_tensor(given, at)
+            if isinstance(given, Image.Image):
+                self._warnings.log(find_doubts(given, _name_of(given, at)))
             digest.update(repr(tuple(image.shape)).encode() + image.numpy().tobytes())
         return digest.hexdigest()
 
@@ -80,6 +91,10 @@ class _Pairs(Samples):
     def __reduce__(self) -> tuple[Any, ...]:
         """Make a spawned worker load the files of the user's classes before it unpickles them."""
         return _unpickled, (list(user_code.LOADED), pickle.dumps(self._pairs), self.labels)
+
+
+def _name_of(image: Image.Image, at: int) -> str:
+    return os.fsdecode(getattr(image, "filename", "")) or f"#{at} of your data set"
 
 
 def _unpickled(files: list[Path], pairs: bytes, labels: Indices) -> _Pairs:

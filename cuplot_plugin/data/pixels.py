@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from cuplot_plugin.base.errors import InputError
@@ -59,7 +59,7 @@ class WhiteLevels:
         for image in (image for image in self._images() if depth_of(image) == depth):
             try:
                 values = np.asarray(image.convert("RGB") if depth == _COLOUR else image)
-            except OSError:  # The file is truncated, so the others decide.
+            except Exception:  # The file is damaged, which reading it reports. The others decide.
                 continue
             peak = float(values.max()) * (256 if depth == _COLOUR else 1)
             low, high = np.minimum(low, values.min()), np.maximum(high, peak)
@@ -86,15 +86,28 @@ class WhiteLevels:
 
 def to_rgb(image: Image.Image, white: int) -> Tensor:
     """Return uint8 of shape (3, H, W). A grey image of over 8 bits is scaled by its `white`."""
-    if image.mode[:4] in _DEEP_MODES:
-        values = np.asarray(image).astype(np.float64)
-        scaled = (255 * values).round() if white == 1 else values // ((white + 1) // 256)
-        image = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
-    elif has_transparency(image):
+    image = to_8_bits(image, white)
+    if has_transparency(image):
         image = _on_background(image.convert("RGBA"))
     elif image.mode == "P":  # Pillow warns if a palette with transparency goes straight to RGB.
         image = image.convert("RGBA")
     return torch.from_numpy(np.array(image.convert("RGB"))).permute(2, 0, 1)
+
+
+def to_8_bits(image: Image.Image, white: int) -> Image.Image:
+    """Scale a grey image of over 8 bits by its `white`, and return any other as it is."""
+    if image.mode[:4] not in _DEEP_MODES:
+        return image
+    values = np.asarray(image).astype(np.float64)
+    scaled = (255 * values).round() if white == 1 else values // ((white + 1) // 256)
+    grey = scaled.clip(0, 255).astype(np.uint8)
+    return Image.fromarray(255 - grey if is_inverted(image) else grey)
+
+
+def is_inverted(image: Image.Image) -> bool:
+    """Return whether 0 is white in a decoded TIFF. Pillow inverts only those of up to 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    return image.mode[:4] in _DEEP_MODES and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
 
 
 def has_transparency(image: Image.Image) -> bool:

@@ -16,6 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cuplot_plugin.data.image_files import checked_digest, open_each, read_image
+from cuplot_plugin.data.own_images import WarningsByKind
 from cuplot_plugin.data.pixels import WhiteLevels
 
 Indices = NDArray[np.int64]
@@ -60,28 +61,41 @@ class ArraySamples(Samples):
 
 
 class FileSamples(Samples):
-    """Image files under `root`. `upright` rotates photos as their EXIF tags say."""
+    """Image files under `root`.
+
+    `upright` is for a user's own images. Their EXIF orientation and colour profile are applied, and
+    `digest` warns of those that may be misread, unless `quiet` is set.
+    """
 
     def __init__(
-        self, root: Path, names: Sequence[str], labels: Sequence[int], upright: bool = False
+        self,
+        root: Path,
+        names: Sequence[str],
+        labels: Sequence[int],
+        upright: bool = False,
+        quiet: bool = False,
     ) -> None:
         # Reference counting would make each forked worker copy a list of strings, but not an array.
         self._root, self._names = root, np.array([os.fsencode(name) for name in names])
         self.labels, self._upright = np.array(labels, dtype=np.int64), upright
         self.whites = WhiteLevels(self._open_each, root)
+        self._warnings = None if quiet else WarningsByKind()
 
     def read(self, at: int) -> Tensor:
         return read_image(self._path(at), self._upright, self.whites)
 
     def digest(self, index: Indices) -> str:
-        def hash_chunk(chunk: Indices) -> bytes:
-            return b"".join(checked_digest(self._path(at), self.whites) for at in chunk)
+        def check_chunk(chunk: Indices) -> list[tuple[bytes, dict[str, str]]]:
+            return [checked_digest(self._path(at), self.whites, self._upright) for at in chunk]
 
         digest, chunks = hashlib.sha256(), np.split(index, range(_CHUNK, len(index), _CHUNK))
         with ThreadPoolExecutor(8) as threads:  # They mostly wait for the disk.
-            parts = threads.map(hash_chunk, chunks)
+            parts = threads.map(check_chunk, chunks)
             for part in tqdm(parts, "checking images", len(chunks), False, delay=2, disable=None):
-                digest.update(part)
+                for file_digest, warnings in part:
+                    digest.update(file_digest)
+                    if self._warnings:
+                        self._warnings.log(warnings)
         return digest.hexdigest()
 
     def _path(self, at: int) -> Path:

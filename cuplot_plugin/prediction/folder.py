@@ -9,7 +9,7 @@ from natsort import natsorted, ns
 from tqdm import trange
 
 from cuplot_plugin.base.errors import InputError
-from cuplot_plugin.data.image_files import images_under
+from cuplot_plugin.data.image_files import checked_digest, images_under
 from cuplot_plugin.data.samples import FileSamples, Samples, Subset
 from cuplot_plugin.data.video import VideoSamples, is_video
 
@@ -64,11 +64,12 @@ def samples_at(images: Path, paths: list[str]) -> Samples:
     if is_video(images):
         frames = [int(path.rpartition("#")[2]) for path in paths]
         return Subset(VideoSamples(images), np.array(frames, np.int64))
-    return _samples(images if images.is_dir() else images.parent, paths)
+    # `Folder.read` has given the warnings already.
+    return _samples(images if images.is_dir() else images.parent, paths, quiet=True)
 
 
-def _samples(root: Path, paths: list[str]) -> FileSamples:
-    return FileSamples(root, paths, [0] * len(paths), upright=True)
+def _samples(root: Path, paths: list[str], quiet: bool = False) -> FileSamples:
+    return FileSamples(root, paths, [0] * len(paths), upright=True, quiet=quiet)
 
 
 def _unreadable(root: Path, paths: list[str]) -> dict[str, str]:
@@ -76,6 +77,8 @@ def _unreadable(root: Path, paths: list[str]) -> dict[str, str]:
     for index in trange(len(paths), desc="reading images", leave=False, delay=2, disable=None):
         try:
             samples.read(index)
+            # The check refuses some damage that reading tolerates, such as a wrong checksum.
+            checked_digest(root / paths[index], samples.whites, upright=True)
         except InputError as error:
             reasons[paths[index]] = str(error)
     return reasons

@@ -126,4 +126,4 @@ def test_a_colour_that_stands_for_nothing_is_white(tmp_path, mode, suffix):
 )
 def test_only_a_file_that_was_misread_names_another_run(tmp_path, suffix, array, was_right):
     Image.fromarray(array).save(path := tmp_path / f"a{suffix}")
-    assert (checked_digest(path) == hashlib.sha256(path.read_bytes()).digest()) == was_right
+    assert (checked_digest(path)[0] == hashlib.sha256(path.read_bytes()).digest()) == was_right
