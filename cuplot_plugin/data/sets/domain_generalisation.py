@@ -10,7 +10,12 @@ from pathlib import Path, PurePosixPath
 
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.data.archives import unpacked
-from cuplot_plugin.data.class_folders import class_samples, labels_for, names_by_label
+from cuplot_plugin.data.class_folders import (
+    class_samples,
+    classes_without_images,
+    labels_for,
+    names_by_label,
+)
 from cuplot_plugin.data.locate import folders_named, locate
 from cuplot_plugin.data.samples import Samples
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
@@ -113,7 +118,14 @@ class DomainGeneralisation(ImageSet):
         duplicates = {
             name.removeprefix(prefix) for name in self._duplicates if name.startswith(prefix)
         }
-        return class_samples(folder, self._labels, without=duplicates)
+        samples = class_samples(folder, self._labels, without=duplicates)
+        # This is no error, since a domain may lack a class, and an empty folder keeps its rank.
+        if empty := classes_without_images(samples, self._labels):
+            _logger.warning(
+                f"{folder} has no images of {len(empty)} of the {len(self._labels)} classes, such "
+                f"as {empty[0]}. Unless the published domain lacks them too, unpack it again."
+            )
+        return samples
 
     def own_source(self) -> dict[str, Samples]:
         others = [name for name in self._layout.domains if name not in self.domains]

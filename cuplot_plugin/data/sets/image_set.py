@@ -19,7 +19,7 @@ from cuplot_plugin.base.text import domain_name
 from cuplot_plugin.data.class_folders import class_samples, labels_for
 from cuplot_plugin.data.locate import canonical_name
 from cuplot_plugin.data.pairs import as_samples
-from cuplot_plugin.data.samples import Indices, Samples
+from cuplot_plugin.data.samples import Indices, Joined, Samples
 
 Part = tuple[str, int]  # This is a domain and a severity, which is 0 where there are none.
 _FINGERPRINT_IMAGES = 50
@@ -95,6 +95,7 @@ class ImageSet(ABC):
     mask: tuple[Sequence[int], int] | None = None
 
     def __init__(self, request: DataRequest) -> None:
+        check_sequences(self)
         self.request, self.folder = request, request.root
         for own in own_options(type(self)):
             self.options = build_options(own, request.settings)
@@ -139,7 +140,11 @@ class ImageSet(ABC):
         if folder is None:
             return {name: as_samples(pairs) for name, pairs in self.own_source().items()}
         labels, _ = labels_for([folder], self.classes, self.request.class_order)
-        return {"source": class_samples(folder, labels)}
+        if type(self).__module__.startswith("cuplot_plugin."):  # A published set is read as stored.
+            return {"source": class_samples(folder, labels)}
+        # A file's digest leaves out its rotation. Joining gives these another digest than that of
+        # the same files as stored, so that a run on those does not count as the same.
+        return {"source": Joined([class_samples(folder, labels, upright=True)])}
 
     def frame(self, image: Tensor, side: int) -> Tensor:
         """Return a uint8 (3, H, W) test image at the size that the model gets."""
@@ -195,7 +200,28 @@ def check_data_set_class(kind: Any) -> type[ImageSet]:
             f"{getattr(kind, '__name__', kind)!r} is no data set. Give a subclass of "
             "cuplot_plugin.ImageSet that has samples(self, domain, severity)."
         )
+    check_sequences(kind)
     return kind
+
+
+def check_sequences(data: ImageSet | type[ImageSet]) -> None:
+    """Refuse a slip such as `domains = ("night")`, whose letters would pass for five domains."""
+    owner = data.__name__ if isinstance(data, type) else type(data).__name__
+    for name in ("domains", "held_out", "ungraded", "severities"):
+        # A property is not evaluated, since it may need an instance that is complete.
+        value = inspect.getattr_static(data, name)
+        if value and isinstance(value, str | int):
+            raise InputError(
+                f"{owner}.{name} is {value!r}, and must be a tuple or a list. A tuple of one "
+                f"needs a comma: {name} = ({value!r},)."
+            )
+        if name != "severities" and isinstance(value, Collection):
+            for domain in value:
+                if not isinstance(domain, str):
+                    raise InputError(
+                        f"{owner}.{name} has {domain!r}, which is no string. Name each domain by "
+                        f"one, such as {str(domain)!r}."
+                    )
 
 
 def _fingerprint(samples: Samples) -> str:

@@ -6,7 +6,12 @@ from cuplot_plugin.data.sets.cifar_c import CifarC
 from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets.domain_generalisation import LAYOUTS, DomainGeneralisation
 from cuplot_plugin.data.sets.evis import Evis
-from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet, check_data_set_class
+from cuplot_plugin.data.sets.image_set import (
+    DataRequest,
+    ImageSet,
+    check_data_set_class,
+    check_sequences,
+)
 from cuplot_plugin.data.sets.imagenet_c import ImageNetC
 from cuplot_plugin.data.sets.imagenet_shifts import RELEASES, ImageNetShift
 from cuplot_plugin.data.sets.own_folder import OwnFolder
@@ -36,6 +41,7 @@ def open_data_set(request: DataRequest) -> ImageSet:
     if request.source_folder and not request.source_folder.is_dir():
         raise InputError(f"SOURCE.DIR {request.source_folder} is not a folder. Correct it.")
     data = data_set_class(request.name)(request)
+    check_sequences(data)
     for name in ("classes", "side"):
         if not hasattr(data, name):
             raise InputError(f"{request.name} has no `{name}`. Set that attribute of its class.")

@@ -96,3 +96,13 @@ def test_domainnet_says_so_if_its_duplicates_must_stay(server, tmp_path, caplog)
     put(tmp_path / "real" / "class001" / "copy.jpg")
     assert len(opened("domainnet", tmp_path, domains=["real"], classes=1).samples("real", 0)) == 1
     assert "duplicates in DomainNet stay in" in caplog.text
+
+
+def test_a_domain_with_empty_classes_is_mentioned(tmp_path, caplog):
+    write_domains(tmp_path, ["photo"], 7)
+    data = opened("pacs", tmp_path, domains=["photo"])
+    data.samples("photo", 0)
+    assert not caplog.messages
+    (tmp_path / "photo" / "class002" / "0.jpg").unlink()
+    data.samples("photo", 0)
+    assert "no images of 1 of the 7 classes, such as class002" in caplog.text

@@ -1,5 +1,6 @@
 """ImageNet-R, -A, -V2 and -Sketch as miniatures, and class masks."""
 
+import pkgutil
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.fc = torch.nn.Linear(1, 1000)
-        shades = torch.arange(1000.0) / 3
+        shades = torch.full([1000], -1.0)
+        shades[{indices}] = torch.arange({count}.0)
         self.fc.weight.data, self.fc.bias.data = 2 * shades[:, None], -shades**2
         self.fc.bias.data[999] = 1e6
     def forward(self, images):
@@ -25,16 +27,25 @@ class Net(torch.nn.Module):
 USE = "MODEL.ARCH shade.py:Net MODEL.NUM_CLASSES 0"
 
 
-def write_every_third(folder, count):
-    for shade in range(count):
-        put(folder / WORDNET[3 * shade] / "a.jpg", shade)
+def classes_of(name):
+    return pkgutil.get_data("timm.data", f"_info/{name}_synsets.txt").decode().split()
+
+
+def write_set(folder, classes):
+    for shade, name in enumerate(classes):
+        put(folder / name / "a.jpg", shade)
     (folder / "README.txt").write_text("as released")
-    Path("shade.py").write_text(MODEL)
+
+
+def write_model(classes):
+    indices = [WORDNET.index(name) for name in classes]
+    Path("shade.py").write_text(MODEL.format(indices=indices, count=len(indices)))
 
 
 @pytest.mark.parametrize("name", ["imagenet_r", "imagenet_a"])
 def test_the_mask_is_inside_the_model(run, name):
-    write_every_third(Path("data", name.replace("_", "-")), 200)
+    write_set(Path("data", name.replace("_", "-")), classes_of(name))
+    write_model(classes_of(name))
     words = f"{USE} CORRUPTION.DATASET {name} CORRUPTION.TYPE {name} CORRUPTION.NUM_EX 24"
     assert run("source", words)[0]["mean_error"] == 0
     words += " TEST.RESTORE false LAYERS.FILTER_LR 0 LAYERS.EARLY_LR 0"  # A class is a shade here.
@@ -66,9 +77,51 @@ def test_a_missing_or_partial_set_is_named(tmp_path):
 
 
 def test_a_users_part_of_imagenet_gets_a_note_or_the_mask(run):
-    write_every_third(Path("mine"), 10)
+    write_set(Path("mine"), WORDNET[:30:3])
+    write_model(WORDNET[:30:3])
     words = f"{USE} CORRUPTION.DATASET folder CORRUPTION.TYPE images DATA_DIR mine"
     record, _, log = run("source", words)
     assert record["mean_error"] == 100
     assert "set CORRUPTION.MASK true" in log
     assert run("source", f"{words} CORRUPTION.MASK true")[0]["mean_error"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("imagenet_r", "imagenet_a", "classes of imagenet_a, not those of imagenet_r"),
+        ("imagenet_a", "imagenet_r", "classes of imagenet_r, not those of imagenet_a"),
+        ("imagenet_r", None, "other classes than imagenet_r"),
+    ],
+)
+def test_another_set_of_200_classes_is_refused(tmp_path, name, content, message):
+    for folder in classes_of(content) if content else WORDNET[:200]:
+        (tmp_path / folder).mkdir()
+    with pytest.raises(InputError, match=message):
+        opened(name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("imagenet_k", "imagenetv2-matched-frequency-format-val"),
+        ("imagenet_v2", "imagenetv2-top-images-format-val"),
+        ("imagenet_v2", "sketch"),
+    ],
+)
+def test_another_set_of_all_classes_is_refused_by_its_folders_name(tmp_path, name, place):
+    for label in range(1000):
+        (tmp_path / place / str(label)).mkdir(parents=True)
+    with pytest.raises(InputError, match=f"{place} is named as another set than {name}"):
+        opened(name, tmp_path / place)
+
+
+def test_empty_class_folders_are_refused_and_missing_images_are_mentioned(tmp_path, caplog):
+    classes = classes_of("imagenet_r")
+    write_set(tmp_path, classes)
+    assert len(opened("imagenet_r", tmp_path).samples("imagenet_r", 0)) == 200
+    assert "has 200 images, and the published imagenet_r has 30,000" in caplog.text
+    for name in classes[20:]:
+        (tmp_path / name / "a.jpg").unlink()
+    with pytest.raises(InputError, match=f"180 of the 200 class folders .* {classes[20]}"):
+        opened("imagenet_r", tmp_path).samples("imagenet_r", 0)
