@@ -145,12 +145,12 @@ def _open(path: Path) -> Iterator[Image.Image]:
     # TGA has no signature, so other files could pass for it.
     formats = (*_FORMATS, "TGA") if path.suffix.lower() == ".tga" else _FORMATS
     Image.init()
-    formats = tuple(name for name in formats if name in Image.OPEN)
+    available = [name for name in formats if name in Image.OPEN]
     # The limit is never put back, because other threads may be opening files.
     PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, _MAX_PNG_CHUNK)
     with naming_errors(path):
         try:
-            with Image.open(path, formats=formats) as image:
+            with Image.open(path, formats=available) as image:
                 if image.width * image.height > _MAX_PIXELS:
                     raise too_large
                 yield image
