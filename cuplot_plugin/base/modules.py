@@ -16,6 +16,10 @@ from cuplot_plugin.base.eager import eager_mode
 from cuplot_plugin.base.errors import InputError
 
 _NORM_LAYERS = (_NormBase, nn.LayerNorm, nn.GroupNorm, *RMS_NORM_LAYERS)
+_EXPORTED = (
+    "The model, or a part of it, comes from torch.export. Its layers and their modes are fixed in "
+    "a graph, so it cannot be adapted. Use the module that it was exported from."
+)
 MASKED = -1e4  # The logit of a class that the model rules out. Half precision holds a sum of them.
 # These models have re-entrant checkpoints, which give no gradient unless their input needs one.
 NEED_AN_INPUT_GRADIENT: WeakSet[Any] = WeakSet()
@@ -73,6 +77,8 @@ def norm_parameters(model: nn.Module) -> list[nn.Parameter]:
 
 def unwrapped(model: nn.Module) -> nn.Module:
     """Return the model inside torch.compile's and the data-parallel wrappers."""
+    if type(model).__name__ == "ExportedProgram":
+        raise InputError(_EXPORTED)
     if not isinstance(model, nn.Module):
         raise InputError(f"The model is {describe(model)}. Pass a torch.nn.Module.")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -84,11 +90,12 @@ def unwrapped(model: nn.Module) -> nn.Module:
 def adaptable(model: nn.Module) -> nn.Module:
     """Return the unwrapped model, with ordinary copies of any tensors from `inference_mode`.
 
-    Those tensors can neither learn nor be reset. A TorchScript model is refused.
+    Those tensors can neither learn nor be reset. A TorchScript or exported model is refused.
     """
     model = unwrapped(model)
     if isinstance(model, torch.jit.ScriptModule):
         raise InputError("A TorchScript model cannot be adapted. Pass the module it was made of.")
+    refuse_exported(model)
     copies: dict[Tensor, Tensor] = {}  # Tied weights stay tied.
     for module in model.modules():
         holder: Any
@@ -100,6 +107,16 @@ def adaptable(model: nn.Module) -> nn.Module:
                         copy = nn.Parameter(copy, value.requires_grad)
                     holder[name] = copies.setdefault(value, copy)
     return model
+
+
+def refuse_exported(model: nn.Module) -> None:
+    """Refuse a model with a graph from torch.export, which has a `train` that only raises."""
+    for module in model.modules():
+        if isinstance(module, torch.fx.GraphModule) and "train" in vars(module):
+            try:
+                module.train(module.training)
+            except NotImplementedError as error:
+                raise InputError(_EXPORTED) from error
 
 
 def masked_classes(model: nn.Module, inputs: Tensor) -> Tensor:

@@ -17,14 +17,16 @@ from cuplot_plugin.base.errors import (
     memory_advice,
 )
 from cuplot_plugin.base.modules import compute_logits, random_state_preserved
+from cuplot_plugin.base.not_classifiers import refuse_other_outputs
 from cuplot_plugin.base.user_code import as_input_error
 from cuplot_plugin.core.adapter import Adapter
 from cuplot_plugin.serving.session import Session
 
 
-def trial_batch(side: int, count: int = 4) -> Tensor:
-    """Return images of noise, on which to try a model or a method."""
-    return torch.rand(count, 3, side, side, generator=torch.Generator().manual_seed(0))
+def trial_batch(size: int | tuple[int, int], count: int = 4) -> Tensor:
+    """Return images of noise, on which to try a model or a method. One number means a square."""
+    height, width = (size, size) if isinstance(size, int) else size
+    return torch.rand(count, 3, height, width, generator=torch.Generator().manual_seed(0))
 
 
 def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
@@ -33,6 +35,7 @@ def check_classifies(model: nn.Module, trial: Tensor, classes: int) -> int:
     remedy = "Check MODEL.ARCH, or set MODEL.INPUT_SIZE to the side that it takes."
     with as_input_error(problem, remedy), torch.no_grad():
         logits = compute_logits(model, trial)
+        refuse_other_outputs(model, trial)
     if classes not in (0, logits.shape[1]):
         raise ClassCountError(
             f"The model has {logits.shape[1]} classes, and {classes} are expected. Check "

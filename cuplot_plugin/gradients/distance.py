@@ -28,6 +28,10 @@ from cuplot_plugin.gradients.tape import Call, Tape
 
 LossFunction = Callable[[Tensor], Tensor]
 REFERENCES = ("mean", "sum")
+_NO_GRADIENT = (
+    "The losses do not depend on the parameters. Do not detach the logits in loss_fn, or run the "
+    "model under no_grad."
+)
 
 
 def gradient_distance(
@@ -65,6 +69,8 @@ def gradient_distance(
         scorer = Scorer(model, inputs, list(model.parameters()), Backend(backend))
         with scorer.tape:
             logits = output_of(model, inputs)
+        if _has_no_gradient(logits):
+            raise InputError(_NO_GRADIENT)
         return scorer.distances(logits, loss_fn, None, reference, exact)
 
 
@@ -93,12 +99,13 @@ class Scorer:
     ) -> Tensor:
         """Return the distances of the samples in `index` from their own G. Call it only once."""
         all_losses = checked_losses(loss_fn, logits, len(self._inputs))
-        if not all_losses.requires_grad:
-            raise InputError(
-                "The losses do not depend on the parameters. Do not detach the logits in loss_fn, "
-                "or run the model under no_grad."
-            )
         losses = all_losses if index is None else all_losses[index]
+        if _has_no_gradient(logits):  # Every g_i is 0. The method can still predict.
+            self.tape.close()
+            warnings.warn(f"Every sample gets the same score. {_NO_GRADIENT}", RuntimeWarning, 2)
+            return at_least_float32(torch.zeros_like(losses))
+        if not all_losses.requires_grad:
+            raise InputError(_NO_GRADIENT)
         total, mean = at_least_float32(torch.zeros_like(losses)), reference == "mean"
         with closing(self.tape):
             if len(losses) == 1:  # G = g_1
@@ -175,6 +182,10 @@ def checked_losses(loss_fn: LossFunction, logits: Tensor, count: int) -> Tensor:
             f"shape ({count},): use reduction='none'."
         )
     return losses
+
+
+def _has_no_gradient(logits: object) -> bool:
+    return isinstance(logits, Tensor) and not logits.requires_grad
 
 
 def _mixes_samples(losses: Tensor, logits: object) -> bool:

@@ -36,6 +36,8 @@ def differentiate(
     model: nn.Module, loss: Tensor, parameters: Sequence[Tensor], retain: bool = True
 ) -> Sequence[Tensor | None]:
     """Do what `torch.autograd.grad` does, also for re-entrant checkpoints, which refuse it."""
+    if not loss.requires_grad:  # The model runs all that should learn under no_grad.
+        return [None] * len(parameters)
     if not has_reentrant_checkpoint(graph_of(loss)):
         return torch.autograd.grad(loss, parameters, retain_graph=retain, allow_unused=True)
     saved_grads = {parameter: parameter.grad for parameter in model.parameters()}

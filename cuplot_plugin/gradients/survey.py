@@ -53,11 +53,11 @@ def _run_trial(model: nn.Module, inputs: Tensor) -> Survey:
     inputs = inputs.detach().clone().requires_grad_(inputs.is_floating_point())
     with trial_pass(model, inputs), _counting_calls(model) as calls:
         outputs = differentiable_outputs(model, inputs)
-        if not (outputs and trainable):
+        if not trainable:
             return Survey()
         forward_calls = calls.copy()
-        total = torch.stack([output.float().sum() for output in outputs]).sum()
-        if has_reentrant_checkpoint(graph_of(total)):
+        total = sum((output.float().sum() for output in outputs), torch.zeros(()))
+        if outputs and has_reentrant_checkpoint(graph_of(total)):
             NEED_AN_INPUT_GRADIENT.add(model)
         gradients = differentiate(model, total, list(trainable.values()), retain=False)
     used = {parameter for layer in forward_calls for parameter in layer.parameters(recurse=False)}

@@ -13,5 +13,6 @@ class NormTest(Adapter, learns=False):
                 "norm_test finds nothing to adapt: the model has no BatchNorm layer. Use source, "
                 "which gives the same predictions, or tent or cuplot."
             )
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         use_batch_statistics(self.model)

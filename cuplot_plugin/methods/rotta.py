@@ -40,7 +40,8 @@ class Rotta(Method, fixed={"steps": 1}):
     _seen: Tensor  # The number of samples so far.
 
     def configure_model(self) -> None:
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         blocks.use_source_statistics(self.model)
         nn.ParameterList(blocks.norm_parameters(self.model)).requires_grad_()
 

@@ -111,7 +111,8 @@ class Tast(NeighbourVoting):
         )
 
     def configure_model(self) -> None:
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         if self.options.batch_statistics:
             use_batch_statistics(self.model)
         else:

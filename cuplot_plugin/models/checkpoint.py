@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cuplot_plugin.base.errors import ClassCountError, InputError
 from cuplot_plugin.base.modules import tensors_sha256
+from cuplot_plugin.models.not_weights import peft_adapter_error
 from cuplot_plugin.models.tensor_names import match_names, strip_wrappers
 
 _MAX_LISTED = 3
@@ -44,13 +45,17 @@ def load_weights(
         "not finite": [name for name, tensor in matched.items() if not tensor.isfinite().all()],
     }
     if any(mismatches.values()):
+        _refuse_other_content(stored, model_names, mismatches, origin)
         listed = "; ".join(_describe(kind, names) for kind, names in mismatches.items() if names)
         message = (
             f"The tensors in {origin} do not fit the model: {listed}. Check that MODEL.ARCH, "
             "MODEL.NUM_CLASSES and MODEL.INPUT_SIZE are those that the checkpoint was trained with."
         )
-        if prefixes := _prefixes_of_model(stored, model_names):
-            message += f" Or choose a part of the file: MODEL.CKPT_KEY {' or '.join(prefixes)}."
+        if _lacks_only_last_layer(mismatches, list(tensors)):
+            message += (
+                " It seems to have no classifier layer, as a backbone's file does. If so, use the "
+                "weights of a model that was trained with one."
+            )
         # If only the lengths of first dimensions differ, those tensors are the classifier's.
         same_inputs = all(matched[name].shape[1:] == state[name].shape[1:] for name in matched)
         if same_inputs and mismatches["of another shape"]:
@@ -83,6 +88,31 @@ def count_classes(weights: Mapping[str, Tensor], model: nn.Module, model_classes
 def weights_sha256(model: nn.Module) -> str:
     """Return the hash that identifies a model's weights in records and saved states."""
     return tensors_sha256(model.state_dict())
+
+
+def _refuse_other_content(
+    stored: Collection[str],
+    model_names: Collection[str],
+    mismatches: Mapping[str, list[str]],
+    origin: Path,
+) -> None:
+    """Raise an error if the mismatches have another cause than a wrong architecture."""
+    if any(".lora_" in name for name in mismatches["not in the model"]):
+        raise peft_adapter_error(origin)
+    if prefixes := _prefixes_of_model(stored, model_names):
+        others = [name for name in stored if not name.startswith(f"{prefixes[0]}.")]
+        beside = f", beside {_describe('other tensors', others)}" if others else ""
+        raise InputError(
+            f"{origin} holds the model under {prefixes[0]}{beside}. If a part of the file is the "
+            f"whole classifier, choose it: MODEL.CKPT_KEY {' or '.join(prefixes)}. Otherwise build "
+            "all of it in a path/file.py:factory."
+        )
+
+
+def _lacks_only_last_layer(mismatches: Mapping[str, list[str]], names: list[str]) -> bool:
+    missing = mismatches["missing"]
+    is_all = sum(map(len, mismatches.values())) == len(missing)
+    return is_all and len(missing) <= 2 and missing == names[-len(missing) :]
 
 
 def _describe(kind: str, names: list[str]) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.base.modules import refuse_exported
+from cuplot_plugin.models.framing import Framing, Size
 from cuplot_plugin.models.resize import resized
 
 
@@ -20,6 +21,8 @@ class InputFormat:
     framing: Framing | None = None  # This is how the network's library resizes and crops photos.
     class_names: Sequence[str] = ()
     bgr: bool = False  # Even if the network takes BGR, `mean` and `std` are in RGB order.
+    # The network takes this size in place of a square, unless `side` is not its longer side.
+    oblong: Size | None = None
 
 
 class Preprocessed(nn.Module):
@@ -31,8 +34,12 @@ class Preprocessed(nn.Module):
 
     def __init__(self, network: nn.Module, expected: InputFormat) -> None:
         super().__init__()
+        refuse_exported(network)
         self.network = network
         self.side, self.framing = expected.side, expected.framing
+        self.size = (self.side, self.side)
+        if expected.oblong and max(expected.oblong) == self.side:
+            self.size = expected.oblong
         self.class_names, self.bgr = list(expected.class_names), expected.bgr
         self.register_buffer("mean", torch.tensor(expected.mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(expected.std).view(-1, 1, 1))
@@ -45,8 +52,8 @@ class Preprocessed(nn.Module):
             self.class_names = [self.class_names[index] for index in classes]
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.side and images.shape[-2:] != (self.side, self.side):
-            images = resized(images, self.side, antialias=True)
+        if self.side and images.shape[-2:] != self.size:
+            images = resized(images, self.size, antialias=True)
         images = (images - self.mean) / self.std
         output = self.network(images.flip(-3) if self.bgr else images)
         if self.kept is None:

@@ -8,22 +8,24 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def resized(images: Tensor, side: int, antialias: bool) -> Tensor:
-    """Resize images of shape (n, C, H, W) to (n, C, side, side)."""
+def resized(images: Tensor, size: int | tuple[int, int], antialias: bool) -> Tensor:
+    """Resize images of shape (n, C, H, W) to a height and width, or to a square."""
+    size = (size, size) if isinstance(size, int) else size
     if images.is_cuda and images.requires_grad:  # They do when a trained filter has made them.
-        return _Resize.apply(images, side, antialias)
-    return F.interpolate(images, side, mode="bilinear", antialias=antialias)
+        return _Resize.apply(images, size, antialias)
+    return F.interpolate(images, size, mode="bilinear", antialias=antialias)
 
 
 class _Resize(torch.autograd.Function):
     """Resizing is Y = R X Cᵀ, with a matrix for each axis. So the gradient is Rᵀ (∂L/∂Y) C."""
 
     @staticmethod
-    def forward(context: Any, images: Tensor, side: int, antialias: bool) -> Tensor:
+    def forward(context: Any, images: Tensor, size: tuple[int, int], antialias: bool) -> Tensor:
         context.matrices = [
-            _axis_matrix(n, side, antialias, images.device) for n in images.shape[2:]
+            _axis_matrix(length, new_length, antialias, images.device)
+            for length, new_length in zip(images.shape[2:], size, strict=True)
         ]
-        return F.interpolate(images, side, mode="bilinear", antialias=antialias)
+        return F.interpolate(images, size, mode="bilinear", antialias=antialias)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:

@@ -10,6 +10,11 @@ from torch import Tensor, nn
 _WRAPPERS = ("module", "_orig_mod")  # DataParallel and torch.compile add these to names.
 # These are the auxiliary heads of Inception and GoogLeNet, and the counter of AveragedModel.
 _TRAINING_ONLY = re.compile(r"(aux1|aux2|AuxLogits)\.|n_averaged$")
+# A trainer such as a LightningModule stores its losses' weights and its metrics beside the model.
+_LOSS_OR_METRIC = re.compile(
+    r"(^|_)(criterion|criteria|loss|losses|metrics?|acc|accuracy|f1|auroc|class_weights?|pos_weight)"
+    r"(\d*$|_)"
+)
 # torchvision has renamed these layers since it published its DenseNet and ViT weights.
 _TORCHVISION_RENAMES = {
     r"(denselayer\d+\.(?:norm|conv))\.([12]\.)": r"\1\2",
@@ -23,13 +28,34 @@ def strip_wrappers(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
+def without_trainer(
+    weights: Mapping[str, Tensor], model_names: Collection[str]
+) -> dict[str, Tensor]:
+    """Take the model out of the state of a trainer that held it, as `self.model` for example.
+
+    Only losses and metrics are dropped. Any other tensor beside the model may change its answers.
+    """
+    own_parts = {name.partition(".")[0] for name in model_names}
+    stored = {}
+    for name, tensor in weights.items():
+        part = strip_wrappers(name).partition(".")[0]
+        if part in own_parts or not (_LOSS_OR_METRIC.search(part) or part == "n_averaged"):
+            stored[strip_wrappers(name)] = tensor
+    holders = {name.partition(".")[0] for name in stored}
+    if len(holders) != 1 or not stored.keys().isdisjoint(model_names):
+        return stored
+    inner = {name.partition(".")[2]: tensor for name, tensor in stored.items()}
+    # TTT++'s `encoder` is no trainer's, and `_from_tsd_or_ttt` needs that name.
+    is_ttt = holders == {"encoder"} and not inner.keys() <= set(model_names)
+    is_model = holders == {"model"} or not inner.keys().isdisjoint(model_names)
+    return inner if is_model and not is_ttt else stored
+
+
 def match_names(
     weights: Mapping[str, Tensor], model_names: Collection[str], model: nn.Module
 ) -> dict[str, Tensor]:
     """Return the weights under the model's names, without those that the model does not need."""
-    stored = {strip_wrappers(name): tensor for name, tensor in weights.items()}
-    if stored.keys().isdisjoint(model_names):  # A trainer may have held it as `self.model`.
-        stored = {name.removeprefix("model."): tensor for name, tensor in stored.items()}
+    stored = without_trainer(weights, model_names)
     if "conv1.weight" in model_names:
         stored = _from_tsd_or_ttt(stored)
 

@@ -1,17 +1,26 @@
 """timm's classifiers, each with the input format that its weights state."""
 
 import math
+import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from torch import nn
 
 from cuplot_plugin.base.errors import InputError, first_line, unknown
+from cuplot_plugin.base.not_classifiers import backbone_error
 from cuplot_plugin.models.checkpoint import check_classes
 from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.models.labels import names_in_order
 from cuplot_plugin.models.preprocess import InputFormat
 
 _HUB = "hf-hub:"
+# timm stores the projection of a CLIP's image tower as a head with one of these widths.
+_IMAGE_TOWERS, _EMBEDDING_WIDTHS = (
+    re.compile("clip|pe_core"),
+    (384, 512, 640, 768, 1024, 1152, 1280),
+)
 _UPGRADE = "`pip install --upgrade timm`"
 
 
@@ -66,18 +75,40 @@ def build(
     arguments = {"img_size": image_size} if image_size else {}
     if not is_published:
         arguments["num_classes"] = classes
-    elif not name.startswith(_HUB) and (config := _timm().get_pretrained_cfg(name)):
+    elif config := _registered_config(name):
+        is_tower = _IMAGE_TOWERS.search(name) and config.num_classes in _EMBEDDING_WIDTHS
+        if is_tower or not config.num_classes:
+            raise backbone_error(arch)
         check_classes(arch, config.num_classes, classes)
     model = create_model(name, pretrained=start != "random", **arguments)
+    if is_published and not model.num_classes:
+        raise backbone_error(arch)
 
-    config = model.pretrained_cfg
-    side = config["input_size"][-1]
-    resize, squash = math.floor(side / config["crop_pct"]), config.get("crop_mode") == "squash"
-    framing = Framing(side, resize, squash, config["interpolation"])
-    if not is_published and not config.get("fixed_input_size"):
-        side = 0  # Other weights may have been trained at any size.
-    class_names = _class_names(model) if is_published else []
-    return model, InputFormat(side, config["mean"], config["std"], framing, class_names)
+    config = _timm().data.resolve_model_data_config(model)
+    framing = _framing(config)
+    # Other weights may have been trained at any size.
+    has_size = is_published or model.pretrained_cfg.get("fixed_input_size")
+    side, oblong = (framing.side, framing.crop) if has_size else (0, None)
+    names = _class_names(model) if is_published else []
+    return model, InputFormat(side, config["mean"], config["std"], framing, names, oblong=oblong)
+
+
+def _registered_config(name: str) -> Any:
+    """Return what timm knows of published weights without a download, or None."""
+    name = name.removeprefix(f"{_HUB}timm/")
+    if not name.startswith(_HUB):
+        with suppress(RuntimeError):  # The hub may have a tag that this timm lacks.
+            return _timm().get_pretrained_cfg(name)
+    return None
+
+
+def _framing(config: dict[str, Any]) -> Framing:
+    """Describe `timm.data.create_transform(**config)` in fields that an export can store."""
+    (_, height, width), mode = config["input_size"], config["crop_mode"]
+    resize_to = math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"])
+    fill = tuple(round(255 * mean) for mean in config["mean"]) if mode == "border" else ()
+    squash, interpolation = mode == "squash", config["interpolation"]
+    return Framing.of_size((height, width), resize_to, squash, interpolation, fill=fill)
 
 
 def create_model(name: str, pretrained: bool, **arguments: Any) -> Any:
@@ -94,7 +125,7 @@ def create_model(name: str, pretrained: bool, **arguments: Any) -> Any:
 
 def _class_names(model: Any) -> list[str]:
     if label_names := model.pretrained_cfg.get("label_names"):
-        return list(label_names)
+        return names_in_order(label_names, model.num_classes)
     data = _timm().data
     subset = data.infer_imagenet_subset(model)
     descriptions = data.ImageNetInfo(subset).label_descriptions() if subset else []

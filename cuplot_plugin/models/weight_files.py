@@ -15,6 +15,12 @@ from torch import Tensor
 from cuplot_plugin.base.compat import namespaces_allowed
 from cuplot_plugin.base.errors import InputError, first_line, is_out_of_memory
 from cuplot_plugin.models.legacy_format import is_legacy_checkpoint, load_legacy_checkpoint
+from cuplot_plugin.models.not_weights import (
+    is_peft_adapter,
+    peft_adapter_error,
+    refuse_lfs_pointer,
+    refuse_program,
+)
 from cuplot_plugin.storage.files import is_web_page
 from cuplot_plugin.storage.versions import DamagedFileError
 
@@ -38,6 +44,8 @@ def read_weights(path: Path, key: str = "") -> StateDict:
         DamagedFileError: The file is truncated, or is a web page, so it may be replaced.
         InputError: The file cannot be used for another reason, and may be intact.
     """
+    if is_peft_adapter(path):
+        raise peft_adapter_error(path)
     if not path.is_file():
         raise InputError(
             f"There is no checkpoint file at {path}. Correct MODEL.CKPT_PATH, or make the file "
@@ -117,6 +125,8 @@ def _deserialise(path: Path) -> object:
         raise DamagedFileError(
             f"{path} is a web page, such as Google Drive's quota notice. Download it again."
         )
+    refuse_lfs_pointer(path)
+    refuse_program(path)
     damaged = DamagedFileError(f"{path} is cut short, or is no checkpoint. Copy it again.")
     try:
         if path.suffix.lower() == ".safetensors":

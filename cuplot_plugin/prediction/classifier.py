@@ -61,7 +61,7 @@ class Classifier:
         device = set_up_device(cfg)
         model = load_model(inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
         frame = _framing(cfg, model, samples)
-        trial = checks.trial_batch(frame.side).to(device)
+        trial = checks.trial_batch(frame.size).to(device)
         classes = checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)
         names = read_names(names_file, classes) if names_file else model.class_names
         reference = find_reference(cfg, model, frame, usual, names, classes)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from cuplot_plugin.base.errors import InputError
 from cuplot_plugin.blocks.wrappers import LogitSum
 from cuplot_plugin.experiment import checks
-from cuplot_plugin.models.framing import Framing
+from cuplot_plugin.models.framing import Framing, Size
 from cuplot_plugin.prediction.folder import Folder
 from cuplot_plugin.prediction.preprocessing_graph import Preprocessing
 from cuplot_plugin.prediction.programs import Program, Signature, compile_program
@@ -42,7 +42,7 @@ def check_format(path: Path) -> None:
 def check_exports(path: Path, session: Session, trial: Tensor) -> None:
     """Check before any long work that the method can be exported, and its model converted."""
     with warnings.catch_warnings(action="ignore"):  # The trial's batch is tiny, and is noise.
-        _model_program(path, session.export(trial), trial.shape[-1], "")
+        _model_program(path, session.export(trial), (trial.shape[2], trial.shape[3]), "")
 
 
 def write_export(
@@ -56,7 +56,7 @@ def write_export(
     """Write the model, unless it answers one of the `batches` otherwise than the session does."""
     note = {"format_version": 1, "frame": frame.note(), "class_names": list(names)}
     note["white_levels"] = folder.white_levels()
-    model = _model_program(path, session.export(), frame.side, json.dumps(note))
+    model = _model_program(path, session.export(), frame.size, json.dumps(note))
     for images in batches:
         if (share := session.disagreement(images, model.run(images))) > _MAX_DISAGREEMENT:
             raise InputError(
@@ -73,9 +73,9 @@ def write_export(
         preprocessing_path.unlink(missing_ok=True)  # It would be another model's.
 
 
-def _model_program(path: Path, model: nn.Module, side: int, note: str) -> Program:
+def _model_program(path: Path, model: nn.Module, size: Size, note: str) -> Program:
     network = LogitSum(model).cpu().float().eval()
-    return compile_program(network, checks.trial_batch(side), _MODEL, path.suffix.lower(), note)
+    return compile_program(network, checks.trial_batch(size), _MODEL, path.suffix.lower(), note)
 
 
 def _preprocessing_program(path: Path, frame: Framing, image: Tensor) -> Program | None:

@@ -12,7 +12,7 @@ from cuplot_plugin.models.framing import Framing
 
 
 class Preprocessing(nn.Module):
-    """Turns one uint8 RGBA image of shape (H, W, 4) into (1, 3, side, side) in [0, 1]."""
+    """Turns one uint8 RGBA image of shape (H, W, 4) into (1, 3, *frame.size) in [0, 1]."""
 
     def __init__(self, frame: Framing) -> None:
         super().__init__()
@@ -21,20 +21,39 @@ class Preprocessing(nn.Module):
     def forward(self, rgba: Tensor) -> Tensor:
         image = _on_background(rgba.permute(2, 0, 1).float())
         rows, columns = (torch.arange(size, device=rgba.device) for size in image.shape[1:])
-        shorter = torch.minimum(rows.max(), columns.max()) + 1
+        height, width = self._resized(rows.max() + 1, columns.max() + 1)
+        by_row, row_is_inside = self._axis_matrix(rows, height, self._frame.size[0])
+        by_column, column_is_inside = self._axis_matrix(columns, width, self._frame.size[1])
         # Pillow resizes the width first, and rounds to 8 bits after each pass.
-        image = _rounded(image @ self._axis_matrix(columns, shorter).T)
-        return _rounded(self._axis_matrix(rows, shorter) @ image)[None] / 255
+        image = _rounded(by_row @ _rounded(image @ by_column.T))
+        if self._frame.fill:  # Otherwise it is black beyond the image.
+            fill = image.new_tensor(self._frame.fill).view(3, 1, 1)
+            image = image.where(row_is_inside & column_is_inside.T, fill)
+        return image[None] / 255
 
-    def _axis_matrix(self, pixels: Tensor, shorter: Tensor) -> Tensor:
-        """Return the (side, length) weights of an axis's `pixels` in each pixel of the output."""
+    def _resized(self, height: Tensor, width: Tensor) -> list[Tensor]:
+        """Return the image's height and width after the resize, as `Framing` computes them."""
+        frame = self._frame
+        if frame.squash:
+            return [torch.full_like(height, length) for length in frame.box]
+        if not (frame.fill or frame.resize_to):
+            return [frame.resize * length // height.minimum(width) for length in (height, width)]
+        height, width = height.double(), width.double()  # A tie must round as it does in Python.
+        pick = torch.maximum if frame.fill else torch.minimum
+        ratio = pick(height / frame.box[0], width / frame.box[1])
+        return [(length / ratio).round().long().clamp(min=1) for length in (height, width)]
+
+    def _axis_matrix(self, pixels: Tensor, resized: Tensor, side: int) -> tuple[Tensor, Tensor]:
+        """Return the (side, length) weights of an axis's `pixels` in each pixel of the output.
+
+        The (side, 1) mask that comes with them tells which of those lie inside the image.
+        """
         frame, length = self._frame, pixels.max() + 1
-        resized = frame.resize * length // (length if frame.squash else shorter)
-        excess = resized - frame.side
+        excess = resized - side
         margin = (excess / 2).floor()
         if not frame.margin_rounds_down:
             margin = (excess / 2).round().where(excess > 0, (excess / 2).ceil())
-        kept = (torch.arange(frame.side, device=pixels.device) + margin)[:, None]
+        kept = (torch.arange(side, device=pixels.device) + margin)[:, None]
         scale = length / resized
         centres = (kept + 0.5) * scale
         if frame.interpolation == "nearest":
@@ -43,7 +62,8 @@ class Preprocessing(nn.Module):
             distances = (pixels + 0.5 - centres).abs() / scale.clamp(min=1)
             weights = (_linear if frame.interpolation == "bilinear" else _cubic)(distances)
         weights = weights / weights.sum(1, keepdim=True)
-        return weights.where((kept >= 0) & (kept < resized), 0)  # Beyond the image it is black.
+        is_inside = (kept >= 0) & (kept < resized)
+        return weights.where(is_inside, 0), is_inside
 
 
 def _linear(x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
-"""Warning of traits of a model that would otherwise spoil adaptation in silence."""
+"""Reporting traits of a model that would otherwise spoil adaptation in silence."""
 
+import re
 import warnings
 from contextlib import ExitStack
 from typing import Any
@@ -8,24 +9,37 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import compute_logits, norm_parameters, trial_pass
+from cuplot_plugin.base.not_classifiers import refuse_other_outputs
 from cuplot_plugin.blocks.input_filter import InputFilter, parameters_without_filter
-from cuplot_plugin.core.adapter import Adapter
+from cuplot_plugin.core.adapter import Adapter, traits_of
 from cuplot_plugin.curriculum.batch import FiniteBatch
 from cuplot_plugin.gradients.survey import survey
 
 _MANY_OUTPUTS = 32  # So many logits would hardly all lie in [0, 1].
+# A library's names can be trusted. Behaviour would not show a layer with stored statistics, nor
+# one that normalises only a branch, as ConvNeXt V2's does.
+_LIBRARIES = ("timm.", "transformers.", "torchvision.", "open_clip.")
+_NORM_NAME = re.compile(r"Norm(?!al)|GRN|^Affine$")
 
 
 def check_model(method: Adapter, batch: FiniteBatch) -> None:
     """Try the method's model on a first batch, and warn of what that shows."""
     model, images = method.model, batch.images
     with method.running_on(batch):  # This also surveys the model.
-        logits, unknown_norms = _find_unknown_norm_layers(model, images)
+        refuse_other_outputs(model, images)
+        logits, unknown_norms = _find_unknown_norm_layers(model, images, _adapts_norms(method))
     if unknown_norms:
         _warn(
             f"{len(unknown_norms)} layers such as {type(unknown_norms[0]).__name__} normalise, "
-            "but are of no class that we know, and so do not learn. Make that a subclass of "
-            "nn.LayerNorm or nn.GroupNorm, or use a method that adapts all layers, such as cuplot."
+            "but are of no class of torch's, and so do not learn. Make that a subclass of "
+            "nn.LayerNorm, nn.GroupNorm or nn.RMSNorm, or use a method that adapts all layers, "
+            "such as cuplot."
+        )
+    frozen = [layer for layer in model.modules() if "FrozenBatchNorm" in type(layer).__name__]
+    if frozen and traits_of(type(method)).learns:
+        _warn(
+            f"{len(frozen)} layers such as {type(frozen[0]).__name__} have fixed statistics and "
+            "scales, which no method adapts. Build the model with nn.BatchNorm2d instead."
         )
     if _look_like_probabilities(logits):
         _warn(
@@ -47,17 +61,29 @@ def check_model(method: Adapter, batch: FiniteBatch) -> None:
         )
 
 
+def _adapts_norms(method: Adapter) -> bool:
+    """Return whether the method trains normalisation layers, or would if it knew of any."""
+    if known := norm_parameters(method.model):
+        return any(parameter.requires_grad for parameter in known)
+    trains_model = any(parameter.requires_grad for parameter in method.model.parameters())
+    return trains_model or traits_of(type(method)).restores
+
+
 @torch.no_grad()
-def _find_unknown_norm_layers(model: nn.Module, images: Tensor) -> tuple[Tensor, list[nn.Module]]:
-    """Return the logits, and the frozen layers that behave like normalisation layers."""
+def _find_unknown_norm_layers(
+    model: nn.Module, images: Tensor, wanted: bool
+) -> tuple[Tensor, list[nn.Module]]:
+    """Return the logits, and the frozen layers that normalise if those are `wanted`."""
     known, found = set(norm_parameters(model)), list[nn.Module]()
 
     def inspect(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        if layer not in found and _is_scale_invariant(layer, inputs, output):
+        if layer not in found and (
+            _is_named_as_norm(layer) or _is_scale_invariant(layer, inputs, output)
+        ):
             found.append(layer)
 
     with ExitStack() as hooks, trial_pass(model, images):
-        if any(parameter.requires_grad for parameter in known):
+        if wanted:
             for layer in model.modules():
                 if _has_only_frozen_vectors(layer, known):
                     hooks.enter_context(layer.register_forward_hook(inspect))
@@ -66,9 +92,16 @@ def _find_unknown_norm_layers(model: nn.Module, images: Tensor) -> tuple[Tensor,
 
 def _has_only_frozen_vectors(layer: nn.Module, known: set[nn.Parameter]) -> bool:
     own = list(layer.parameters(recurse=False))
-    if not own or isinstance(layer, InputFilter | torch.jit.ScriptModule) or [*layer.children()]:
+    if not own or isinstance(layer, InputFilter | torch.jit.ScriptModule):
+        return False
+    if len(own) < len([*layer.parameters()]):  # Its only children may be an activation or dropout.
         return False
     return all(p.squeeze().dim() == 1 and not p.requires_grad and p not in known for p in own)
+
+
+def _is_named_as_norm(layer: nn.Module) -> bool:
+    kinds = [kind for kind in type(layer).__mro__ if kind.__module__.startswith(_LIBRARIES)]
+    return any(_NORM_NAME.search(kind.__name__) for kind in kinds)
 
 
 def _is_scale_invariant(layer: nn.Module, inputs: tuple[Any, ...], output: Any) -> bool:

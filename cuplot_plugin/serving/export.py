@@ -99,4 +99,5 @@ def plain_copy(network: nn.Module) -> nn.Module:
             if hook in (keep_batch_statistics, upcast_inputs):
                 del module._forward_pre_hooks[key]
                 module._forward_pre_hooks_with_kwargs.pop(key, None)
-    return copy.eval()
+    copy.eval()  # A model's own `train` may return None.
+    return copy

@@ -21,7 +21,9 @@ class SourceModel:
     @classmethod
     def copy_of(cls, model: nn.Module) -> Self:
         with torch.inference_mode(False):
-            return cls(make_teacher(adaptable(model)).eval(), is_copy=True)
+            copy = make_teacher(adaptable(model))
+            copy.eval()  # A model's own `train` may return None.
+            return cls(copy, is_copy=True)
 
     def like(self, images: Tensor) -> nn.Module:
         """Return the model. A copy follows the method's, which may have been moved or upcast."""

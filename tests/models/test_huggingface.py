@@ -34,8 +34,8 @@ def transformers(tmp_path, monkeypatch):
     return pytest.importorskip("transformers")
 
 
-def save(transformers, processor="ViT", kind="ViTForImageClassification"):
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": 32, "patch_size": 16}
+def save(transformers, processor="ViT", kind="ViTForImageClassification", size=None):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "image_size": size or 32, "patch_size": 16}
     config = transformers.ViTConfig(
         num_hidden_layers=1,
         num_attention_heads=1,
@@ -46,9 +46,10 @@ def save(transformers, processor="ViT", kind="ViTForImageClassification"):
     network = getattr(transformers, kind)(config).eval()
     network.save_pretrained("saved")
     if processor:
-        getattr(transformers, f"{processor}ImageProcessor")(
-            **PROCESSORS[processor]
-        ).save_pretrained("saved")
+        settings = PROCESSORS[processor]
+        if size:
+            settings = settings | {"size": {"height": size[0], "width": size[1]}}
+        getattr(transformers, f"{processor}ImageProcessor")(**settings).save_pretrained("saved")
     return network
 
 

@@ -19,6 +19,9 @@ from cuplot_plugin.models.weight_files import read_weights
 from tests.support import assert_same, tiny_net
 
 IMAGES = torch.linspace(0, 1, 2 * 3 * 32 * 32).view(2, 3, 32, 32)
+TRAINERS_OWN = dict.fromkeys(
+    ["criterion.weight", "loss_fn.pos_weight", "val_acc.tp", "class_weights"], torch.ones(5)
+)
 
 
 def request(arch, checkpoint=None, **changes):
@@ -48,6 +51,9 @@ def prefixed(prefix, state):
         ),
         lambda state: {"model_dict": state, "best": torch.tensor(0.5)},
         lambda state: {"state_dict": prefixed("model.", state)},
+        lambda state: {"state_dict": prefixed("model.", state) | TRAINERS_OWN},
+        lambda state: {"state_dict": TRAINERS_OWN | prefixed("net._orig_mod.", state)},
+        lambda state: {"state_dict": state | TRAINERS_OWN},
         lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
     ],
 )
@@ -74,6 +80,10 @@ def test_a_shared_weight_may_be_stored_once(tmp_path):
         (lambda s: s | {"9.weight": torch.ones(1)}, "1 not in the model"),
         (lambda s: s | {"8.bias": torch.ones(7)}, r"8.bias \(7,\) for \(5,\)"),
         (lambda s: s | {"8.bias": torch.full((5,), torch.nan)}, "1 not finite"),
+        (
+            lambda s: prefixed("model.", s) | {"head.weight": torch.ones(2, 5)},
+            r"beside .*head\.weight.*MODEL\.CKPT_KEY model",
+        ),
         (lambda s: {"weights": s}, "holds no weights"),
         (lambda s: {"model": s, "ratio": fractions.Fraction(1, 2)}, "could run code"),
         (lambda s: tiny_net(), "could run code"),

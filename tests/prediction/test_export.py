@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 from torch.testing import assert_close
@@ -19,6 +20,7 @@ from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.prediction.preprocessing_graph import Preprocessing
 from tests.digits import CLEAN, IMAGES, TRUTH, as_files_hold, error, for_rgb, write_digits
 from tests.models.test_huggingface import save
+from tests.models.test_published_forms import PHOTOS, publish  # noqa: F401
 from tests.support import ROOT, noise
 
 NET = f"""
@@ -125,3 +127,36 @@ def test_the_preprocessing_graph_frames_as_the_command_does(
         differences = (pixels - frame(to_rgb(image, 255))).abs()
         assert (differences > 2).float().mean() < 0.035  # "Nearest" may tie in one row.
         assert differences.median() < 0.01
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        Framing.of_size((32, 96), (35, 106), True, "bilinear"),
+        Framing.of_size((32, 96), (35, 106), False, "bicubic"),
+        Framing.of_size((48, 32), (48, 48), False, "bilinear", margin_rounds_down=True),
+        Framing.of_size((32, 96), (32, 96), False, "bicubic", fill=(124, 116, 104)),
+        Framing.of_size((32, 32), (35, 35), False, "bilinear", fill=(0, 0, 0)),
+    ],
+)
+def test_the_graph_makes_oblongs_and_borders_as_the_command_does(frame):
+    for size in [(96, 32), (101, 47), (53, 211), (9, 13), (128, 10), (1, 1)]:
+        image = Image.fromarray(noise(1, 20)[0]).resize(size).convert("RGBA")
+        pixels = Preprocessing(frame)(torch.tensor(np.asarray(image)))[0] * 255
+        assert_close(pixels, frame(to_rgb(image, 255)).float(), atol=2.01, rtol=0)
+
+
+def test_an_oblong_model_with_a_border_is_exported_with_its_preprocessing(publish):  # noqa: F811
+    runtime = pytest.importorskip("onnxruntime")
+    network = publish(input_size=(3, 32, 96), crop_mode="border")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    Path("photos").mkdir()
+    for number, photo in enumerate(PHOTOS):
+        photo.save(f"photos/{number}.png")
+    assert predict("--cfg folder/source.yaml --export m.onnx MODEL.ARCH hf-hub:owner/name") == 0
+    prepare, model = map(runtime.InferenceSession, ("m.preprocess.onnx", "m.onnx"))
+    for photo in PHOTOS:
+        (images,) = prepare.run(None, {"rgba": np.asarray(photo.convert("RGBA"))})
+        (logits,) = model.run(None, {"images": images})
+        assert images.shape == (1, 3, 32, 96)
+        assert_close(torch.tensor(logits), network(transform(photo)[None]), atol=1e-4, rtol=0)

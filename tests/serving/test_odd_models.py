@@ -10,10 +10,14 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-from torchvision.models import DenseNet
+from torchvision.models import DenseNet, ResNet
+from torchvision.models.resnet import BasicBlock
+from torchvision.ops import FrozenBatchNorm2d
 
 from benchmarks._measure import peak_megabytes
 from cuplot_plugin import adapt, gradient_distance, stages
+from cuplot_plugin.base.errors import InputError
+from cuplot_plugin.gradients.slow_path import gradients_of
 from tests.gradients.oracle import Lambda
 from tests.support import (
     GENERAL,
@@ -232,3 +236,91 @@ def test_memory_is_linear_in_the_classes():
     assert megabytes(4096) < 2.3 * megabytes(2048)
     with pytest.raises(ValueError, match="Use tsd or cuplot"):
         adapt(tiny_net(21_843), "program")(batches(1)[0])
+
+
+class TrainReturnsNone(nn.Sequential):
+    def train(self, mode=True):
+        super().train(mode)
+
+
+@pytest.mark.parametrize("name", ["source", "norm_test", "tent", "rotta", "tast", "cuplot_auto"])
+def test_a_model_whose_train_returns_none_adapts_as_the_plain_one(name):
+    assert_same(served(TrainReturnsNone(*tiny_net()), name), served(tiny_net(), name))
+
+
+def test_such_a_model_is_monitored_and_exported():
+    images, usual = batches(2, 64)
+    plain, odd = (
+        adapt(model, "tent", reference_images=usual)
+        for model in (tiny_net(), TrainReturnsNone(*tiny_net()))
+    )
+    assert_same(odd(images), plain(images))
+    assert_same(odd.export()(images), plain.export()(images))
+
+
+def with_encoder_under_no_grad():
+    def forward(m, x):
+        with torch.no_grad():
+            features = m.net[:-1](x)
+        return m.net[-1](features)
+
+    return Lambda(forward, net=tiny_net())
+
+
+@pytest.mark.parametrize("name", ["cuplot_auto", "sar", "tent", "rotta", "cuplot"])
+def test_an_encoder_under_no_grad_is_warned_of_and_predicts(name):
+    with pytest.warns(RuntimeWarning) as caught:
+        logits = served(with_encoder_under_no_grad(), name)
+    assert "get no gradient" in str(caught[0].message)
+    assert logits.isfinite().all()
+
+
+def test_what_cuplot_auto_and_eata_differentiate_may_have_no_gradient():
+    model, images = with_encoder_under_no_grad().requires_grad_(False), batches(1)[0]
+    scale = model.net[1].weight.requires_grad_()
+    assert_same(gradients_of(model, model(images).sum(), [scale]), [torch.zeros(6)])
+    with pytest.raises(InputError, match="no_grad"):
+        gradient_distance(model, images, confidence)
+
+
+def test_what_torch_export_made_is_refused():
+    program = torch.export.export(tiny_net(), (batches(1)[0],))
+    for model in (program, program.module(), nn.Sequential(program.module(), nn.Linear(5, 2))):
+        with pytest.raises(InputError, match=r"torch\.export.*cannot be adapted"):
+            adapt(model)
+
+
+@pytest.mark.parametrize("name", ["tent", "cuplot_auto"])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        timm.layers.RmsNorm2d(6),
+        timm.layers.RmsNormAct2d(6),
+        timm.layers.SimpleNorm2d(6),
+        timm.layers.EvoNorm2dB0(6),
+        timm.layers.EvoNorm2dS0(6, groups=2),
+        timm.layers.FilterResponseNormAct2d(6),
+        timm.layers.grn.GlobalResponseNorm(6, channels_last=False),
+        FrozenBatchNorm2d(6),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_a_librarys_own_norm_layer_that_stays_frozen_is_warned_of(layer, name):
+    model = tiny_net()
+    model[1] = layer
+    if name == "cuplot_auto":  # It also runs on a model in which no layer learns.
+        model[4] = nn.Identity()
+    with pytest.warns(RuntimeWarning, match=f"1 layers such as {type(layer).__name__}"):
+        adapt(model, name)(batches(1)[0])
+
+
+def test_a_backbone_is_refused_unless_something_classifies_its_features():
+    images, resnet = torch.rand(4, 3, 32, 32), ResNet(BasicBlock, [1, 1, 1, 1])
+    resnet.fc, backbone = nn.Identity(), timm.create_model("test_resnet", num_classes=0)
+    for model in (backbone, nn.Sequential(backbone), resnet):
+        with pytest.raises(InputError, match="features"):
+            adapt(model, "source")(images)
+    head = nn.Linear(backbone.num_features, backbone.num_features)
+    assert adapt(nn.Sequential(backbone, head), "source")(images).isfinite().all()
+    backbone.fc = head
+    assert adapt(backbone, "source")(images).isfinite().all()

@@ -46,7 +46,8 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
         enough: int = option(64, "The gradients of so many samples make one step.", least=8)
 
     def configure_model(self) -> None:
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         blocks.use_source_statistics(self.model)
         nn.ParameterList(blocks.norm_parameters(self.model)).requires_grad_(self._learns())
 
