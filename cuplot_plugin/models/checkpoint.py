@@ -51,6 +51,8 @@ def load_weights(
             f"The tensors in {origin} do not fit the model: {listed}. Check that MODEL.ARCH, "
             "MODEL.NUM_CLASSES and MODEL.INPUT_SIZE are those that the checkpoint was trained with."
         )
+        if prefixes := _prefixes_of_model(stored, model_names):
+            message += f" Or choose a part of the file: MODEL.CKPT_KEY {' or '.join(prefixes)}."
         if _lacks_only_last_layer(mismatches, list(tensors)):
             message += (
                 " It seems to have no classifier layer, as a backbone's file does. If so, use the "
@@ -99,7 +101,9 @@ def _refuse_other_content(
     """Raise an error if the mismatches have another cause than a wrong architecture."""
     if any(".lora_" in name for name in mismatches["not in the model"]):
         raise peft_adapter_error(origin)
-    if prefixes := _prefixes_of_model(stored, model_names):
+    needed = [name for name in model_names if not name.endswith("num_batches_tracked")]
+    prefixes = _prefixes_of_model(stored, model_names)
+    if prefixes and all(f"{prefixes[0]}.{name}" in stored for name in needed):
         others = [name for name in stored if not name.startswith(f"{prefixes[0]}.")]
         beside = f", beside {_describe('other tensors', others)}" if others else ""
         raise InputError(

@@ -28,7 +28,9 @@ def fit_framing(process: Process, size: Size) -> Framing:
 
     generator = torch.Generator().manual_seed(0)
     # The second probe is cropped by 4k + 3 pixels, whose half shows how the margin is rounded.
-    shapes = (3, 203, 150), (3, resizes[0][0], width + 4 * (columns // 4) + 3)
+    shapes = [(3, 203, 150), (3, resizes[0][0], width + 4 * (columns // 4) + 3)]
+    if height != width:  # A probe that is too wide shows one of two lengths, and this the other.
+        shapes.append((3, 2 * height + 3, width))
     probes = [torch.randint(256, shape, generator=generator, dtype=torch.uint8) for shape in shapes]
     outputs = [process(probe).float() for probe in probes]
 

@@ -60,7 +60,9 @@ class Framing:
     @classmethod
     def from_note(cls, note: dict[str, Any]) -> Self:
         values = {field.name: note[field.name] for field in fields(cls) if field.name in note}
-        return cls(**values | {name: tuple(note[name]) for name in _ONLY_IF_SET if name in note})
+        for name in values.keys() & _ONLY_IF_SET:  # JSON has made lists of them.
+            values[name] = tuple(values[name])
+        return cls(**values)
 
     def note(self) -> dict[str, Any]:
         """Return the fields that a stored file records."""

@@ -17,10 +17,8 @@ from cuplot_plugin.models.preprocess import InputFormat
 
 _HUB = "hf-hub:"
 # timm stores the projection of a CLIP's image tower as a head with one of these widths.
-_IMAGE_TOWERS, _EMBEDDING_WIDTHS = (
-    re.compile("clip|pe_core"),
-    (384, 512, 640, 768, 1024, 1152, 1280),
-)
+_IMAGE_TOWERS = re.compile("clip|pe_core")
+_EMBEDDING_WIDTHS = (384, 512, 640, 768, 1024, 1152, 1280)
 _UPGRADE = "`pip install --upgrade timm`"
 
 

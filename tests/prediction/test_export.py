@@ -147,16 +147,16 @@ def test_the_graph_makes_oblongs_and_borders_as_the_command_does(frame):
 
 
 def test_an_oblong_model_with_a_border_is_exported_with_its_preprocessing(publish):  # noqa: F811
-    runtime = pytest.importorskip("onnxruntime")
     network = publish(input_size=(3, 32, 96), crop_mode="border")
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    config = timm.data.resolve_model_data_config(network)
+    transform = timm.data.create_transform(**config)
+    to_pixels = timm.data.create_transform(**config, normalize=False)
     Path("photos").mkdir()
     for number, photo in enumerate(PHOTOS):
         photo.save(f"photos/{number}.png")
-    assert predict("--cfg folder/source.yaml --export m.onnx MODEL.ARCH hf-hub:owner/name") == 0
-    prepare, model = map(runtime.InferenceSession, ("m.preprocess.onnx", "m.onnx"))
+    assert predict("--cfg folder/source.yaml --export m.pt2 MODEL.ARCH hf-hub:owner/name") == 0
+    prepare, model = (torch.export.load(name).module() for name in ("m.preprocess.pt2", "m.pt2"))
     for photo in PHOTOS:
-        (images,) = prepare.run(None, {"rgba": np.asarray(photo.convert("RGBA"))})
-        (logits,) = model.run(None, {"images": images})
-        assert images.shape == (1, 3, 32, 96)
-        assert_close(torch.tensor(logits), network(transform(photo)[None]), atol=1e-4, rtol=0)
+        images = prepare(torch.tensor(np.asarray(photo.convert("RGBA"))))
+        assert_close(255 * images[0], to_pixels(photo).float(), atol=2.01, rtol=0)
+        assert_close(model(images), network(transform(photo)[None]), atol=1e-4, rtol=0)

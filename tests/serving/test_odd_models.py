@@ -275,7 +275,7 @@ def test_an_encoder_under_no_grad_is_warned_of_and_predicts(name):
     assert logits.isfinite().all()
 
 
-def test_what_cuplot_auto_and_eata_differentiate_may_have_no_gradient():
+def test_under_no_grad_a_gradient_is_zero_and_a_distance_is_refused():
     model, images = with_encoder_under_no_grad().requires_grad_(False), batches(1)[0]
     scale = model.net[1].weight.requires_grad_()
     assert_same(gradients_of(model, model(images).sum(), [scale]), [torch.zeros(6)])
