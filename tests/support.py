@@ -25,8 +25,9 @@ needs_shared = pytest.mark.skipif(
 )
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
-# The methods that take any model, and those with their hooked forms. REM needs a ViT.
-GENERAL = [name for name in METHODS.shipped if name != "rem"]
+# The methods that take any model and a batch at a time, and those with their hooked forms. REM and
+# FOA need a ViT, and TPT a CLIP. MEMO takes a step for each image, and keeps none.
+GENERAL = [name for name in METHODS.shipped if name not in ("foa", "memo", "rem", "tpt")]
 GENERAL_AND_HOOKED = [n for n in method_names() if n.removesuffix("_curriculum") in GENERAL]
 
 
@@ -64,6 +65,48 @@ def tiny_vit(library):
     return model.double().eval()
 
 
+TINY_CLIP = {
+    "embed_dim": 8,
+    "vision_cfg": {"image_size": 8, "patch_size": 4, "layers": 1, "width": 16, "head_width": 8},
+    "text_cfg": {"context_length": 16, "vocab_size": 49408, "width": 8, "heads": 2, "layers": 1},
+}
+ANIMALS = ("ant", "bee", "cat", "sea_lion", "eel")
+
+
+@cache
+def clip_tokenizer():
+    import open_clip
+
+    return open_clip.SimpleTokenizer(context_length=TINY_CLIP["text_cfg"]["context_length"])
+
+
+def tiny_open_clip():
+    """Return open_clip's own model, with random weights, for images of 8 × 8 pixels."""
+    import open_clip
+
+    torch.manual_seed(0)
+    return open_clip.CLIP(**TINY_CLIP).eval()
+
+
+def tiny_clip():
+    """Return `tiny_open_clip` as the classifier of `ANIMALS` that a config would make of it."""
+    from cuplot_plugin.models.clip import ZeroShotClip
+    from cuplot_plugin.models.clip_text import TextEncoder
+
+    clip, names = tiny_open_clip(), [name.replace("_", " ") for name in ANIMALS]
+    visual, clip.visual = clip.visual, None
+    text = TextEncoder(clip, clip_tokenizer(), names)
+    vectors = text.class_vectors([[f"a photo of a {name}."] for name in names])
+    return ZeroShotClip(visual, text, vectors, "00")
+
+
+def tiny_model_for(name):
+    """Return a float32 model of five classes that the method takes."""
+    if name in ("foa", "rem"):
+        return tiny_vit("timm").float()
+    return tiny_clip() if name == "tpt" else tiny_net()
+
+
 def find_part(method, kind):
     """Return the method's one submodule of class `kind`, whatever its attribute is called."""
     (part,) = (module for module in method.modules() if isinstance(module, kind))
@@ -92,9 +135,12 @@ QUICK = {
     "cotta": {"n_augmentations": 2},
     "cuplot_auto": {"enough": 8},
     "eata": {"d_margin": 0.9, "fisher_alpha": 1},
+    "foa": {"population": 5},
+    "memo": {"n_augmentations": 2},
     "rdumb": {"d_margin": 0.9, "period": 3},
     "rotta": {"memory_size": 8, "update_frequency": 12},
     "sar": {"lr": 0.01, "reset_constant_em": 0},
+    "tpt": {"n_augmentations": 4, "selection_p": 0.5},
 }
 
 

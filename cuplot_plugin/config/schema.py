@@ -68,7 +68,11 @@ RUN_KEYS = {
         "`path/file.py:factory`.",
     ),
     "MODEL.WEIGHTS": Option(
-        "IMAGENET1K_V1", "The name of a torchvision model's published weights."
+        "IMAGENET1K_V1",
+        "The name of a torchvision model's published weights, or of a CLIP's, such as `openai`.",
+    ),
+    "MODEL.USE_CLIP": Option(
+        False, "Whether MODEL.ARCH names a model of open_clip, such as `ViT-B-16` or `RN50`."
     ),
     "MODEL.CKPT_PATH": Option(
         "", "Weights, as safetensors or a torch file. `{KEY}` in it stands for that key's value."
@@ -96,6 +100,28 @@ RUN_KEYS = {
         "The deviation that RGB is divided by after that. Unset: the model's own.",
         item=float,
         above=0,
+    ),
+    "CLIP.CLASS_NAMES": Option(
+        (), "CLIP's classes, in the order of the labels. Unset: the data set's.", item=str
+    ),
+    "CLIP.CLASS_FILE": Option("", "A text file with those names instead, one on each line."),
+    "CLIP.PROMPT_MODE": Option(
+        "custom",
+        "The prompts that a class's vector is the mean of. custom: PROMPT_TEMPLATE. ensemble: "
+        "OpenAI's 80 templates for ImageNet. cupl: those in PROMPT_PATH. all_prompts: both.",
+        choices=("custom", "ensemble", "cupl", "all_prompts"),
+    ),
+    "CLIP.PROMPT_TEMPLATE": Option(
+        ("a photo of a {}.",), "Templates, in which `{}` stands for the class name.", item=str
+    ),
+    "CLIP.PROMPT_PATH": Option("", "A JSON file that maps each class name to a list of prompts."),
+    "CLIP.PRECISION": Option(
+        "fp32",
+        "For the host's configs. The weights stay in float32, so use MIXED_PRECISION instead.",
+        choices=("fp32", "fp16", "bf16"),
+    ),
+    "CLIP.FREEZE_TEXT_ENCODER": Option(
+        True, "For the host's configs. The text encoder never learns, so false is refused."
     ),
     "CORRUPTION.DATASET": Option(
         "cifar10_c",

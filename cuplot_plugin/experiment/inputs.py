@@ -5,6 +5,7 @@ import math
 import random
 import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from yacs.config import CfgNode
@@ -22,6 +23,8 @@ from cuplot_plugin.data.sets.corrupted_folder import CorruptedFolder
 from cuplot_plugin.data.sets.image_set import DataRequest, ImageSet
 from cuplot_plugin.data.sets.registry import open_data_set
 from cuplot_plugin.data.source import SourceLoader
+from cuplot_plugin.experiment.prompts import prompts_of
+from cuplot_plugin.models.clip import ZeroShotClip
 from cuplot_plugin.models.load import ModelRequest
 from cuplot_plugin.models.preprocess import Preprocessed
 from cuplot_plugin.shift.reference import Reference
@@ -113,7 +116,10 @@ def source_loader(cfg: CfgNode, samples: Joined, frame: Transform) -> SourceLoad
     )
 
 
-def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
+def model_request(
+    cfg: CfgNode, classes: int, data: ImageSet | None = None, names_file: Path | None = None
+) -> ModelRequest:
+    """Return the config's model. A CLIP may take its class names from the last two arguments."""
     return ModelRequest(
         arch=cfg.MODEL.ARCH.strip(),
         classes=classes,
@@ -126,12 +132,13 @@ def model_request(cfg: CfgNode, classes: int) -> ModelRequest:
         std=tuple(cfg.MODEL.STD),
         checkpoint_key=cfg.MODEL.CKPT_KEY,
         transform_input=cfg.MODEL.TRANSFORM_INPUT,
+        prompts=prompts_of(cfg, data, names_file),
     )
 
 
 def image_side(data: ImageSet, model: Preprocessed) -> int:
     """Return the size at which images are read. If the model takes another, it resizes them."""
-    if data.framed_by_model and model.framing:
+    if model.framing and (data.framed_by_model or isinstance(model.network, ZeroShotClip)):
         return model.framing.side
     return data.side if data.fixed_side else model.side or data.side
 
@@ -147,5 +154,7 @@ def stream_frame(cfg: CfgNode, data: ImageSet, model: Preprocessed, side: int) -
                 f"the corruptions' strength. Corrupt them with --side {side}."
             )
     elif data.framed_by_model and model.framing:
+        return model.framing
+    if model.framing and isinstance(model.network, ZeroShotClip):  # As in the host, for any set.
         return model.framing
     return partial(data.frame, side=side)

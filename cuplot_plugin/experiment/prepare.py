@@ -61,10 +61,12 @@ def prepare(cfg: CfgNode, to_run: bool = True) -> Experiment:
     stream = _stream(cfg, data)
     if cfg.TEST.SPLIT == "test":
         data.check()
+    if cfg.MODEL.USE_CLIP and not data.graded and data.must_download:
+        data.fetch()  # Its folders name CLIP's classes.
 
     torch.manual_seed(cfg.RNG_SEED)  # The model may draw random numbers.
     device = set_up_device(cfg) if to_run else torch.device("cpu")
-    request = inputs.model_request(cfg, data.mask[1] if data.mask else data.classes)
+    request = inputs.model_request(cfg, data.mask[1] if data.mask else data.classes, data)
     with class_checks.explaining_class_count(data):
         model = load_model(request)
         side = inputs.image_side(data, model)

@@ -1,6 +1,7 @@
 """Turning a model's name into a network that takes RGB images in [0, 1]."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from cuplot_plugin.base.paths import user_path
 from cuplot_plugin.base.user_code import load_member, names_a_file
 from cuplot_plugin.models import (
     architectures,
+    clip,
     huggingface,
     robustbench,
     timm_models,
@@ -23,6 +25,7 @@ from cuplot_plugin.models import (
     user_file,
 )
 from cuplot_plugin.models.checkpoint import count_classes, load_weights
+from cuplot_plugin.models.clip_prompts import Prompts
 from cuplot_plugin.models.preprocess import InputFormat, Preprocessed
 from cuplot_plugin.models.weight_files import StateDict, read_weights
 from cuplot_plugin.storage.tensor_files import read_note
@@ -42,12 +45,13 @@ class ModelRequest:
         source_dataset: RobustBench's name for the clean data set.
         checkpoint: The file of weights, if the user names one.
         checkpoint_dir: The folder that downloaded weights are kept in.
-        torchvision_weights: MODEL.WEIGHTS.
+        torchvision_weights: MODEL.WEIGHTS, which for CLIP is open_clip's name of the weights.
         side: The input size. Like `mean` and `std`, it overrides the model's own if it is set.
         start: The weights to use without a checkpoint: "published" ones, published ones under a
             "new_head", or "random" ones.
         checkpoint_key: MODEL.CKPT_KEY.
         transform_input: "true" or "false", if the user has set MODEL.TRANSFORM_INPUT.
+        prompts: With MODEL.USE_CLIP, the classes and their prompts.
     """
 
     arch: str
@@ -62,6 +66,7 @@ class ModelRequest:
     start: str = "published"
     checkpoint_key: str = ""
     transform_input: str = ""
+    prompts: Prompts | None = None
 
 
 def load_model(request: ModelRequest) -> Preprocessed:
@@ -71,6 +76,8 @@ def load_model(request: ModelRequest) -> Preprocessed:
             raise InputError(
                 f"{key} has {len(values)} values. Give one, or one each for R, G and B."
             )
+    if request.prompts:
+        return _load_clip(request, request.prompts)
     note, weights = {}, {}
     if request.checkpoint:
         note = read_note(request.checkpoint)  # Only `cuplot train` writes one.
@@ -97,13 +104,33 @@ def load_model(request: ModelRequest) -> Preprocessed:
         input_format = replace(input_format, framing=None)
     if request.side:
         input_format = replace(input_format, side=request.side, framing=None)
+    return _with_preprocessing(network, input_format, request)
+
+
+def _load_clip(request: ModelRequest, prompts: Prompts) -> Preprocessed:
+    if request.start != "published":
+        raise InputError("A zero-shot CLIP cannot be trained here. Set MODEL.USE_CLIP false.")
+    check_name(request)
+    prompts.check(request.classes)
+    path = request.checkpoint
+    weights = read_weights(path, request.checkpoint_key) if path else {}
+    model = clip.create(request.arch, request.torchvision_weights, request.side, path, weights)
+    built = clip.zero_shot(model, request.arch, prompts, request.checkpoint_dir / "clip")
+    return _with_preprocessing(*built, request)
+
+
+def _with_preprocessing(
+    network: nn.Module, input_format: InputFormat, request: ModelRequest
+) -> Preprocessed:
     mean, std = request.mean or input_format.mean, request.std or input_format.std
     return Preprocessed(network, replace(input_format, mean=mean, std=std)).eval()
 
 
 def check_name(request: ModelRequest) -> None:
     """Refuse a model that does not exist, without building or downloading one."""
-    if _source_of(request) == "file":
+    if request.prompts:
+        clip.check_name(request.arch, request.torchvision_weights, bool(request.checkpoint))
+    elif _source_of(request) == "file":
         load_member(request.arch, "factory")
 
 
@@ -210,6 +237,8 @@ def _source_of(request: ModelRequest) -> str:
             f"Unknown MODEL.ARCH {arch!r}. A model of transformers is hf/owner/name, or a folder "
             "with a config.json; one of timm's is timm/name; and yours is path/file.py:factory."
         )
+    if re.match(r"ViT-|RN\d", arch):
+        raise InputError(f"MODEL.ARCH {arch} is a name of open_clip's. Set MODEL.USE_CLIP true.")
     known = [name for source, name in robustbench.BUILT_IN if source == dataset]
     known += [*(zoo or ()), *architectures.ARCHITECTURES]
     known += [*torchvision_models.names(), *timm_models.names()]

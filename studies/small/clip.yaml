@@ -1,11 +1,12 @@
-# Untuned methods on OpenAI's CLIP. Run it from a clone's root. `imagenet` is a folder of yours,
-# with images in folders named by WordNet id. Each domain starts afresh.
+# Untuned methods on OpenAI's CLIP. `imagenet` is a folder of yours, with images in folders named by
+# WordNet id. Each domain starts afresh.
 base: folder/{method}.yaml
 needs:
   corruptions: imagenet
 set:
-  MODEL.ARCH: benchmarks/zero_shot.py:vit_b32
-  MODEL.INPUT_SIZE: 224
+  MODEL.USE_CLIP: true
+  MODEL.ARCH: ViT-B-32
+  MODEL.WEIGHTS: openai
   CORRUPTION.NUM_EX: 512
 grid:
   - method: &methods [source, neo]
