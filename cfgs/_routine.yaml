@@ -27,6 +27,10 @@ recipe: &recipe
   CUPLOT.DIVERSITY: 1
   CUPLOT.CLASS_PRIOR: true
   CUPLOT.PULL: 0.01
+clip: &clip
+  MODEL.USE_CLIP: true
+  MODEL.ARCH: ViT-B-16
+  MODEL.WEIGHTS: openai
 
 configs:
   cmf:
@@ -170,8 +174,30 @@ configs:
       note: With the add-ons of cuplot.yaml, which are restoration, the input filter, the early layers, less momentum, and predicting after the update.
       _BASE_: eta.yaml
       <<: *add_ons
+  foa:
+    - for: [cifar, others]
+      note: Name a ViT in MODEL.ARCH.
+      SOURCE.NUM_SAMPLES: 2000
+    - for: [imagenet_c]
+      MODEL.ARCH: vit_base_patch16_224
+      SOURCE.NUM_SAMPLES: 2000
+    - for: [imagenet_r]
+      note: The released weight for ImageNet-R.
+      _BASE_: ../imagenet_c/foa.yaml
+      FOA.FITNESS_LAMBDA: 0.2
   lame:
     - for: [cifar, others, imagenet_c]
+  memo:
+    - for: [cifar, cifar10_m35]
+      note: The released settings for CIFAR-10, with the BatchNorm prior of those for ImageNet. Each image is adapted to alone, whatever the batch size.
+      OPTIM.LR: 5e-3
+      OPTIM.MOMENTUM: 0
+      BN.ALPHA: 0.0588
+    - for: [domainnet, evis, folder, folder_c, imagenet_c, office31, office_home, pacs, pacs_guitar, vlcs, yearbook]
+      note: The released settings for a ResNet-50. Each image is adapted to alone, whatever the batch size.
+      TEST.N_AUGMENTATIONS: 64
+      OPTIM.MOMENTUM: 0
+      BN.ALPHA: 0.0588
   neo:
     - for: [cifar, imagenet_c]
       note: The variant for continual streams.
@@ -293,6 +319,15 @@ configs:
     - for: [cifar, imagenet_c]
       _BASE_: tent.yaml
       CURRICULUM.SPLIT_RATE: true
+  tpt:
+    - for: [imagenet_c]
+      note: Each image is adapted to alone, whatever the batch size.
+      <<: *clip
+    - for: [cifar, others]
+      note: Each image is adapted to alone, whatever the batch size. As released, sets other than ImageNet's get AugMix.
+      <<: *clip
+      MODEL.CKPT_PATH: ""
+      TPT.AUGMIX: true
   tsd:
     - for: [cifar, imagenet_c]
       CHANNELS_LAST: true

@@ -11,9 +11,16 @@ from cuplot_plugin.config.schema import METHOD_KEYS
 _DATASETS = ("cifar10_c", "cifar100_c", "imagenet_c")
 _HOST_METHODS = (
     *("source", "norm_test", "tent", "deyo", "eata", "sar", "cotta", "rmt", "roid"),
-    *("cmf", "rotta", "lame"),
+    *("cmf", "rotta", "lame", "memo", "tpt"),
 )
-_NOT_IN_HOST = ("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED")
+# The host's versions of these take one image at a time only under such settings. Ours always do.
+_ONE_IMAGE_METHODS = ("memo", "tpt")
+_ONE_IMAGE_SETTINGS = {"TEST.BATCH_SIZE": 1, "MODEL.EPISODIC": True}
+# The host lacks these keys, and they change no count.
+_NOT_IN_HOST = (
+    *("TUNING.", "TEST.KEEP_SAMPLES", "SOURCE.VALIDATION", "SOURCE.SPLIT_SEED"),
+    *("TENSORBOARD", "TEST.SAVE_LOGITS", "TEST.FORGETTING"),
+)
 # The host's runner has no such streams, and its own methods have no such options.
 _OUR_STREAMS = (
     "CORRUPTION.CLASSES",
@@ -21,12 +28,15 @@ _OUR_STREAMS = (
     "CORRUPTION.JUNK",
     "CORRUPTION.REPEATS",
     "CORRUPTION.MIX_SEVERITIES",
+    "CORRUPTION.IMBALANCE",
     "TEST.SPLIT",
+    "TEST.BUDGET",
+    "CLIP.CLASS_",
 )
 _OUR_OPTIONS = (
     *("LAYERS.", "ROBUST.ENABLED", "TEST.FLIP_AVERAGE", "TEST.PREDICT"),
     *("TEST.RESTORE", "TEST.ASSUME_PHOTOS", "TEST.TEMPORAL", "SOURCE.REFERENCE"),
-    *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS", "COME."),
+    *("SOURCE.ENABLED", "RMT.ADD_TEACHER", "COTTA.LOSS", "COME.", "TPT.AUGMIX"),
 )
 _INIT_LINES = 27  # The host's methods/__init__.py has so many at commit 8b2ed63.
 _IMPORT = "import methods.cuplot_methods"
@@ -72,14 +82,18 @@ def beyond_host(settings: dict[str, Any]) -> list[str]:
         is_ours = settings["MODEL.ADAPTATION"] == "cuplot"
         retired = [key for key in RETIRED_KEYS if is_ours and key in settings]
         return [key for key in keys if key.startswith(_OUR_STREAMS)] + retired
-    # All of the host's own methods predict before the update.
+    if settings["MODEL.ADAPTATION"] in _ONE_IMAGE_METHODS:
+        return keys + [key for key, value in _ONE_IMAGE_SETTINGS.items() if settings[key] != value]
+    # The host's other methods predict before the update.
     return [key for key in keys if (key, settings[key]) != ("TEST.PREDICT", "before")]
 
 
 def host_config(settings: dict[str, Any], comment: str, in_full: bool = False) -> str:
     """Return YAML for the host, with what differs from the defaults, or `in_full` every option."""
-    # Of the keys that we share, only DETERMINISM has a default that differs from the host's.
+    # Of the keys that we share, DETERMINISM and CLIP.PRECISION have other defaults in the host.
     always = {key: settings[key] for key in ("DETERMINISM", "MODEL.ARCH", "CORRUPTION.DATASET")}
+    if settings.get("MODEL.USE_CLIP"):
+        always["CLIP.PRECISION"] = "fp32"
     if in_full:
         always |= {k: settings[k] for k in METHOD_KEYS if k in settings and k != "RNG_SEED"}
     values = {k: v for k, v in changed(settings).items() if not k.startswith(_NOT_IN_HOST)}

@@ -10,7 +10,7 @@ from cuplot_plugin.report.rows import Row
 _SPELLINGS = (
     *("CMF", "CoTTA", "CUPLOT", "DeYO", "DPLOT", "EATA", "LAME", "NEO", "PL", "PROGRAM", "RDumb"),
     *("REM", "RMT", "ROID", "RoTTA", "SAR", "SHOT-IM", "T3A", "TAST", "TAST-BN", "Tent", "TSD"),
-    "ZeroSiam",
+    *("FOA", "MEMO", "TPT", "ZeroSiam"),
 )
 _METHODS = {name.lower().replace("-", "_"): name for name in _SPELLINGS}
 _METHODS |= {"source": "Source", "norm_test": "BN", "cuplot_auto": "CUPLOT-auto"}
