@@ -7,11 +7,14 @@ from torch import Tensor
 
 from cuplot_plugin.blocks.state import CpuState
 
+_TREND_RATE = 0.3
+
 
 class CmaEs(CpuState):
     """A search distribution N(mean, σ² C) over d numbers, which starts as the standard normal.
 
     Each generation calls `ask`, and then `tell`. Worse candidates have negative weights in C.
+    σ follows two-point adaptation, which the package `cma` also uses from 300 dimensions on.
     """
 
     mean: Tensor
@@ -19,18 +22,20 @@ class CmaEs(CpuState):
     covariance: Tensor
     axes: Tensor  # C = axes · diag(scales²) · axesᵀ, as of its last decomposition
     scales: Tensor
-    sigma_path: Tensor
+    last_step: Tensor  # of the mean, in units of σ
+    trend: Tensor  # The moving average of whether a longer step would have been better.
     covariance_path: Tensor
     generation: Tensor
 
     def __init__(self, size: int, population: int) -> None:
         super().__init__()
-        for name in ("mean", "sigma_path", "covariance_path"):
+        for name in ("mean", "last_step", "covariance_path"):
             self.register_buffer(name, torch.zeros(size))
         self.register_buffer("covariance", torch.eye(size))
         self.register_buffer("axes", torch.eye(size))
         self.register_buffer("scales", torch.ones(size))
         self.register_buffer("sigma", torch.tensor(1.0))
+        self.register_buffer("trend", torch.tensor(0.0))
         self.register_buffer("generation", torch.tensor(0))
 
         # The weights by rank, and the learning rates, are the tutorial's defaults.
@@ -38,26 +43,30 @@ class CmaEs(CpuState):
         good, bad = weights[: population // 2], weights[population // 2 :].clamp(max=0)
         mu, mu_bad = (float(part.sum() ** 2 / part.square().sum()) for part in (good, bad))
         self._mu = mu  # This is the effective number of candidates that the mean follows.
-        self._c_sigma = (mu + 2) / (size + mu + 5)
-        self._damping = 1 + 2 * max(0, math.sqrt((mu - 1) / (size + 1)) - 1) + self._c_sigma
+        self._damping = 0.7 + 2 * math.log(size) + 2 * math.log(max(1, population - size))
         self._c_path = (4 + mu / size) / (size + 4 + 2 * mu / size)
         self._c_one = c_one = 2 / ((size + 1.3) ** 2 + mu)
         self._c_mu = c_mu = min(1 - c_one, 2 * (mu + 1 / mu - 1.75) / ((size + 2) ** 2 + mu))
         bad_sum = min(1 + c_one / c_mu, 1 + 2 * mu_bad / (mu + 2), (1 - c_one - c_mu) / size / c_mu)
         self._weights = torch.cat([good / good.sum(), -bad_sum * bad / bad.sum()])
 
+    @torch.autocast("cpu", enabled=False)
     def ask(self, generator: torch.Generator) -> Tensor:
-        """Draw a generation's (population, d) candidates."""
+        """Draw (population, d) candidates. The first two lie along the last step and against it."""
         noise = torch.randn(len(self._weights), len(self.mean), generator=generator)
-        with torch.autocast("cpu", enabled=False):
-            return self.mean + self.sigma * self._times_power(noise, 0.5)
+        steps = self._times_power(noise, 0.5)
+        if self.last_step.any():
+            stretch = noise[0].norm() / self._times_power(self.last_step, -0.5).norm()
+            steps[0], steps[1] = stretch * self.last_step, -stretch * self.last_step
+        return self.mean + self.sigma * steps
 
     @torch.autocast("cpu", enabled=False)
     def tell(self, candidates: Tensor, losses: Tensor) -> None:
-        """Move the distribution towards the better candidates. They need not all be from `ask`."""
+        """Move the distribution towards the better candidates. Others may follow those of `ask`."""
         size, weights, mu = len(self.mean), self._weights, self._mu
-        c_sigma, c_path, c_one, c_mu = self._c_sigma, self._c_path, self._c_one, self._c_mu
-        ranked = candidates[losses.argsort(stable=True)[: len(weights)]]
+        c_path, c_one, c_mu = self._c_path, self._c_one, self._c_mu
+        order, good = losses.argsort(stable=True), len(weights) // 2
+        ranked = candidates[torch.cat([order[:good], order[good - len(weights) :]])]
         steps = (ranked - self.mean) / self.sigma
         # A candidate that was not drawn may be far out, so its step is shortened (Hansen, 2011).
         lengths = self._times_power(steps, -0.5).norm(dim=1).clamp(min=1e-8)
@@ -67,19 +76,15 @@ class CmaEs(CpuState):
         self.mean = self.mean + self.sigma * step
         self.generation = self.generation + 1
 
-        gain = math.sqrt(c_sigma * (2 - c_sigma) * mu)
-        self.sigma_path = (1 - c_sigma) * self.sigma_path + gain * self._times_power(step, -0.5)
-        expected = math.sqrt(size) * (1 - 1 / (4 * size) + 1 / (21 * size**2))  # E‖N(0, I)‖
-        ratio = float(self.sigma_path.norm()) / expected
-        self.sigma = self.sigma * math.exp(min(1, c_sigma / self._damping * (ratio - 1)))
+        if self.last_step.any():  # Lengthen σ if going on was better than going back.
+            onward, back = ((losses < loss).sum() for loss in losses[:2])
+            lead = (back - onward) / (len(losses) - 1)
+            self.trend = self.trend.lerp(lead.sign() * lead.abs().sqrt(), _TREND_RATE)
+            self.sigma = self.sigma * (self.trend / self._damping).exp()
+        self.last_step = step
 
-        # While σ grows fast, the path of C pauses, or C would stretch in the same direction.
-        warm_up = math.sqrt(1 - (1 - c_sigma) ** (2 * int(self.generation)))
-        decay, path = c_one + c_mu * float(weights.sum()), (1 - c_path) * self.covariance_path
-        if ratio / warm_up < 1.4 + 2 / (size + 1):
-            path += math.sqrt(c_path * (2 - c_path) * mu) * step
-        else:
-            decay -= c_one * c_path * (2 - c_path)
+        path = (1 - c_path) * self.covariance_path + math.sqrt(c_path * (2 - c_path) * mu) * step
+        decay = c_one + c_mu * float(weights.sum())
         weights = weights.where(weights >= 0, weights * size / clipped**2)
         update = c_one * path.outer(path) + c_mu * (steps.T * weights) @ steps
         self.covariance_path, self.covariance = path, (1 - decay) * self.covariance + update

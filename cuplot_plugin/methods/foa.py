@@ -42,7 +42,7 @@ class Foa(Adapter, predicts="after", source=True):
         population: int = option(
             28,
             "K: the forward passes for each batch. One of them retries the last batch's best.",
-            least=3,
+            least=5,
         )
         fitness_lambda: float = option(
             0.4,

@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +77,17 @@ def check_name(arch: str, tag: str, has_checkpoint: bool) -> None:
         )
 
 
+@contextmanager
+def _root_logger_preserved() -> Iterator[None]:
+    """open_clip calls `logging.info`, which would add a handler that repeats all of our lines."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+
+
+@_root_logger_preserved()
 def create(arch: str, tag: str, side: int, checkpoint: Path | None, weights: StateDict) -> Any:
     """Return open_clip's model with its published weights, or with those of the checkpoint."""
     open_clip = import_open_clip()
@@ -102,6 +113,7 @@ def create(arch: str, tag: str, side: int, checkpoint: Path | None, weights: Sta
     return model.eval()
 
 
+@_root_logger_preserved()
 def zero_shot(
     model: Any, arch: str, prompts: Prompts, cache: Path
 ) -> tuple[ZeroShotClip, InputFormat]:

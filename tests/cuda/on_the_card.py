@@ -24,6 +24,7 @@ from tests.support import (
     QUICK,
     batches,
     source_batches,
+    tiny_model_for,
     tiny_net,
     write_arrays,
 )
@@ -96,6 +97,18 @@ def test_a_method_gives_the_cpus_logits_with_few_waits(name):
     plain = name.removesuffix("_curriculum")
     assert waits.total() <= (MOST_WAITS if name == plain else MOST_IN_STAGES).get(plain, 4), waits
     assert not CARD.varying
+
+
+@pytest.mark.parametrize("name", ["foa", "memo", "tpt"])
+def test_a_costly_method_gives_the_cpus_logits(name):
+    def logits(device, **options):
+        options |= QUICK[name] | ({"source": source_batches(1)} if name == "foa" else {})
+        network = model() if name == "memo" else tiny_model_for(name)
+        method = adapt(network.to(device), name, **options)
+        return [method(images.to(device)) for images in batches(2, 2)][-1]
+
+    assert_close(logits("cuda").cpu(), logits("cpu"), atol=1e-2, rtol=0)
+    assert logits("cuda", mixed_precision=True).isfinite().all()
 
 
 @pytest.mark.parametrize("name", GENERAL)

@@ -116,8 +116,8 @@ def test_the_patch_applies_and_reverses_cleanly(tmp_path, start):
     ],
 )
 def test_a_config_runs_in_the_host(host, noise, config):
-    if "/rem.yaml" in config:
-        pytest.skip("REM needs a ViT")
+    if config.endswith(("/foa.yaml", "/rem.yaml")):
+        pytest.skip("FOA and REM need a ViT")
     words = ["--cfg", *config.split(), *noise, "RMT.NUM_SAMPLES_WARM_UP", 8]
     words += ["DPLOT.NUM_SAMPLES_WARM_UP", 8]
     given = {"CUPLOT_TEST_MODEL": f"nets.py:{config.split('/')[1]}", "CUPLOT_TEST_SOURCE": "source"}

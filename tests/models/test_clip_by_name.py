@@ -1,6 +1,7 @@
 """CLIP from a config. The model is tiny and random, and is given to open_clip under a name."""
 
 import json
+import logging
 import sys
 from pathlib import Path
 
@@ -137,6 +138,12 @@ def test_predict_names_its_classes():
 def test_a_mistake_is_refused_with_its_remedy(words, message):
     with pytest.raises(ValueError, match=message):
         load(*words, classes=2)
+
+
+def test_the_root_logger_gets_no_handler(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    load(*PETS)
+    assert logging.root.handlers == []
 
 
 def test_without_open_clip_the_error_names_the_extra(monkeypatch):
