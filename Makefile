@@ -15,7 +15,7 @@ install: $(INSTALLED)
 # robustbench comes without its requirements, since they would downgrade timm.
 $(INSTALLED): setup.cfg pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[benchmark,dev,onnx,service,tensorboard,video]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[benchmark,clip,dev,onnx,service,tensorboard,video]"
 	$(BIN)/python -m pip install --no-deps $(ROBUSTBENCH)
 	touch $@
 
@@ -38,7 +38,7 @@ test-newest: $(UV)
 UPGRADE ?= --upgrade
 constraints: $(UV)
 	echo $(TESTED_TORCH) | $(UV) pip compile setup.cfg --extra benchmark --extra dev --extra onnx \
-		--extra service --extra tensorboard --extra video \
+		--extra clip --extra service --extra tensorboard --extra video \
 		--constraints - --universal --python $(PYTHON) --python-version 3.11 --fork-strategy fewest \
 		$(UPGRADE) --quiet --no-annotate --custom-compile-command "make constraints" --output-file constraints.txt
 

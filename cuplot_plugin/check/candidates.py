@@ -16,7 +16,7 @@ from cuplot_plugin.prediction.classifier import for_own_images
 
 _FOR_ANY_MODEL = ("folder/source.yaml", "folder/cuplot_auto.yaml", "folder/shot_im.yaml")
 _FOR_BATCH_NORM = ("folder/norm_test.yaml", "folder/cuplot_robust.yaml")
-_MODEL_KEY_PREFIXES = ("MODEL.", "CKPT_DIR", "DEVICE", "CORRUPTION.DATASET")
+_MODEL_KEY_PREFIXES = ("MODEL.", "CLIP.", "CKPT_DIR", "DEVICE", "CORRUPTION.DATASET")
 
 
 @dataclass(frozen=True)

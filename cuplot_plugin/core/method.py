@@ -164,7 +164,8 @@ class Method(Adapter, takes=[OptimOptions, LayerOptions]):
         loss = self.loss_calculation(stage) if len(stage.admitted) else None
         if loss is None:  # A step on a zero loss would still move the weights by their momentum.
             return
-        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+        is_scalar = isinstance(loss, Tensor) and loss.numel() == 1
+        if not is_scalar or (stage.logits.requires_grad and not loss.requires_grad):
             raise InputError(
                 f"{type(self).__name__}.loss_calculation returned {describe(loss)}. Return one "
                 "loss that is computed from stage.logits, or None to take no step."

@@ -88,6 +88,10 @@ class Updater(nn.Module):
         Example:
             >>> adapt(model, "tent").get_updater().step(blocks.entropy(model(images)).mean())
         """
+        if loss is not None and not loss.requires_grad:  # The model runs under no_grad.
+            loss = None
+            if not gradients:
+                return
         scaler = self._get_scaler() if self.scales_loss and loss is not None else None
         with scaled_learning_rates(self.optimizer, self._lr_scale):
             if take_step(self.optimizer, loss, gradients, scaler, max_norm):

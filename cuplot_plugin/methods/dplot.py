@@ -152,7 +152,9 @@ def _score_blocks(head: Head, source: SourceData, generator: torch.Generator) ->
         for images, _ in islice(source.one_pass(device_of(model)), _MAX_TRIAL_STEPS):
             noise = to_device(torch.randn(images.shape, generator=generator), images.device)
             with torch.enable_grad():
-                entropy(compute_logits(copy, images + _NOISE_STD * noise)).mean().backward()
+                loss = entropy(compute_logits(copy, images + _NOISE_STD * noise)).mean()
+                if loss.requires_grad:  # It does not if the model runs this block under no_grad.
+                    loss.backward()
             optimizer.step()
             optimizer.zero_grad()
         means_after = class_means(head, source, _MAX_IMAGES_FOR_MEANS, copy)

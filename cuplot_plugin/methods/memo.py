@@ -41,7 +41,8 @@ class Memo(Method, predicts="after", defaults={"optim_method": "SGD", "optim_lr"
         )
 
     def configure_model(self) -> None:
-        self.model.eval().requires_grad_()
+        self.model.eval()
+        self.model.requires_grad_()
         use_source_statistics(self.model)
 
     def forward_and_adapt(self, images: Tensor, difficulty: Tensor | None = None) -> Tensor:

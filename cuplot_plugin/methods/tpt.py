@@ -47,7 +47,8 @@ class Tpt(Method, predicts="after", defaults=_DEFAULTS):
         )
 
     def configure_model(self) -> None:
-        self.model.eval().requires_grad_(False)
+        self.model.eval()
+        self.model.requires_grad_(False)
         use_source_statistics(self.model)
 
     def make_parts(self) -> None:

@@ -59,7 +59,7 @@ class Classifier:
     ) -> Self:
         torch.manual_seed(cfg.RNG_SEED)  # The model may draw random numbers.
         device = set_up_device(cfg)
-        model = load_model(inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES))
+        model = load_model(inputs.model_request(cfg, cfg.MODEL.NUM_CLASSES, names_file=names_file))
         frame = _framing(cfg, model, samples)
         trial = checks.trial_batch(frame.size).to(device)
         classes = checks.check_classifies(model.to(device), trial, cfg.MODEL.NUM_CLASSES)

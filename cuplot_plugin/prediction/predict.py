@@ -56,7 +56,8 @@ def predict(cfg: CfgNode, files: Files, keep_order: bool, skip_unreadable: bool)
         with locking_state(files.save_state):
             if files.load_state:
                 state.load(files.load_state)
-            size = f"{len(folder.paths)} images at {frame.side} px"
+            side = " × ".join(map(str, frame.crop)) if frame.crop else frame.side
+            size = f"{len(folder.paths)} images at {side} px"
             _logger.info(f"{name} on {cfg.MODEL.ARCH}: {size}, {device_of(model)}")
             log.log_ignored(cfg)
             confidences, predicted = _adapt_to(folder, session, classifier, cfg, keep_order)

@@ -12,6 +12,7 @@ from cuplot_plugin.report.rows import Run
 _PATH_KEYS = (
     *("DATA_DIR", "CKPT_DIR", "SAVE_DIR", "SOURCE.DIR", "MODEL.CKPT_PATH"),
     *("MODEL.ARCH", "MODEL.ADAPTATION", "CORRUPTION.DATASET"),
+    *("CLIP.CLASS_FILE", "CLIP.PROMPT_PATH"),
 )
 _IMAGES = ("images_first", "images_last")
 

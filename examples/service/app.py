@@ -25,7 +25,7 @@ import torch
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -58,7 +58,13 @@ def decode(content: bytes) -> Image.Image:
         raise ValueError("it is too large, or too thin")
     if image.mode.startswith("I"):  # Converting would clip it to white.
         raise ValueError("it has more than 8 bits")
-    return ImageOps.exif_transpose(image).convert("RGB")
+    image.load()
+    with suppress(Exception):  # A mistyped EXIF tag raises after the rotation.
+        ImageOps.exif_transpose(image, in_place=True)
+    profile, image = io.BytesIO(image.info.get("icc_profile") or b""), image.convert("RGB")
+    with suppress(ImageCms.PyCMSError):  # It has no usable colour profile.
+        ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), inPlace=True)
+    return image
 
 
 def save_state(tta: Any, path: Path) -> None:

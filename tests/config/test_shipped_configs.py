@@ -4,7 +4,7 @@ from yacs.config import CfgNode
 from cuplot_plugin.base.registry import DATA_SETS, METHODS
 from cuplot_plugin.config.build import build_method, ignored_keys, method_values, reference_size
 from cuplot_plugin.config.load import SHIPPED, load_config
-from tests.support import batches, tiny_net, tiny_vit
+from tests.support import batches, tiny_model_for
 
 
 def test_the_main_config_is_the_protocol_of_table_6():
@@ -42,8 +42,9 @@ def test_every_shipped_config_builds_the_method_that_it_is_named_for(path):
     assert named.startswith(cfg.MODEL.ADAPTATION)
     assert path.parent.name == cfg.CORRUPTION.DATASET
     assert ignored_keys(cfg) == []
-    model = tiny_vit("timm").float() if path.stem == "rem" else tiny_net()
-    method = build_method(cfg, model, cfg.MODEL.ADAPTATION)
+    if path.stem in ("memo", "tpt"):
+        cfg = load_config(path, ["TEST.N_AUGMENTATIONS", "2"])
+    method = build_method(cfg, tiny_model_for(path.stem), cfg.MODEL.ADAPTATION)
     assert method(batches(1)[0]).isfinite().all()
 
 

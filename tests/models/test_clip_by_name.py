@@ -140,6 +140,15 @@ def test_a_mistake_is_refused_with_its_remedy(words, message):
         load(*words, classes=2)
 
 
+def test_predict_and_check_take_the_names_from_a_file():
+    write_classes(Path("photos"), noise(16), [0] * 16)
+    Path("names.txt").write_text("cat\nguinea pig\n")
+    words = f"{CLIP} TEST.NUM_WORKERS 0".split()
+    assert main(["predict", "photos", "--out=out.csv", "--names=names.txt", *words]) == 0
+    Path("own.yaml").write_text("MODEL.ADAPTATION: tent\nCLIP.CLASS_FILE: names.txt\n")
+    assert main(["check", "photos", "--out=checked", "--cfg=own.yaml", *words]) == 0
+
+
 def test_the_root_logger_gets_no_handler(monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
     load(*PETS)

@@ -18,6 +18,7 @@ from cuplot_plugin.cli import main
 from cuplot_plugin.data.pixels import to_rgb
 from cuplot_plugin.models.framing import Framing
 from cuplot_plugin.prediction.preprocessing_graph import Preprocessing
+from tests.data import odd_files as odd
 from tests.digits import CLEAN, IMAGES, TRUTH, as_files_hold, error, for_rgb, write_digits
 from tests.models.test_huggingface import save
 from tests.models.test_published_forms import PHOTOS, publish  # noqa: F401
@@ -96,6 +97,9 @@ def test_the_manuals_code_gives_the_csvs_classes_for_a_cropping_processor_and_od
             image.putalpha(image.getchannel("R").rotate(180))
         (exif := Image.Exif())[274] = 6 if number % 4 == 3 else 1
         image.save(f"photos/{number}.{'jpg' if number % 4 == 3 else 'png'}", exif=exif)
+    odd.save("photos/adobe.jpg", icc_profile=odd.ADOBE_RGB, exif=odd.MISTYPED_EXIF)
+    odd.save("photos/large.png", icc_profile=odd.ADOBE_RGB + bytes(2**21))
+    odd.save_white_is_zero(Path("photos/scan.tif"), odd.PICTURE[..., 0] * np.uint16(16))
     assert predict("--cfg folder/source.yaml --export camera.onnx MODEL.ARCH saved") == 0
     code = re.search(r"(?s)```py\n(.*?)print\(", (ROOT / "docs" / "deploy.md").read_text())[1]
     exec(code.replace("int(logits.argmax())", "logits[0]"), names := {})
