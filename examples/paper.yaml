@@ -14,7 +14,7 @@ grid:
   - method: [shot_im, roid, cuplot]
     TEST.BUDGET: 2
   - method: cuplot
-    CURRICULUM.STAGES: [1, 3]
+    CURRICULUM.STAGES: [1, 2, 3]
 seeds: [1, 2]
 tables:
   main:
@@ -35,5 +35,5 @@ tables:
     where: {method: cuplot}
     rows:
       One stage: {CURRICULUM.STAGES: 1}
-      Two stages: {}
+      Two stages: {CURRICULUM.STAGES: 2}
       Three stages: {CURRICULUM.STAGES: 3}

@@ -22,7 +22,7 @@ def _per_image(field: str, scale: float = 1) -> Callable[[Record], float | None]
 
 
 _COSTS: dict[str, tuple[Callable[[Record], float | None], int]] = {
-    "ms": (_per_image("seconds", 1000), 2),
+    "Time, ms": (_per_image("seconds", 1000), 2),
     "Memory, MB": (lambda record: record.get("peak_memory_bytes", 0) / 1e6 or None, 0),
     "Trainable": (lambda record: record.get("trainable_parameters"), 0),
     "Forward": (_per_image("forward_passes"), 1),

@@ -178,7 +178,8 @@ def _plot_sensitivities(table: RenderedTable) -> Iterator[Plot]:
     for index, row in enumerate(rows):
         settings = {key: value for key, value in row.settings.items() if key in varying}
         for key, value in settings.items():
-            if type(value) in (int, float) and row.cells:
+            is_automatic = (key, value) == ("CURRICULUM.STAGES", 0)  # It has no place on an axis.
+            if type(value) in (int, float) and row.cells and not is_automatic:
                 rest = [settings | {key: None}, list(row.cells), model_identity(row.record)]
                 groups[key][json.dumps(rest, sort_keys=True)].append(index)
     for key, by_rest in groups.items():

@@ -55,7 +55,7 @@ def settings_table(rows: Sequence[Row], name: str) -> SummaryTable:
         f"The mean over domains of the {metric.label}, ± its standard deviation over seeds.",
         methods,
         _name_columns(list(examples.values())),
-        [[row and mean_of(row) for row in line] for line in grid],
+        [[mean_of(row) if row else None for row in line] for line in grid],
         notes,
         {(i, j) for j, column in enumerate(zip(*grid, strict=True)) for i in _winners(column)},
     )

@@ -362,7 +362,7 @@ class Session(nn.Module):
 
 def _free_from_earlier_sessions(model: nn.Module) -> None:
     """Keep two sessions from changing each other's weights and modes."""
-    tensors = set(unwrapped(model).parameters())
+    tensors: set[Tensor] = set(unwrapped(model).parameters())
     if any(session._adapts_any_of(tensors) for session in _SESSIONS):
         gc.collect()  # A session that nobody holds any more may not have been freed yet.
     for session in [session for session in _SESSIONS if session._adapts_any_of(tensors)]:

@@ -53,7 +53,7 @@ def load_model(name: str) -> tuple[torch.nn.Module, Transform]:
 
 
 def decode(content: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])
+    image: Image.Image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG"])
     if image.width * image.height > MAX_PIXELS or max(image.size) > 20 * min(image.size):
         raise ValueError("it is too large, or too thin")
     if image.mode.startswith("I"):  # Converting would clip it to white.

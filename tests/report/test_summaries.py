@@ -101,3 +101,10 @@ def test_the_curves_of_a_sweep_over_two_keys_are_named_by_the_other_key(tmp_path
     (plot,) = (plot for plot in plot_errors(table_of(tmp_path)) if plot.name == "OPTIM.LR")
     labels = [text.get_text() for text in plot.figure.legends[0].texts]
     assert labels == ["ema (momentum 0.9)", "ema (momentum 0.999)"]
+
+
+def test_an_automatic_number_of_stages_is_not_plotted_as_no_stages(tmp_path):
+    for stages in (0, 1, 3):
+        write_record(tmp_path, "cuplot", [30], settings={"CURRICULUM.STAGES": stages})
+    (plot,) = (plot for plot in plot_errors(table_of(tmp_path)) if plot.name == "CURRICULUM.STAGES")
+    assert plot.figure.axes[0].get_xticks().tolist() == [1, 3]
