@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cuplot_plugin.check.labels import Gain
 from cuplot_plugin.check.recall import greatest_loss, hardest_hit, rows_of
 from cuplot_plugin.check.verdict import SOURCE
 
@@ -25,7 +26,7 @@ def three_answers(record: dict[str, Any], chosen: int) -> dict[str, str]:
 def describe_gain(record: dict[str, Any], index: int) -> str:
     """Describe the gain that labels have measured, with any class that pays for it."""
     gain = record["candidates"][index]["gain"]
-    text = f"{gain['estimate']:+.1f} points ({gain['least']:+.1f} to {gain['most']:+.1f})."
+    text = f"{gain['estimate']:+z.1f} points ({Gain(**gain).interval('+')})."
     if row := greatest_loss(rows_of(record), index):
         text += (
             f" Of the {row.images} labelled as {class_name(record, row.label)}, it finds "
@@ -74,6 +75,6 @@ def _gain(record: dict[str, Any], chosen: int) -> str:
             text += f" It then finds {row.found[chosen]} of the {row.images} images of {name}."
         return text
     if "accuracy" not in candidate:
-        return f"It changes {candidate['changed']} predictions. Label to_label.csv to measure that."
+        return f"Adapting changes {candidate['changed']} answers. Label to_label.csv to measure it."
     before, after = source["accuracy"], candidate["accuracy"]
     return f"By the same estimate, accuracy goes from {before:.0f}% to {after:.0f}%."

@@ -138,7 +138,8 @@ def _examine(
     if request.keep_order:
         statuses = trials[AUTO].statuses
         record["alarms"] = [(int(order[s.seen - 1]), bool(s.drifted)) for s in statuses]
-    if (truth := _true_labels(cfg, classifier, folder, order, predicted)) is not None:
+    # The files of class folders come class by class, and that order would give the labels away.
+    elif (truth := _true_labels(cfg, classifier, folder, order, predicted)) is not None:
         return record, fields.add_all_labels(record, truth, predicted)
     fields.add_estimates(record, trials)
     return record, verdict

@@ -27,6 +27,11 @@ class Gain(NamedTuple):
     least: float
     most: float
 
+    def interval(self, sign: str = "") -> str:
+        if self.least == self.most:  # Every image on which the candidates differ has a label.
+            return "exactly, on these images"
+        return f"{self.least:{sign}z.1f} to {self.most:{sign}z.1f}"
+
 
 def disputes_among(paths: Sequence[str], predicted: np.ndarray, seed: int) -> list[Dispute]:
     """Return the images whose (images, candidates) predictions differ, the most disputed first."""

@@ -132,8 +132,7 @@ def judge_by_labels(
     ):
         best = earlier.chosen
     if gaining:
-        estimate, least, most = gains[best]
-        reason = f"it gains {estimate:.1f} points ({least:.1f} to {most:.1f})."
+        reason = f"it gains {gains[best].estimate:.1f} points ({gains[best].interval()})."
         return Verdict(ADAPT, best, [prefix + reason])
     if all(gain.most <= _WORTHWHILE or gain.estimate <= 0 for gain in allowed.values()):
         reason = f"{prefix}no candidate gains anything that is worth having."

@@ -1,5 +1,6 @@
 """The base class of every method: its options, its state, and the path of a batch through it."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -188,7 +189,8 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     def status(self) -> Status:
         """Return the counts of samples so far, and whether the predictions have collapsed."""
-        self._was_asked = True
+        # A method that asks only for the counts has not thereby learned its timing.
+        self._was_asked |= "predicts" in sys._getframe(1).f_code.co_names
         return self._status_tracker.status
 
     def log_scalar(self, name: str, value: Tensor | float) -> None:

@@ -6,8 +6,10 @@ They are state all the same. A reset puts them back, and a run saves those that 
 import hashlib
 import io
 import pickle
+from collections import deque
 from collections.abc import Collection, Iterator
 from copy import deepcopy
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +31,10 @@ class Originals(NamedTuple):
     modules: list[str]  # These are the names of the user's own modules, the method's being "".
     copies: dict[str, Any]
     not_copied: set[str]
+    digests: dict[str, bytes | None]
+    # Each list, dict, set and plain object among them is paired with a copy of what it held. It is
+    # refilled and not replaced, since a hook or a closure may refer to it too.
+    containers: list[tuple[Any, Any]]
 
 
 class PlainAttributes:
@@ -38,17 +44,23 @@ class PlainAttributes:
         self._method, self._ours = method, ours
         self._modules = {name: method.get_submodule(name) for name in originals.modules}
         self._first, self._not_copied = originals.copies, originals.not_copied
+        self._digests, self._containers = originals.digests, originals.containers
 
     @classmethod
     def copy(cls, method: nn.Module, model: nn.Module, ours: Collection[str]) -> Originals:
         in_model = {type(module) for module in model.modules()}
         kinds = {name: type(module) for name, module in method.named_modules()}
         own = [name for name, kind in kinds.items() if kind not in in_model and _is_the_users(kind)]
-        attributes = cls(method, ours, originals := Originals(own, {}, set()))
-        shared = attributes._shared()
+        attributes = cls(method, ours, originals := Originals(own, {}, set(), {}, []))
         for key, value in attributes._current():
+            shared = attributes._shared()
             try:
+                containers = list(_containers_in(value, shared))
+                originals.containers.extend(
+                    [(c, deepcopy(_content(c), shared)) for c in containers]
+                )
                 originals.copies[key] = deepcopy(value, shared)
+                originals.digests[key] = _digest(value)
             except Exception:  # It may be an open file, a lock or an iterator, for example.
                 originals.not_copied.add(key)
         return originals
@@ -58,7 +70,10 @@ class PlainAttributes:
         for key in dict(self._current()).keys() - self._first.keys() - self._not_copied:
             name, _, attribute = key.rpartition(".")
             delattr(self._modules[name], attribute)
-        self._set(deepcopy(self._first, self._shared()))
+        shared = self._shared()
+        for container, content in self._containers:
+            _refill(container, deepcopy(content, shared))
+        self._set(deepcopy(self._first, shared))
 
     def changed(self) -> Changes | None:
         """Return those that differ from their first values, or None if one cannot be saved."""
@@ -69,7 +84,7 @@ class PlainAttributes:
             elif type(value) is Tensor:
                 changes.tensors[key] = value.detach()
                 changes.values[key] = {"device": value.device.type}
-            elif key not in self._not_copied and _digest(value) != _digest(self._first.get(key)):
+            elif key not in self._not_copied and (_digest(value) or b"") != self._digests.get(key):
                 return None
         return changes
 
@@ -99,29 +114,63 @@ class PlainAttributes:
         """Return what a copy must go on referring to, as a memo for `deepcopy`."""
         if not self._modules:
             return {}
-        method = self._method
-        return {
-            id(part): part for part in (*method.modules(), *method.parameters(), *method.buffers())
-        }
+        method, containers = self._method, [container for container, _ in self._containers]
+        parts = (*method.modules(), *method.parameters(), *method.buffers(), *containers)
+        return {id(part): part for part in parts}
+
+
+def _containers_in(value: Any, shared: dict[int, Any]) -> Iterator[Any]:
+    """Yield the containers in a value that are not yet in `shared`, and add them to it."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _containers_in(item, shared)
+    elif id(value) not in shared and (content := _content(value)) is not None:
+        shared[id(value)] = value
+        yield value
+        items = content.values() if isinstance(content, dict) else content
+        yield from _containers_in(tuple(items), shared)
+
+
+def _content(value: Any) -> dict[Any, Any] | list[Any] | None:
+    """Return what a container holds, or None if the value has its own way of being copied."""
+    kind = type(value)
+    if kind.__module__ in ("builtins", "collections"):
+        if isinstance(value, list | set | deque):
+            return list(value)
+        return dict(value) if isinstance(value, dict) else None
+    ways = ("__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__new__")
+    is_plain = all(getattr(kind, way, None) is getattr(object, way, None) for way in ways)
+    has_fields = hasattr(value, "__dict__") and _is_the_users(kind)
+    return dict(vars(value)) if is_plain and has_fields else None
+
+
+def _refill(container: Any, content: Any) -> None:
+    if not isinstance(container, list | set | deque | dict):
+        container = vars(container)
+    container.clear()
+    if isinstance(container, list | deque):
+        container.extend(content)
+    else:
+        container.update(content)
 
 
 class _Hasher(pickle.Pickler):
     def persistent_id(self, obj: Any) -> Any:
-        if isinstance(obj, nn.Module | nn.Parameter | type):
+        if isinstance(obj, nn.Module | nn.Parameter | type | FunctionType):
             return id(obj)
         if isinstance(obj, Tensor):
             return obj.detach().cpu().reshape(-1).view(torch.uint8).numpy().tobytes()
         return None
 
 
-def _digest(value: Any) -> bytes:
+def _digest(value: Any) -> bytes | None:
     """Hash a value's content. The pickle is only hashed, and is never stored or loaded."""
     hasher = _Hasher(file := io.BytesIO())
     hasher.fast = True  # Equal values then give equal bytes, whichever objects they share.
     try:
         hasher.dump(value)
-    except Exception:  # It is a function, for example, and so holds no state.
-        return b""
+    except Exception:  # Nothing then shows that it has stayed the same.
+        return None
     return hashlib.sha256(file.getvalue()).digest()
 
 

@@ -91,8 +91,8 @@ def log_progress(cfg: CfgNode, number: int, before: int, counts: Tensor, classes
     if before < _ENOUGH_TO_JUDGE <= samples and samples - errors < guessed + 2 * guessed**0.5:
         _logger.warning(
             f"{errors / samples:.0%} of this domain's first {samples} predictions are wrong, which "
-            "looks like chance. Check the weights, the order of the classes, and MODEL.MEAN and "
-            "MODEL.STD: a model gets RGB in [0, 1]."
+            "looks like chance. Unless the shift is that strong, check the weights, the order of "
+            "the classes, and MODEL.MEAN and MODEL.STD: a model gets RGB in [0, 1]."
         )
 
 

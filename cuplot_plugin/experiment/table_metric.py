@@ -25,11 +25,11 @@ class Metric:
 
     @property
     def is_error(self) -> bool:
-        return self.name in ("error", "accuracy")
+        return self.function is None and self.name in ("error", "accuracy")
 
     @property
     def higher_is_better(self) -> bool:
-        return self.name == "accuracy" or getattr(self.function, "higher_is_better", False)
+        return getattr(self.function, "higher_is_better", self.is_error and self.name == "accuracy")
 
     @property
     def decimals(self) -> int:

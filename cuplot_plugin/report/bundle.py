@@ -20,7 +20,7 @@ from cuplot_plugin.host.patch import beyond_host, host_config, render
 from cuplot_plugin.report.leaderboard import BOARDS, find_violations
 from cuplot_plugin.report.pages import UNOFFICIAL, render_leaderboard, render_template
 from cuplot_plugin.report.rows import BUNDLE, Row, Run, Table, find_runs, tables_of
-from cuplot_plugin.report.shareable import shareable_record, shareable_trace
+from cuplot_plugin.report.shareable import hide_paths, shareable_record, shareable_trace
 from cuplot_plugin.storage.files import scratch_beside
 from cuplot_plugin.storage.results import CODE, RESULTS, TRACE
 from cuplot_plugin.version import __version__
@@ -34,6 +34,7 @@ def submit(paths: Sequence[Path], out: Path, unofficial: bool) -> Path:
     The folder is named from its content, so it never replaces another bundle.
     """
     runs = find_runs(paths)
+    hide_paths(runs)
     tables = tables_of(runs)
     problems = _list_problems(tables)
     if problems and not unofficial:

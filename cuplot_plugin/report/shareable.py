@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Sequence
 from pathlib import PureWindowsPath
 
 import numpy as np
@@ -15,6 +16,17 @@ _PATH_KEYS = (
     *("CLIP.CLASS_FILE", "CLIP.PROMPT_PATH"),
 )
 _IMAGES = ("images_first", "images_last")
+
+
+def hide_paths(runs: Sequence[Run]) -> None:
+    """Cut the paths that a row's label may show to their last parts, and keep those distinct."""
+    configs = [run.record["config"] for run in runs]
+    for key, nodes in {"DATA_DIR": configs, "CKPT_PATH": [c["MODEL"] for c in configs]}.items():
+        names = {node[key]: PureWindowsPath(node[key]).name for node in nodes}
+        for node in nodes:
+            name = names[node[key]]
+            alike = [path for path in names if names[path] == name]
+            node[key] = f"{name} ({alike.index(node[key]) + 1})" if len(alike) > 1 else name
 
 
 def shareable_record(run: Run) -> bytes:

@@ -39,6 +39,7 @@ from cuplot_plugin.shift.reference import Reference
 
 _CONTEXT_IMAGES = 63  # So many recent images lend a tiny batch their statistics in `predict`.
 _SESSIONS: "WeakSet[Session]" = WeakSet()
+_SESSIONS_LOCK = RLock()
 
 
 class Session(nn.Module):
@@ -83,7 +84,7 @@ class Session(nn.Module):
         except BaseException:
             self._original.restore()
             raise
-        _SESSIONS.add(self)
+        self._register()
 
     def forward(self, images: Tensor, difficulty: Difficulty | None = None) -> Tensor:
         """Adapt to a batch, and return its (n, c) logits.
@@ -358,15 +359,25 @@ class Session(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"_lock": RLock()})  # A copy has a lock of its own.
+        self._register()
+
+    def _register(self) -> None:
+        with _SESSIONS_LOCK:
+            _SESSIONS.add(self)
 
 
 def _free_from_earlier_sessions(model: nn.Module) -> None:
     """Keep two sessions from changing each other's weights and modes."""
     tensors: set[Tensor] = set(unwrapped(model).parameters())
-    if any(session._adapts_any_of(tensors) for session in _SESSIONS):
+    if _sessions_adapting(tensors):
         gc.collect()  # A session that nobody holds any more may not have been freed yet.
-    for session in [session for session in _SESSIONS if session._adapts_any_of(tensors)]:
+    for session in _sessions_adapting(tensors):
         session._move_to_a_copy()
+
+
+def _sessions_adapting(tensors: set[Tensor]) -> list[Session]:
+    with _SESSIONS_LOCK:
+        return [session for session in _SESSIONS if session._adapts_any_of(tensors)]
 
 
 def _refresh_status(session: Session, _: Any) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cuplot_plugin.base.modules import adaptable, compute_logits, random_state_preserved
+from cuplot_plugin.blocks.batch_norm import use_source_statistics
 from cuplot_plugin.blocks.teacher import make_teacher
 from cuplot_plugin.shift.source_outputs import Forward, with_features
 
@@ -23,6 +24,7 @@ class SourceModel:
         with torch.inference_mode(False):
             copy = make_teacher(adaptable(model))
             copy.eval()  # A model's own `train` may return None.
+            use_source_statistics(copy)  # An earlier session may have left its hooks.
             return cls(copy, is_copy=True)
 
     def like(self, images: Tensor) -> nn.Module:

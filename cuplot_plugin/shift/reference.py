@@ -26,6 +26,7 @@ MEMORY = 1024  # No estimate is from more images than this, since more would not
 FEW_IMAGES = 8  # Fewer give no mean and no standard error that can be trusted.
 MIN_REFERENCE_IMAGES = 2 * FEW_IMAGES
 _MASKED_FREQUENCY = 2.0**-30
+_ONLY_FOR_MONITORING = ("median_top_logit", "pixels.", "features.", "calibration.")
 
 
 class Reference(CpuState):
@@ -218,4 +219,8 @@ class Reference(CpuState):
                     "its own reference, if it has one. To use the one that you gave, start afresh.",
                     stacklevel=2,
                 )
+        if prefix + "count" in state_dict:  # It may have no statistics for monitoring.
+            for key, value in Reference().state_dict(prefix=prefix).items():
+                if key.removeprefix(prefix).startswith(_ONLY_FOR_MONITORING):
+                    state_dict.setdefault(key, value)
         super()._load_from_state_dict(state_dict, prefix, *rest)

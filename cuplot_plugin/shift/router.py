@@ -206,6 +206,14 @@ class Router(CpuState):
                 is_large = count >= max(MIN_IMAGES, _MIN_SHARE * float(weights[members].sum()) / 2)
                 if is_large and (gaps > TOLERANCE + spread / count).all():
                     return members[part]
+            # A shift that varies much more than the reference falls apart into such small parts.
+            # It is one wide domain if its images are nearer to their own mean than to any other.
+            gaps = (others - points[members].mean(0)).square().sum(1)
+            if (
+                weights[members].sum() >= _SHARE_WINDOW
+                and gaps.min() > points[members].var(0).sum()
+            ):
+                return members
         return None
 
 

@@ -97,3 +97,9 @@ def test_a_drift_at_the_end_of_a_long_series_is_found():
     assert [is_raised for _, is_raised in record["alarms"]] == [False, False, True, True]
     order = checked_order(2300, 0, True, 2000).tolist()
     assert (order == sorted(set(order)), len(order), order[-1]) == (True, 2000, 2299)
+
+
+def test_class_folders_in_their_own_order_are_not_taken_as_labels():
+    write_labelled("photos", IMAGES[:128], LABELS[:128].tolist())
+    record = check("--keep-order")
+    assert (record["labelled"], record["all_labelled"]) == (0, False)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -149,3 +150,56 @@ def test_two_sessions_on_one_model_are_independent_or_the_second_is_refused():
     with pytest.raises(ValueError, match=r"earlier session, of Tent.*unwrap\(\)"):
         adapt(model, "norm_test")
     assert adapt(second.unwrap(), "norm_test").model is model
+
+
+def test_reading_the_counts_is_not_taken_for_obeying_the_timing():
+    class WarmingUp(Adapter):
+        def forward_and_adapt(self, images, difficulty=None):
+            return self.model(images) * (self.status().seen > 8)
+
+    with pytest.raises(ValueError, match="Define predict_as_is"):
+        adapt(tiny_net(), WarmingUp, predict="after")(batches(1)[0])
+
+
+class Recorder:
+    calls = 0
+
+    def __call__(self, *_):
+        self.calls += 1
+
+
+class Hooked(Adapter):
+    def __init__(self, model, **options):
+        super().__init__(model, **options)
+        self.recorders, self.outputs = {"model": (Recorder(),)}, (outputs := [])
+        self.model.register_forward_hook(self.recorders["model"][0])
+        self.model.register_forward_hook(lambda *arguments: outputs.append(arguments[-1]))
+        self.counts = defaultdict(lambda: 0)
+
+    def forward_and_adapt(self, images, difficulty=None):
+        return self.model(images)
+
+
+def test_a_reset_refills_the_objects_that_hooks_refer_to():
+    method = Hooked(tiny_net())
+    for _ in range(2):
+        method.forward_and_adapt(batches(1)[0])
+        assert (method.recorders["model"][0].calls, len(method.outputs)) == (1, 1)
+        method.reset()
+
+
+def test_a_changed_attribute_that_holds_a_function_is_known_to_be_unsaved():
+    method = Hooked(tiny_net())
+    assert method.plain_attributes().changed() is not None
+    method.counts["images"] += 1
+    assert method.plain_attributes().changed() is None
+
+
+def test_a_second_session_compares_with_the_source_statistics():
+    def changed_share(model):
+        tta = adapt(model, "norm_test", reference_images=torch.cat(batches(4)))
+        tta(batches(1)[0] * 0.1)
+        return tta.status().changed_share
+
+    adapt(model := tiny_net(), "tent")
+    assert changed_share(model) == changed_share(tiny_net()) > 0

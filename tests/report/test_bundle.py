@@ -138,3 +138,16 @@ def test_extra_layers_are_named_wherever_their_row_appears(tmp_path, capsys):
         "1_cifar100_c_roid",
         "2_cifar100_c_tent_filter_early_convs",
     ]
+
+
+def test_rows_that_differ_in_their_checkpoints_are_named_without_their_paths(tmp_path):
+    for name in ("first", "second"):
+        path = write_record(tmp_path / "runs", "tent", [30], model={"weights_sha256": name})
+        record = json.loads(path.read_text())
+        record["config"]["MODEL"]["CKPT_PATH"] = f"/secret/{name}/best.pt"
+        path.write_text(json.dumps(record))
+    assert main(["submit", str(tmp_path / "runs"), "--out", str(tmp_path), "--unofficial"]) == 0
+    (bundle,) = tmp_path.glob("submission-*")
+    text = b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
+    assert b"secret" not in text
+    assert b"best.pt (2)" in text

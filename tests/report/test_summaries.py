@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cuplot_plugin.cli import main
+from cuplot_plugin.experiment.table_metric import Metric
 from cuplot_plugin.report.harm import harm_maps
 from cuplot_plugin.report.plots import plot_errors
 from cuplot_plugin.report.rows import find_runs, tables_of
@@ -108,3 +109,8 @@ def test_an_automatic_number_of_stages_is_not_plotted_as_no_stages(tmp_path):
         write_record(tmp_path, "cuplot", [30], settings={"CURRICULUM.STAGES": stages})
     (plot,) = (plot for plot in plot_errors(table_of(tmp_path)) if plot.name == "CURRICULUM.STAGES")
     assert plot.figure.axes[0].get_xticks().tolist() == [1, 3]
+
+
+def test_a_users_metric_may_have_the_name_of_ours():
+    metric = Metric("accuracy", "accuracy", function=lambda samples: 7.0)
+    assert (metric.is_error, metric.shown(7.0)) == (False, 7.0)

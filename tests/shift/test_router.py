@@ -51,3 +51,17 @@ def test_assigning_changes_nothing():
     before = {key: value.clone() for key, value in router.state_dict().items()}
     assert (router.assign(images, REFERENCE) == 0).all()
     assert_same(router.state_dict(), before)
+
+
+def test_a_shift_that_varies_far_more_than_the_reference_gets_a_domain():
+    generator = torch.Generator().manual_seed(0)
+    reference, size = Reference.of(tiny_net(), photos(256)), len(REFERENCE.mean)
+    points = (12 + 4 * torch.randn(64, size, generator=generator)) / size**0.5
+    reference.signatures = lambda _: reference.mean + points @ reference.whitening.inverse()
+    assert (Router().update(photos(64), reference).domains != NO_DOMAIN).float().mean() > 0.9
+
+
+def test_a_stored_reference_needs_no_statistics_for_monitoring():
+    note = {k: v for k, v in REFERENCE.note().items() if "." not in k and "logit" not in k}
+    loaded = Reference.from_note(note)
+    assert (loaded.mean.equal(REFERENCE.mean), loaded.detects_drift) == (True, False)
