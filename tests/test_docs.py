@@ -62,9 +62,10 @@ def test_links_and_keys_in_the_docs_exist(page):
     text = page.read_text()
     prose = re.sub(r"(?s)```.*?```", "", text)
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / (target or page)).read_text(), re.MULTILINE
-        )
+        linked = (page.parent / (target or page)).read_text(
+            errors="replace"
+        )  # It may be a picture.
+        headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
         assert anchor in [
             "",
             *(re.sub(r"['.]", "", heading.lower().replace(" ", "-")) for heading in headings),

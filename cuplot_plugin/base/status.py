@@ -37,9 +37,8 @@ class BatchResult:
     admissions: tuple[Admission, ...] = ()
     backends: frozenset[str] = frozenset()  # What computed the gradient score.
     shift: float | None = None  # The method's measure of the shift, if it has one.
-    scalars: Mapping[str, Sequence[Tensor | float]] = field(
-        default_factory=dict
-    )  # It logged these.
+    # These are the values that the method logged.
+    scalars: Mapping[str, Sequence[Tensor | float]] = field(default_factory=dict)
     # `with_cpu_copies` sets these: each sample's class, and whether its logits are finite.
     predicted: Tensor = field(default_factory=torch.LongTensor)
     is_finite: Tensor = field(default_factory=torch.BoolTensor)

@@ -32,7 +32,7 @@ from cuplot_plugin.storage.migrations import STATE_VERSION, migrate_state
 Review = Callable[[Tensor], Tensor]
 _MAX_NOTED = 1000  # This bounds the scalars of a method that only ever predicts.
 _OUR_ATTRIBUTES = {"options", "generator", "_option_groups", "_state_for_reset", "_scalars"}
-_OUR_ATTRIBUTES |= {"_cached_head", "_masked_classes", "_offered_source_logits", "_was_asked"}
+_OUR_ATTRIBUTES |= {"_cached_head", "_masked_classes", "offered_source_logits", "_was_asked"}
 _OUR_ATTRIBUTES |= {"_attributes_for_reset", "_scored_parameters", "_batch_admissions"}
 # The runner or a session would pass over these.
 _NOT_FOR_OVERRIDING = {"forward": "forward_and_adapt", "export": "network_for_export"}
@@ -109,7 +109,7 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
         self._stream_mode = select_mode(self._option_groups)
         self._cached_head: Head | None = None
         self._masked_classes: Tensor | None = None
-        self._offered_source_logits: Tensor | None = None  # See `forward_finite`.
+        self.offered_source_logits: Tensor | None = None  # See `forward_finite`.
         self._scalars: dict[str, list[Tensor | float]] = {}  # These are the latest batch's.
         self._was_asked = False  # This is set by the calls that can tell a method its timing.
         restore = protocol.restore and not traits.restores
@@ -332,11 +332,11 @@ class Adapter(nn.Module, metaclass=_SnapshotAfterInit):
 
     @contextmanager
     def _offering(self, source_logits: Tensor | None) -> Iterator[None]:
-        self._offered_source_logits = source_logits
+        self.offered_source_logits = source_logits
         try:
             yield
         finally:
-            self._offered_source_logits = None
+            self.offered_source_logits = None
 
     def _finished(self, logits: Tensor, review: Review | None) -> Tensor:
         logits = self._mask_classes(logits)

@@ -55,7 +55,7 @@ def settings_of(cfg: CfgNode) -> dict[str, Any]:
 def run_folder(cfg: CfgNode, fingerprint: dict[str, Any]) -> Path:
     """Return the run's folder. Only changed settings enter its name, so new keys rename no run."""
     folder = _folder_named_by(cfg, fingerprint, by_bytes=False)
-    if folder.exists() or not fingerprint["code"].keys() - {"revision"}:
+    if folder.exists() or not fingerprint.get("code", {}).keys() - {"revision"}:
         return folder
     # Release 0.1.0 named a run by the bytes of the user's files, whose comments may have changed.
     if (unchanged := _folder_named_by(cfg, fingerprint, by_bytes=True)).exists():

@@ -37,7 +37,7 @@ class Comparison(CpuState):
     def update(self, source: Tensor, adapted: Tensor) -> None:
         """Take in the two sets of (n, c) logits. The source's must be finite."""
         # Logits that are not finite count as changed, and as pointing at no class.
-        is_finite = adapted.isfinite().all(1)
+        is_finite = adapted.norm(dim=1).isfinite()
         pair = torch.stack([source, adapted.where(is_finite[:, None], 0)])
         is_changed = (pair[0].argmax(1) != pair[1].argmax(1)) | ~is_finite
         self.is_changed = torch.cat([self.is_changed, is_changed])[-WINDOW:]
@@ -45,9 +45,8 @@ class Comparison(CpuState):
         self.directions = _averaged(self.directions, directions_of(pair).mean(1), weight)
         self.lengths = _averaged(self.lengths, centred(pair).norm(dim=2).mean(1), weight)
         scores = answer_scores(pair, self.directions).nan_to_num(0, 0, -10)
-        gains = (scores[1] - scores[0]) * (pair[0] != pair[1]).any(
-            1
-        )  # None if the source answered.
+        is_corrected = (pair[0] != pair[1]).any(1)  # Elsewhere the source model answered.
+        gains = (scores[1] - scores[0]) * is_corrected
         self.gains = torch.cat([self.gains, gains])[-_EVIDENCE_WINDOW:]
 
     def estimate(

@@ -62,7 +62,8 @@ class Monitor(CpuState):
         classes = source.shape[1]
         outputs = torch.cat([source.float(), adapted.float(), features.float()], 1).cpu()
         source, adapted, features = outputs.tensor_split([classes, 2 * classes], 1)
-        if not (rows := source.isfinite().all(1) & features.isfinite().all(1)).any():
+        # Outputs whose squares overflow would spoil the running means for good.
+        if not (rows := (source.norm(dim=1) + features.norm(dim=1)).isfinite()).any():
             return
         if reference.detects_drift:
             signatures = reference.signatures(images).nan_to_num(0, 0, 0)

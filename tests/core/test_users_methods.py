@@ -197,7 +197,7 @@ def test_a_changed_attribute_that_holds_a_function_is_known_to_be_unsaved():
 
 def test_a_second_session_compares_with_the_source_statistics():
     def changed_share(model):
-        tta = adapt(model, "norm_test", reference_images=torch.cat(batches(4)))
+        tta = adapt(model, "norm_test", reference_images=batches(4).flatten(0, 1))
         tta(batches(1)[0] * 0.1)
         return tta.status().changed_share
 

@@ -149,7 +149,7 @@ def test_a_shift_is_corrected_on_the_card_as_on_the_cpu(name, options):
 
     (logits, waits), expected = last_batch("cuda"), last_batch("cpu", mixed_precision=False)[0]
     assert_close(logits, expected, atol=0.3 if "mixed_precision" in options else 1e-2, rtol=0)
-    assert waits.total() <= 9, waits  # That is with a new domain on trial beside the first.
+    assert waits.total() <= 10, waits  # That is with the monitor, and a new domain on trial.
     assert not CARD.varying
 
 
@@ -196,7 +196,7 @@ def test_a_resize_has_torchs_gradient_without_its_atomics(side, antialias):
 
 
 @pytest.mark.parametrize("arch", ["small_resnet MODEL.INPUT_SIZE 40", "small_vit"])
-def test_the_main_command_waits_five_times_a_batch_and_repeats(command, monkeypatch, arch):
+def test_the_main_command_waits_six_times_a_batch_and_repeats(command, monkeypatch, arch):
     write_arrays(Path("data/CIFAR-100-C"), ["fog"], images=12)
     save_file(ARCHITECTURES[arch.split()[0]](10)[0].state_dict(), "net.safetensors")
     at_each_batch, forward = [], Adapter.finite_batch
@@ -210,7 +210,7 @@ def test_the_main_command_waits_five_times_a_batch_and_repeats(command, monkeypa
     words += " MODEL.CKPT_PATH net.safetensors TEST.NUM_WORKERS 0 DEVICE cuda"
     assert main(["run", "--cfg", "cfgs/cifar100_c/cuplot.yaml", *words.split()]) == 0
     waits = at_each_batch[-1] - at_each_batch[-2]
-    assert waits.total() == 5, waits
+    assert waits.total() == 6, waits  # The last, for predictions.npz, directly follows another.
     assert not CARD.varying
     (record,) = Path("output").glob("*/results.json")
     assert "pretend" in record.read_text()

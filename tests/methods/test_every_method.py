@@ -13,6 +13,7 @@ from torch import nn
 
 from cuplot_plugin import Method, adapt
 from cuplot_plugin.base.registry import METHODS
+from cuplot_plugin.base.status import MONITOR_PREFIX
 from tests.gradients.oracle import Lambda
 from tests.support import (
     GENERAL,
@@ -125,6 +126,11 @@ def test_a_batch_of_one_repeated_image_stays_finite(build):
     assert all(value.isfinite().all() for value in tta.state_dict().values())
 
 
+def without_counts(tta):
+    status = "_status_tracker.counts", "_status_tracker.shift"
+    return {key: value for key, value in tta.state_dict().items() if key not in status}
+
+
 @pytest.mark.parametrize("value", [math.nan, -math.inf])
 def test_a_bad_sample_is_as_if_it_were_not_there(build, value):
     spoiled, clean, images = build(), build(), batches(1)[0]
@@ -134,17 +140,17 @@ def test_a_bad_sample_is_as_if_it_were_not_there(build, value):
         logits = spoiled(images)
     assert logits[0].isnan().all()
     assert_same(logits[1:], expected)
-    assert_same(spoiled.state_dict(), clean.state_dict())
+    assert_same(without_counts(spoiled), without_counts(clean))
 
 
 def test_a_wholly_bad_batch_changes_nothing(build):
     tta = build()
     run_stream(tta, batches(1))
-    before = tta.state_dict()
+    before, skipped = without_counts(tta), tta.status().skipped
     with pytest.warns(RuntimeWarning):
         logits = tta(torch.full((4, 3, 8, 8), math.nan))
-    assert logits.shape == (4, 5)
-    assert_same(tta.state_dict(), before)
+    assert (logits.shape, tta.status().skipped) == ((4, 5), skipped + 4)
+    assert_same(without_counts(tta), before)
 
 
 @pytest.mark.filterwarnings("ignore:An update was skipped")
@@ -160,6 +166,8 @@ def test_an_overflow_inside_the_model_reaches_no_state(build):
 
 def test_state_does_not_grow(build):
     tta = build()
+    if any(key.startswith(MONITOR_PREFIX) for key in tta.state_dict()):
+        run_stream(tta, batches(24))  # These fill the monitor's window.
     sizes = [(tta(b), sum(v.numel() for v in tta.state_dict().values()))[1] for b in batches(12)]
     assert max(sizes[6:]) <= max(sizes[:6])
 

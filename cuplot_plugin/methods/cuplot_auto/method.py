@@ -83,7 +83,7 @@ class CuplotAuto(Method, fixed=_FIXED, restores=True, revision=2):
 
         def adapt(domain: int, members: Tensor, rows: Tensor) -> Tensor:
             # A part of the batch gets a pass of its own, which rounds as the bare method's does.
-            source = self._offered_source_logits if len(rows) == len(images) else None
+            source = self.offered_source_logits if len(rows) == len(images) else None
             return self._adapt(domain, members, routing.weights[rows], source)
 
         logits = by_domain(images, self._in_use(routing.domains, or_on_trial=True), adapt)
