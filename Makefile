@@ -22,8 +22,12 @@ $(INSTALLED): setup.cfg pyproject.toml constraints.txt
 demo: install
 	$(BIN)/cuplot demo
 
+# The tests start many processes, which should not each compile the source. The MALLOC settings
+# make glibc keep freed tensors' memory, since fetching it again is slow in a virtual machine.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m compileall -q cuplot_plugin
+	OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/tests/startup MALLOC_MMAP_THRESHOLD_=33554432 \
+		MALLOC_TRIM_THRESHOLD_=1000000000 $(BIN)/python -m pytest $(PYTEST_ARGS)
 
 .venv-uv/bin/uv:
 	$(PYTHON) -m venv .venv-uv

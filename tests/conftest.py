@@ -1,5 +1,6 @@
 """Imports stay inside the fixtures, since `benchmarks.cuda` runs with few packages installed."""
 
+import gc
 import json
 import os
 import re
@@ -15,6 +16,10 @@ import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before anything imports Triton
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules stay, so no collection needs to search them.
 
 
 @pytest.fixture(autouse=True)
