@@ -7,8 +7,9 @@ TESTED_TORCH := torch==2.14.1
 UV ?= .venv-uv/bin/uv
 NEWEST ?= .venv-newest
 PYTEST_ARGS ?= --numprocesses 2 --dist worksteal
+MARKS ?= not exhaustive
 
-.PHONY: install demo test test-newest constraints lint configs patch reference
+.PHONY: install demo test test-all test-newest constraints lint configs patch reference
 
 install: $(INSTALLED)
 
@@ -27,7 +28,10 @@ demo: install
 test: install
 	$(BIN)/python -m compileall -q cuplot_plugin
 	OMP_NUM_THREADS=1 PYTHONPATH=$(CURDIR)/tests/startup MALLOC_MMAP_THRESHOLD_=33554432 \
-		MALLOC_TRIM_THRESHOLD_=1000000000 $(BIN)/python -m pytest $(PYTEST_ARGS)
+		MALLOC_TRIM_THRESHOLD_=1000000000 $(BIN)/python -m pytest -m "$(MARKS)" $(PYTEST_ARGS)
+
+test-all:
+	$(MAKE) test MARKS=
 
 .venv-uv/bin/uv:
 	$(PYTHON) -m venv .venv-uv

@@ -18,6 +18,15 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # must be set before anything imports Triton
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The hook is one piece of code, so `make test` runs its contract on three methods only."""
+    for item in items:
+        hooked = re.search(r"\[.*?(\w+)_curriculum\b", item.name)
+        if hooked and hooked[1] not in ("shot_im", "deyo", "rmt"):
+            item.add_marker(pytest.mark.exhaustive)
+
+
 def pytest_collection_finish():
     gc.freeze()  # The imported modules stay, so no collection needs to search them.
 

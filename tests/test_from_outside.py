@@ -99,6 +99,7 @@ def test_the_examples_go_through_tune_sweep_report_and_submit(cuplot, tmp_path):
 @pytest.mark.usefixtures("_jobs_in_this_process")
 @pytest.mark.filterwarnings("ignore:An update was skipped")  # which shows that the edit ran
 @pytest.mark.parametrize("edited", ["mine.py", "helpers/losses.py"])
+@pytest.mark.exhaustive
 def test_an_edit_gives_new_runs_and_a_row_of_their_own(cuplot, edited):
     assert "0 finished, 4 to run" in cuplot("sweep study.yaml")
     assert "4 finished, 0 to run" in cuplot("sweep study.yaml")
@@ -294,6 +295,7 @@ def test_an_installed_package_offers_names_and_its_bundle_needs_no_package(
     assert (again["settings"], again["domains"]) == (record["settings"], record["domains"])
 
 
+@pytest.mark.exhaustive
 def test_a_name_that_a_script_registers_reaches_the_jobs_processes():
     sweep = "['sweep', 'study.yaml', 'MODEL.ADAPTATION', 'ours', 'RNG_SEED', '1']"
     Path("script.py").write_text(

@@ -114,7 +114,12 @@ def test_a_costly_method_gives_the_cpus_logits(name):
 @pytest.mark.parametrize("name", GENERAL)
 @pytest.mark.parametrize(
     "options",
-    [{"mixed_precision": True}, {"robust": True, "gather": 8, "most_imbalance": 1.0}],
+    [
+        {"mixed_precision": True},
+        pytest.param(
+            {"robust": True, "gather": 8, "most_imbalance": 1.0}, marks=pytest.mark.exhaustive
+        ),
+    ],
     ids=["half", "robust"],
 )
 def test_a_method_runs_in_its_other_modes(name, options):

@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.skipif(not POSSIBLE, reason="needs a recent CUDA build of torch, though no card")
-def test_every_method_and_the_main_command_on_a_pretend_card():
+def test_every_method_and_the_main_command_on_a_pretend_card(pytestconfig):
     result = subprocess.run(
         [
             sys.executable,
@@ -18,6 +18,7 @@ def test_every_method_and_the_main_command_on_a_pretend_card():
             "-q",
             "-p",
             "no:cacheprovider",
+            *("-m", pytestconfig.getoption("markexpr")),
             "tests/cuda/on_the_card.py",
         ],
         cwd=ROOT,

@@ -37,6 +37,7 @@ def test_a_built_in_model_is_robustbenchs(dataset, name):
 
 
 @needs_robustbench
+@pytest.mark.exhaustive
 def test_the_zoo_needs_none_of_robustbenchs_attacks_or_loaders():
     code = """
 import sys

@@ -68,6 +68,7 @@ def test_the_record_counts_the_samples_that_were_not_learned(run):
 
 @needs_shared
 @pytest.mark.filterwarnings("ignore:Predictions have collapsed")
+@pytest.mark.exhaustive
 def test_sorted_real_images_are_not_harmed_and_a_corruption_is_corrected():
     images, labels = cifar100_test()
     chosen = np.argsort(labels[:600], kind="stable")

@@ -300,7 +300,10 @@ def test_two_calls_on_one_state_both_count_and_the_file_follows_the_umask(predic
     torch.testing.assert_close(load_file("state"), load_file("serial"), atol=0, rtol=0)
 
 
-@pytest.mark.parametrize(("method", "name"), [("rmt_source_free", "m.onnx"), ("roid", "m.pt2")])
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [pytest.param("rmt_source_free", "m.onnx", marks=pytest.mark.exhaustive), ("roid", "m.pt2")],
+)
 def test_an_exported_file_takes_any_batch_and_predicts_as_the_export(predict, method, name):
     onnxruntime = pytest.importorskip("onnxruntime")
     words = f"--keep-order TEST.BATCH_SIZE 20 LAYERS.FILTER_LR 0.1 --export new/{name}"

@@ -41,6 +41,7 @@ def start(*words):
     return subprocess.Popen(command, env=os.environ | {"HOLD_WHEN": HOLD}, start_new_session=True)
 
 
+@pytest.mark.exhaustive
 def test_a_killed_study_continues_to_its_report_and_bundle(run, capsys):
     assert main([*SWEEP, "--dry-run"]) == 0
     assert "2 jobs, in output/study" in capsys.readouterr().out

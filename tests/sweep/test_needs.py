@@ -40,6 +40,7 @@ def sweep(command, capsys):
     return sweep
 
 
+@pytest.mark.exhaustive
 def test_one_command_builds_what_is_missing_and_only_that(sweep):
     plan = sweep("--dry-run")
     assert "to regenerate: 2 corruptions of source into made/CIFAR-10-C" in plan

@@ -42,6 +42,7 @@ def test_the_short_form_has_every_job_and_only_streams_of_the_whole_suite():
     assert len({cell[:2] for cell in short}) == 7
 
 
+@pytest.mark.exhaustive
 def test_every_kind_of_stream_gets_a_cell_beside_the_unadapted_model(monkeypatch):
     monkeypatch.setattr("cuplot_plugin.report.report.report", lambda *_, **__: None)  # It is slow.
     write_cifar10(Path("regenerated"), noise(20), list(range(10)) * 2)
@@ -75,6 +76,7 @@ def test_a_users_method_runs_on_a_users_imagenet_images():
     }
 
 
+@pytest.mark.exhaustive
 def test_the_two_class_job_fits_its_head_and_reports_the_rare_class():
     classes = ["dog", "elephant", "giraffe", "guitar", "horse", "house", "person"]
     write_classes(Path("data/PACS/photo"), noise(35), classes * 5)

@@ -161,6 +161,7 @@ def test_auto_is_pytorch_on_the_cpu():
     assert score(nn.Linear(3, 4), torch.randn(5, 3), backend="auto")[1] == {"torch"}
 
 
+@pytest.mark.exhaustive
 def test_the_kernel_compiles_for_ampere_and_hopper(tmp_path):
     """In a process of its own, since this one may have chosen the interpreter."""
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
